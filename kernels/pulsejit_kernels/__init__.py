@@ -1,0 +1,1 @@
+"""Numba kernels on raw pointers. They know nothing of graphs."""

@@ -1,0 +1,1 @@
+"""Readers and writers of model files. A reader only builds the typed graph."""

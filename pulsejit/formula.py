@@ -1,0 +1,41 @@
+"""Integer formulas as plain data, so that lengths are computed without sympy at run time.
+
+A formula is an int, a symbol's name, or `(operator, left, right)`.
+"""
+
+import bisect
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+Formula = Any
+
+# The length of a stream that has not ended. It leaves room for rates up to 2**16 in an int64.
+ENDLESS = 1 << 46
+
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+def evaluate(
+    formula: Formula, values: Mapping[str, Any], operators: Mapping[str, Callable[..., Any]] = OPERATORS
+) -> Any:
+    """The formula's value, in whatever number type `values` and `operators` use."""
+    if isinstance(formula, int):
+        return formula
+    if isinstance(formula, str):
+        return values[formula]
+    name, left, right = formula
+    return operators[name](evaluate(left, values, operators), evaluate(right, values, operators))
+
+
+def solve(formula: Formula, name: str, target: int) -> int:
+    """The least value of `name` at which a rising formula reaches `target`."""
+    return bisect.bisect_left(range(ENDLESS), target, key=lambda value: evaluate(formula, {name: value}))

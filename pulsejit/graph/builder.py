@@ -1,0 +1,228 @@
+"""Tensor operations for writing a graph in Python. Negative axes count from the end."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pulsejit.errors import ModelError
+from pulsejit.graph import dims
+from pulsejit.graph.compute import Cast, DimValue, Einsum, Map, Range, Reduce
+from pulsejit.graph.core import Network, Wire
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose, Window
+from pulsejit.graph.op import FLOAT, common_extent
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank
+
+
+class Builder(Network):
+    """Wherever a wire is expected as a second operand, an array or a number becomes a constant."""
+
+    def wire(self, value: Any, dtype: Any = None) -> Wire:
+        return value if isinstance(value, Wire) else self.const(value, dtype)
+
+    def dim_value(self, value: Dim) -> Wire:
+        value = dims.dim(value)
+        return self.const(value) if isinstance(value, int) else self.add(DimValue(value))
+
+    def range(self, start: Dim, count: Dim, step: int = 1) -> Wire:
+        """`count` int64 values from `start`."""
+        return self.add(Range(dims.dim(start), dims.dim(count), step))
+
+    def full(self, shape: Sequence[Dim], value: Any, dtype: Any = FLOAT) -> Wire:
+        return self.broadcast(self.const(value, dtype), shape)
+
+    def map(self, function: str, *operands: Any) -> Wire:
+        """Apply a function of `pointwise.FUNCTIONS`, broadcasting as NumPy does."""
+        typed = [x for x in operands[function == "where" :] if isinstance(x, Wire)]
+        wires = [self.wire(x, typed[0].dtype if typed else None) for x in operands]
+        rank = max(wire.rank for wire in wires)
+        return self.add(Map(function), *(self.with_rank(wire, rank) for wire in wires))
+
+    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Wire:
+        return self.map("where", self.wire(condition), chosen, otherwise)
+
+    def clip(self, x: Wire, low: Any, high: Any) -> Wire:
+        return self.map("min", self.map("max", x, low), high)
+
+    def cast(self, x: Wire, dtype: Any) -> Wire:
+        return x if x.dtype == dtype else self.add(Cast(np.dtype(dtype)), x)
+
+    def reduce(self, kind: str, x: Wire, axes: Iterable[int], keepdims: bool = True) -> Wire:
+        """`kind` is "sum", "prod", "max", "min" or "mean"."""
+        over = tuple(sorted(axis_of(axis, x.rank) for axis in axes))
+        y = self.add(Reduce("sum" if kind == "mean" else kind, over), x) if over else x
+        if kind == "mean":
+            y = y / self.cast(self.dim_value(dims.product(x.shape[axis] for axis in over)), x.dtype)
+        return y if keepdims else self.squeeze(y, *over)
+
+    def einsum(self, equation: str, a: Any, b: Any) -> Wire:
+        """A product of two operands, such as "btc,cd->btd"."""
+        operands, arrow, result = equation.replace(" ", "").partition("->")
+        if not arrow or operands.count(",") != 1:
+            raise ModelError(f"the equation {equation!r} must have two operands and a result")
+        a = self.wire(a)
+        left, right = operands.split(",")
+        return self.add(Einsum(left, right, result), a, self.wire(b, a.dtype))
+
+    def matmul(self, a: Any, b: Any) -> Wire:
+        """As `numpy.matmul`."""
+        a, b = self.wire(a), self.wire(b)
+        left_batch, right_batch = ("ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: max(0, x.rank - 2)][::-1] for x in (a, b))
+        rows, columns = "m" * (a.rank > 1), "n" * (b.rank > 1)
+        if min(a.rank, b.rank) < 1:
+            raise ModelError(f"cannot multiply the matrices {a.fact} and {b.fact}")
+        common_extent([a.shape[-1], b.shape[-1 - len(columns)]], broadcast=False)
+        batch = max(left_batch, right_batch, key=len)
+        return self.einsum(f"{left_batch}{rows}k,{right_batch}k{columns}->{batch}{rows}{columns}", a, b)
+
+    def transpose(self, x: Wire, order: Iterable[int]) -> Wire:
+        order = tuple(axis_of(axis, x.rank) for axis in order)
+        return x if order == tuple(range(x.rank)) else self.add(Transpose(order), x)
+
+    def move_axis(self, x: Wire, source: int, target: int) -> Wire:
+        order = list(range(x.rank))
+        order.insert(axis_of(target, x.rank), order.pop(axis_of(source, x.rank)))
+        return self.transpose(x, order)
+
+    def unsqueeze(self, x: Wire, *axes: int) -> Wire:
+        """Insert axes of extent 1, which end up at `axes`."""
+        for axis in sorted(axis_of(axis, x.rank + len(axes)) for axis in axes):
+            x = self.add(Reshape(axis, 0, (1,)), x)
+        return x
+
+    def squeeze(self, x: Wire, *axes: int) -> Wire:
+        for axis in sorted((axis_of(axis, x.rank) for axis in axes), reverse=True):
+            x = self.add(Reshape(axis, 1, ()), x)
+        return x
+
+    def with_rank(self, x: Wire, rank: int) -> Wire:
+        """Put axes of extent 1 in front, up to `rank`."""
+        return self.add(Reshape(0, 0, (1,) * (rank - x.rank)), x) if rank > x.rank else x
+
+    def along(self, vector: Any, axis: int, rank: int) -> Wire:
+        """A vector as a tensor of `rank` axes that varies along `axis` only."""
+        axis = axis_of(axis, rank)
+        return self.unsqueeze(self.wire(vector), *(other for other in range(rank) if other != axis))
+
+    def split_axis(self, x: Wire, axis: int, *extents: Dim) -> Wire:
+        """Split one axis into several; one extent may be -1."""
+        axis = axis_of(axis, x.rank)
+        return self._regroup(x, axis, 1, _completed(extents, x.shape[axis]))
+
+    def merge_axes(self, x: Wire, axis: int, count: int = 2) -> Wire:
+        axis = axis_of(axis, x.rank)
+        return self._regroup(x, axis, count, [dims.product(x.shape[axis : axis + count])])
+
+    def reshape(self, x: Wire, shape: Sequence[Any]) -> Wire:
+        """As `numpy.reshape`; one extent may be -1."""
+        return self._regroup(x, 0, x.rank, _completed(shape, dims.product(x.shape)))
+
+    def _regroup(self, x: Wire, axis: int, count: int, extents: Sequence[Dim]) -> Wire:
+        """Reshape by the smallest groups of axes, so that every other axis visibly passes through."""
+        old, new = list(x.shape[axis : axis + count]), list(extents)
+        if 0 in old + new:
+            return self.add(Reshape(axis, count, tuple(new)), x)
+        while old or new:
+            taken, given = _next_group(old, new)
+            if old[:taken] != new[:given]:
+                x = self.add(Reshape(axis, taken, tuple(new[:given])), x)
+            axis, old, new = axis + given, old[taken:], new[given:]
+        return x
+
+    def broadcast(self, x: Wire, shape: Sequence[Any]) -> Wire:
+        """Broadcast against `shape`, whose extents of 1 leave an axis as it is."""
+        x = self.with_rank(x, len(shape))
+        for axis, extent in enumerate(map(dims.dim, shape), x.rank - len(shape)):
+            if common_extent([x.shape[axis], extent]) != x.shape[axis]:
+                x = self.add(Broadcast(axis, extent), x)
+        return x
+
+    def slice(self, x: Wire, axis: int, start: Dim, count: Dim, step: int = 1) -> Wire:
+        """`count` elements from `start`, which must all exist."""
+        axis, start, count = axis_of(axis, x.rank), dims.dim(start), dims.dim(count)
+        if start == 0 and (step == 1 or count == 1) and dims.same(count, x.shape[axis]):
+            return x
+        return self.add(Slice(axis, start, count, 1 if count == 1 else step), x)
+
+    def index(self, x: Wire, axis: int, position: Dim) -> Wire:
+        """One element of an axis, which is dropped. A negative integer counts from the end."""
+        back = isinstance(position, int) and position < 0
+        return self.squeeze(self.slice(x, axis, position + back * x.shape[axis_of(axis, x.rank)], 1), axis)
+
+    def chunks(self, x: Wire, axis: int, count: int) -> list[Wire]:
+        """Cut an axis into `count` equal parts."""
+        size = dims.floordiv(x.shape[axis_of(axis, x.rank)], count)
+        return [self.slice(x, axis, part * size, size) for part in range(count)]
+
+    def flip(self, x: Wire, axis: int) -> Wire:
+        extent = x.shape[axis_of(axis, x.rank)]
+        return self.slice(x, axis, extent - 1, extent, -1)
+
+    def concat(self, pieces: Sequence[Any], axis: int) -> Wire:
+        wires = [self.wire(piece) for piece in pieces]
+        axis = axis_of(axis, min((wire.rank for wire in wires), default=0))
+        wires = [wire for wire in wires if wire.shape[axis] != 0] or wires[:1]
+        return wires[0] if len(wires) == 1 else self.add(Concat(axis), *wires)
+
+    def pad(
+        self, x: Wire, axis: int, before: Dim, after: Dim, mode: str = "constant", value: Any = 0
+    ) -> Wire:
+        """Pad one axis by "constant", "edge", "reflect" or "wrap". A negative width crops."""
+        axis = axis_of(axis, x.rank)
+        (before, after), (head, tail) = (
+            [dims.maximum(0, sign * dims.dim(width)) for width in (before, after)] for sign in (1, -1)
+        )
+        if before != 0 or after != 0:
+            fill = np.asarray(value).astype(x.dtype).item() if mode == "constant" else 0
+            x = self.add(Pad(axis, before, after, mode, fill), x)
+        return self.slice(x, axis, head, x.shape[axis] - head - tail)
+
+    def window(self, x: Wire, axis: int, size: int, stride: int = 1, dilation: int = 1) -> Wire:
+        """Unfold an axis into [position, tap]."""
+        axis = axis_of(axis, x.rank)
+        if size == stride == 1:
+            return self.unsqueeze(x, axis + 1)
+        return self.add(Window(axis, size, stride, dilation), x)
+
+    def take(self, x: Any, index: Any, axis: int) -> Wire:
+        """As `numpy.take_along_axis`."""
+        x = self.wire(x)
+        return self.add(Take(axis_of(axis, x.rank)), x, self.wire(index))
+
+    def gather(self, x: Any, index: Any, axis: int) -> Wire:
+        """As `numpy.take`."""
+        x, index = self.wire(x), self.wire(index)
+        axis, count = axis_of(axis, x.rank), index.rank
+        if count == 0:
+            return self.squeeze(self.gather(x, self.unsqueeze(index, 0), axis), axis)
+        x = self.unsqueeze(x, *range(axis + 1, axis + count))
+        return self.take(x, self.unsqueeze(index, *range(axis), *range(axis + count, x.rank)), axis)
+
+
+def _completed(extents: Sequence[Any], total: Dim) -> list[Dim]:
+    extents = [dims.dim(extent) for extent in extents]
+    if extents.count(-1) == 1:
+        rest = dims.product(extent for extent in extents if extent != -1)
+        extents[extents.index(-1)] = dims.floordiv(total, rest)
+    return extents
+
+
+def _next_group(old: Sequence[Dim], new: Sequence[Dim]) -> tuple[int, int]:
+    """How many leading axes of each side hold the same elements."""
+    if old and new and old[0] == new[0]:
+        return 1, 1
+    if old and old[0] == 1:
+        return 1, 0
+    if new and new[0] == 1:
+        return 0, 1
+    sizes = [(i, j) for i in range(1, len(old) + 1) for j in range(1, len(new) + 1)]
+    for i, j in sorted(sizes, key=sum):
+        if dims.may_match(dims.product(old[:i]), dims.product(new[:j])):
+            return i, j
+    return len(old), len(new)

@@ -1,0 +1,247 @@
+"""Dimensions: Python ints, or sympy expressions in non-negative integer symbols.
+
+Expressions are kept expanded, and are built from sums, products, `floordiv`, `minimum` and `maximum`.
+Never apply `//`, `%` or `<` to a dim that may be symbolic: use the functions here.
+"""
+
+import ast
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+import sympy
+
+from pulsejit import formula
+from pulsejit.errors import ModelError
+
+Dim = Any  # int | sympy.Expr
+_FAR = 1 << 24  # where a symbol counts as large
+_LONGEST_TEXT = 400
+_MOST_TERMS = 64
+
+
+class FloorDiv(sympy.Function):
+    def _sympystr(self, printer: Any) -> str:
+        return "({}//{})".format(*(f"({printer.doprint(a)})" if a.args else a for a in self.args))
+
+
+class Least(sympy.Function):
+    def _sympystr(self, printer: Any) -> str:
+        return "min({}, {})".format(*map(printer.doprint, self.args))
+
+
+class Most(sympy.Function):
+    def _sympystr(self, printer: Any) -> str:
+        return "max({}, {})".format(*map(printer.doprint, self.args))
+
+
+def symbol(name: str) -> Dim:
+    return sympy.Symbol(name)
+
+
+def dim(value: Any) -> Dim:
+    """The canonical dim for an integer, a sympy expression, or text such as "2*T + 1"."""
+    if isinstance(value, int | np.integer | sympy.Integer):
+        return int(value)
+    if isinstance(value, str):
+        return parse(value)
+    if isinstance(value, sympy.Expr):
+        return _expanded(value)
+    raise ModelError(f"{value!r} is not a dimension: give an integer or a symbol's name")
+
+
+@lru_cache(maxsize=4096)
+def _expanded(value: Dim) -> Dim:
+    value = sympy.expand(value, deep=True, power_base=False, power_exp=False, log=False)
+    if len(value.args) > _MOST_TERMS:
+        raise ModelError(f"a dimension has more than {_MOST_TERMS} terms")
+    return int(value) if value.is_Integer else value
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return reduce(lambda a, b: dim(a * b), dims, 1)
+
+
+def floordiv(a: Dim, b: Dim) -> Dim:
+    a, b = dim(a), dim(b)
+    if b == 0:
+        raise ModelError("a dimension is divided by zero")
+    if not isinstance(b, int):
+        ratio = sympy.expand(sympy.cancel(a / b))
+        return dim(ratio) if sympy.fraction(sympy.together(ratio))[1] == 1 else FloorDiv(a, b)
+    if isinstance(a, int):
+        return a // b
+    if b < 0:
+        return floordiv(-a, -b)
+    whole, rest = 0, {}
+    for term, coefficient in a.as_coefficients_dict().items():
+        quotient, remainder = divmod(int(coefficient), b)
+        whole += quotient * term
+        if remainder:
+            rest[term] = remainder
+    constant = rest.pop(sympy.S.One, 0)
+    if not rest:
+        return dim(whole)
+    common = math.gcd(b, *rest.values())
+    b, constant = b // common, constant // common
+    inner = sum(coefficient // common * term for term, coefficient in rest.items())
+    if isinstance(inner, FloorDiv) and inner.args[1].is_Integer:
+        return dim(whole + floordiv(inner.args[0] + constant * inner.args[1], b * inner.args[1]))
+    return dim(whole + FloorDiv(inner + constant, b))
+
+
+def ceildiv(a: Dim, b: Dim) -> Dim:
+    return floordiv(a + b - 1, b)
+
+
+def mod(a: Dim, b: Dim) -> Dim:
+    return dim(a - b * floordiv(a, b))
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    return dim(a) if high <= 0 else dim(b) if low >= 0 else Least(dim(a), dim(b))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    return dim(a) if low >= 0 else dim(b) if high <= 0 else Most(dim(a), dim(b))
+
+
+def symbols(*dims: Dim) -> set[str]:
+    return {s.name for d in dims if not isinstance(d, int) for s in d.free_symbols}
+
+
+@lru_cache(maxsize=4096)
+def to_formula(value: Dim) -> formula.Formula:
+    if isinstance(value, int | sympy.Integer):
+        return int(value)
+    if value.is_Symbol:
+        return value.name
+    if value.is_Pow and value.exp.is_Integer and 0 < value.exp <= 8:
+        name, parts = "*", [value.base] * int(value.exp)
+    else:
+        names = {sympy.Add: "+", sympy.Mul: "*", FloorDiv: "//", Least: "min", Most: "max"}
+        if type(value) not in names:
+            raise ModelError(f"{value} is not an integer dimension")
+        name, parts = names[type(value)], value.args
+    return reduce(lambda left, right: (name, left, right), map(to_formula, parts))
+
+
+def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
+    if isinstance(value, int):
+        return value
+    known = {name: values.get(name, symbol(name)) for name in symbols(value)}
+    operators = {**formula.OPERATORS, "//": floordiv, "min": minimum, "max": maximum}
+    return dim(formula.evaluate(to_formula(value), known, operators))
+
+
+def period(value: Dim) -> int:
+    """A shift of the symbols after which every rounding in `value` repeats."""
+    if isinstance(value, int):
+        return 1
+    inner = math.lcm(*(period(argument) for argument in value.args))
+    if isinstance(value, FloorDiv) and value.args[1].is_Integer:
+        return inner * int(value.args[1])
+    return inner
+
+
+@lru_cache(maxsize=1024)
+def _samples(value: Dim) -> tuple[np.ndarray, np.ndarray]:
+    """The dim's values over two periods, for small symbols (from 1) and for large ones."""
+    steps = np.arange(min(2 * period(value) + 16, 1 << 18))
+    names = sorted(symbols(value))
+    shuffle = np.random.default_rng(0).permutation
+    spread = {name: shuffle(steps) if index else steps for index, name in enumerate(names)}
+    with np.errstate(all="ignore"):
+        near, far = (
+            formula.evaluate(to_formula(value), {name: at + start for name, at in spread.items()})
+            for start in (1, _FAR)
+        )
+    return near, far
+
+
+def bounds(value: Dim, long: bool = False) -> tuple[int, int]:
+    """Least and greatest value for symbols from 1 up, or with `long` for large symbols only.
+
+    A dim that grows without bound reports a value in the millions.
+    """
+    value = dim(value)
+    if isinstance(value, int):
+        return value, value
+    near, far = _samples(value)
+    values = far if long else np.concatenate([near, far])
+    return int(values.min()), int(values.max())
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether two dims are equal for every value of their symbols."""
+    return a == b or bounds(a - b) == (0, 0)
+
+
+def may_match(a: Dim, b: Dim) -> bool:
+    """Whether two dims are equal for endlessly many lengths, as T and 2*(T//2) are."""
+    low, high = bounds(a - b, long=True)
+    return low <= 0 <= high and (low == high or symbols(a) == symbols(b))
+
+
+@lru_cache(maxsize=4096)
+def slope(value: Dim, name: str) -> Fraction | None:
+    """How fast a dim grows with one symbol; None unless it does so evenly from the start."""
+    if name not in symbols(value):
+        return Fraction(0)
+    if symbols(value) != {name}:
+        return None
+    cycle = period(value)
+    if cycle > _FAR:
+        return None
+    at = np.arange(min(cycle, 1 << 16) + 16) + np.array([[1], [_FAR]])
+    before, after = (formula.evaluate(to_formula(value), {name: at + shift}) for shift in (0, cycle))
+    rise = np.unique(after - before)
+    return Fraction(int(rise[0]), cycle) if len(rise) == 1 else None
+
+
+def parse(text: str) -> Dim:
+    """Read integers, names, + - * / // %, min, max, floor and ceiling. Nothing is ever executed."""
+    if len(text) > _LONGEST_TEXT:
+        raise ModelError(f"a dimension's text is longer than {_LONGEST_TEXT} characters")
+    try:
+        return floordiv(*_ratio(ast.parse(text.strip(), mode="eval").body))
+    except (SyntaxError, ValueError, RecursionError, OverflowError) as error:
+        raise ModelError(f"cannot read the dimension {text!r}") from error
+
+
+def _ratio(tree: ast.expr) -> tuple[Dim, Dim]:
+    """Numerator and denominator, so that `/` stays exact until something rounds it."""
+    match tree:
+        case ast.Constant(value=int(value)) if abs(value) < 1 << 63:
+            return int(value), 1
+        case ast.Name(id=name):
+            return symbol(name), 1
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            a, b = _ratio(operand)
+            return -a, b
+        case ast.Call(func=ast.Name(id="floor" | "ceiling" as name), args=[argument], keywords=[]):
+            return (floordiv if name == "floor" else ceildiv)(*_ratio(argument)), 1
+        case ast.Call(func=ast.Name(id="min" | "Min" | "max" | "Max" as name), args=[_, *_], keywords=[]):
+            pick = minimum if name.lower() == "min" else maximum
+            return reduce(pick, (floordiv(*_ratio(argument)) for argument in tree.args)), 1
+        case ast.BinOp(left=left, op=op, right=right):
+            (a, b), (c, d) = _ratio(left), _ratio(right)
+            match op:
+                case ast.Add():
+                    return dim(a * d + c * b), dim(b * d)
+                case ast.Sub():
+                    return dim(a * d - c * b), dim(b * d)
+                case ast.Mult():
+                    return dim(a * c), dim(b * d)
+                case ast.Div():
+                    return dim(a * d), dim(b * c)
+                case ast.FloorDiv():
+                    return floordiv(a * d, b * c), 1
+                case ast.Mod():
+                    return mod(a * d, c * b), dim(b * d)
+    raise ValueError("unsupported expression")

@@ -1,0 +1,197 @@
+"""Every pointwise function: its types, its NumPy reference, its native recipe and its ONNX name.
+
+A recipe takes a namespace `m` of machine operations (`pulsejit.link.arithmetic`) and vectors that
+have the usual operators. Calling `m.tanh(x)` applies another entry of this table. A function
+without a recipe is itself a machine operation. Series work in float32 and are good to a few units
+in the last place; NaN goes through all of them.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pulsejit.graph.op import BOOL
+
+NUMBERS, FLOATS, BITS, ANY = "fiu", "f", "biu", "fiub"
+
+
+@dataclass(frozen=True)
+class Function:
+    arity: int
+    kinds: str  # of the dtype that the operands share
+    reference: Callable[..., Any]
+    onnx: str | None  # the ONNX op of the same meaning, with no attributes
+    recipe: Callable[..., Any] | None = None
+    cost: int = 1  # roughly, in vector instructions
+    test: bool = False  # gives booleans
+    selects: bool = False  # the first operand is a boolean
+
+    def result(self, dtypes: Sequence[np.dtype]) -> np.dtype | None:
+        """The result's dtype, or None for operands that the function does not take."""
+        shared = set(dtypes[self.selects :])
+        if len(dtypes) != self.arity or len(shared) != 1 or (self.selects and dtypes[0] != BOOL):
+            return None
+        dtype = shared.pop()
+        return None if dtype.kind not in self.kinds else BOOL if self.test else dtype
+
+
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.power(a, b) if a.dtype.kind == "f" else np.rint(np.power(a.astype(float), b))
+
+
+def _series(m: Any, x: Any, *coefficients: float) -> Any:
+    """The polynomial with these coefficients, lowest power first."""
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = m.fma(x, total, coefficient)
+    return total
+
+
+def _exp_parts(m: Any, x: Any) -> tuple[Any, Any]:
+    """`scale` and `rest` with exp(x) = scale * (1 + rest); scale is 0 or infinite at the extremes."""
+    x = m.clamp(x, -88.0, 88.8)
+    power = m.round(x * math.log2(math.e))
+    r = m.fma(power, 2.12194440e-4, m.fma(power, -0.693359375, x))  # log(2), in two parts
+    rest = m.fma(r * r, _series(m, r, 0.49999994, 0.16666521, 0.041668389, 0.0083687100, 0.0013814613), r)
+    return m.two_to(power), rest
+
+
+def _exp(m: Any, x: Any) -> Any:
+    scale, rest = _exp_parts(m, m.single(x))
+    return m.like(scale * (rest + 1.0), x)
+
+
+def _expm1(m: Any, x: Any) -> Any:
+    scale, rest = _exp_parts(m, m.clamp(m.single(x), -88.0, 88.3))
+    return m.like(m.fma(scale, rest, scale - 1.0), x)
+
+
+def _log(m: Any, operand: Any) -> Any:
+    x = m.single(operand)
+    mantissa, exponent = m.frexp(x)  # the mantissa lies between sqrt(1/2) and sqrt(2)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    result = m.fma(exponent, math.log(2), s * _series(m, s * s, 2.0, 2 / 3, 2 / 5, 2 / 7, 2 / 9))
+    special = m.where(m.equal(x, 0.0), -math.inf, m.where(x < 0.0, math.nan, x))
+    return m.like(m.where((x > 0.0) & (x < math.inf), result, special), operand)
+
+
+def _log1p(m: Any, x: Any) -> Any:
+    return m.where(m.abs(x) < 0.01, x * _series(m, x, 1.0, -1 / 2, 1 / 3, -1 / 4), m.log(x + 1.0))
+
+
+def _tanh(m: Any, operand: Any) -> Any:
+    # A minimax fit of tanh(x)/x on [0, 9], to 2e-8; beyond, tanh is 1 in float32.
+    x = m.clamp(m.single(operand), -9.0, 9.0)
+    above = _series(m, x * x, 1.0, 0.133839808, 3.49899673e-3, 2.06612725e-5, 1.34198341e-8)
+    below = _series(m, x * x, 1.0, 0.467173023, 2.58902089e-2, 3.29103941e-4, 7.8047347e-7)
+    return m.like(x * above / below, operand)
+
+
+def _erf(m: Any, x: Any) -> Any:
+    # Abramowitz and Stegun 7.1.26, and the Taylor series where that loses relative precision.
+    t = 1.0 / m.fma(m.abs(x), 0.3275911, 1.0)
+    tail = t * _series(m, t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+    near = x * _series(m, x * x, *(2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10, -1 / 42)))
+    return m.where(m.abs(x) < 0.25, near, m.copysign(1.0 - tail * m.exp(-(x * x)), x))
+
+
+def _sine(m: Any, x: Any, half_turns: float) -> Any:
+    """sin(x + half_turns * pi). The angle is reduced in float64, so long positions stay right."""
+    angle = m.double(x)
+    turns = m.round(m.fma(angle, 1 / math.pi, half_turns))
+    r = m.single(m.fma(turns - half_turns, -math.pi, angle))
+    sign = m.single(m.fma(m.floor(turns * 0.5), 4.0, m.fma(turns, -2.0, 1.0)))
+    taylor = ((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
+    return m.like(sign * r * _series(m, r * r, *taylor), x)
+
+
+def _atan(m: Any, x: Any) -> Any:
+    size = m.abs(x)
+    far, middle = size > 1 + math.sqrt(2), size > math.sqrt(2) - 1
+    r = m.where(far, -1.0 / size, m.where(middle, (size - 1.0) / (size + 1.0), size))
+    base = m.where(far, m.like(math.pi / 2, x), m.where(middle, m.like(math.pi / 4, x), 0.0))
+    return m.copysign(m.fma(r, _series(m, r * r, *((-1) ** k / (2 * k + 1) for k in range(9))), base), x)
+
+
+def _pow(m: Any, a: Any, b: Any) -> Any:
+    if a.dtype.kind != "f":
+        total = m.like(1, a)
+        for bit in range(6):  # any larger power of 2 overflows
+            total, a = m.where(m.equal(b & (1 << bit), 0), total, total * a), a * a
+        return total
+    size = m.exp(b * m.log(m.abs(a)))
+    negative = m.where(
+        m.equal(m.floor(b), b), m.where(m.equal(m.floor(b * 0.5) * 2.0, b), size, -size), math.nan
+    )
+    return m.where(m.equal(b, 0.0) | m.equal(a, 1.0), 1.0, m.where(a < 0.0, negative, size))
+
+
+def _floordiv(m: Any, a: Any, b: Any) -> Any:
+    if a.dtype.kind == "f":
+        return m.floor(a / b)
+    quotient = a / b
+    return m.where(~m.equal(quotient * b, a) & ((a < 0) ^ (b < 0)), quotient - 1, quotient)
+
+
+def _fmod(m: Any, a: Any, b: Any) -> Any:
+    if a.dtype.kind != "f":
+        return a - a / b * b
+    return m.like(m.double(a) - m.trunc(m.double(a) / m.double(b)) * m.double(b), a)
+
+
+def _mod(m: Any, a: Any, b: Any) -> Any:
+    rest = m.fmod(a, b)
+    return m.where(~m.equal(rest, 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+def _sign(m: Any, x: Any) -> Any:
+    return m.where(x > 0, 1, m.where(x < 0, -1, x))
+
+
+FUNCTIONS: dict[str, Function] = {
+    "add": Function(2, NUMBERS, np.add, "Add"),
+    "sub": Function(2, NUMBERS, np.subtract, "Sub"),
+    "mul": Function(2, NUMBERS, np.multiply, "Mul"),
+    "div": Function(2, NUMBERS, _divide, "Div", cost=6),  # integers round toward zero
+    "floordiv": Function(2, NUMBERS, np.floor_divide, None, _floordiv, 10),
+    "mod": Function(2, NUMBERS, np.mod, None, _mod, 24),
+    "fmod": Function(2, NUMBERS, np.fmod, None, _fmod, 20),
+    "pow": Function(2, NUMBERS, _power, "Pow", _pow, 50),
+    "min": Function(2, ANY, np.minimum, "Min"),
+    "max": Function(2, ANY, np.maximum, "Max"),
+    "neg": Function(1, NUMBERS, np.negative, "Neg"),
+    "abs": Function(1, NUMBERS, np.abs, "Abs"),
+    "sign": Function(1, NUMBERS, np.sign, "Sign", _sign, 4),
+    "sqrt": Function(1, FLOATS, np.sqrt, "Sqrt", cost=8),
+    "floor": Function(1, FLOATS, np.floor, "Floor"),
+    "ceil": Function(1, FLOATS, np.ceil, "Ceil"),
+    "round": Function(1, FLOATS, np.rint, "Round"),
+    "exp": Function(1, FLOATS, np.exp, "Exp", _exp, 16),
+    "expm1": Function(1, FLOATS, np.expm1, None, _expm1, 16),
+    "log": Function(1, FLOATS, np.log, "Log", _log, 26),
+    "log1p": Function(1, FLOATS, np.log1p, None, _log1p, 34),
+    "tanh": Function(1, FLOATS, np.tanh, "Tanh", _tanh, 16),
+    "sigmoid": Function(
+        1, FLOATS, lambda x: 1 / (1 + np.exp(-x)), "Sigmoid", lambda m, x: 1.0 / (m.exp(-x) + 1.0), 22
+    ),
+    "erf": Function(1, FLOATS, np.vectorize(math.erf, otypes=[float]), "Erf", _erf, 38),
+    "sin": Function(1, FLOATS, np.sin, "Sin", lambda m, x: _sine(m, x, 0.0), 30),
+    "cos": Function(1, FLOATS, np.cos, "Cos", lambda m, x: _sine(m, x, 0.5), 30),
+    "atan": Function(1, FLOATS, np.arctan, "Atan", _atan, 34),
+    "equal": Function(2, ANY, np.equal, "Equal", test=True),
+    "less": Function(2, NUMBERS, np.less, "Less", test=True),
+    "less_equal": Function(2, NUMBERS, np.less_equal, "LessOrEqual", test=True),
+    "isnan": Function(1, FLOATS, np.isnan, "IsNaN", lambda m, x: ~m.equal(x, x), test=True),
+    "and": Function(2, BITS, np.bitwise_and, "And"),
+    "or": Function(2, BITS, np.bitwise_or, "Or"),
+    "xor": Function(2, BITS, np.bitwise_xor, "Xor"),
+    "not": Function(1, BITS, np.invert, "Not"),
+    "where": Function(3, ANY, np.where, "Where", selects=True),
+}

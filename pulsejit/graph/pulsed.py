@@ -1,0 +1,120 @@
+"""Ops that exist only in pulsed graphs. Each has an expansion into States and stateless ops."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pulsejit.errors import ModelError
+from pulsejit.graph.composite import Composite
+from pulsejit.graph.core import Wire
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.op import INT, Fact, Op
+
+
+@dataclass(frozen=True)
+class Turn(Op):
+    """The stream's clock: how many turns came before this one, as an int64 scalar."""
+
+    stateful = True
+
+    def infer(self) -> Fact:
+        return Fact(INT, ())
+
+
+def positions(graph: Any, axis: int, rank: int, pulse: Dim, delay: int, count: Dim) -> Wire:
+    """The indices of `count` frames from this turn's first, along `axis` of a tensor of rank `rank`."""
+    indices = graph.add(Turn()) * graph.dim_value(pulse) + graph.range(-delay, count)
+    return graph.along(indices, axis, rank)
+
+
+@dataclass(frozen=True)
+class Delay(Composite):
+    """Join the history and the pulse; give the first `pulse + overlap` frames, and keep the rest.
+
+    | history: delay + overlap frames, `fill` at first | pulse |
+    | output: pulse + overlap frames           | delay |
+    """
+
+    axis: int
+    delay: int
+    overlap: int = 0
+    fill: float = 0
+    stateful = True
+
+    @property
+    def history(self) -> int:
+        return self.delay + self.overlap
+
+    def infer(self, x: Fact) -> Fact:
+        if min(self.delay, self.overlap) < 0 or not 0 <= self.axis < x.rank:
+            raise ModelError(f"{self} does not fit {x}")
+        return x.spliced(self.axis, 1, x.shape[self.axis] + self.overlap)
+
+    evaluate = Op.evaluate
+
+    def expand(self, graph: Any, x: Wire) -> Wire:
+        pulse = x.shape[self.axis]
+        kept = graph.state(np.full(x.fact.spliced(self.axis, 1, self.history).shape, self.fill, x.dtype))
+        joined = graph.concat([kept, x], self.axis)
+        graph.feedback[kept] = graph.slice(joined, self.axis, pulse, self.history)
+        return graph.slice(joined, self.axis, 0, pulse + self.overlap)
+
+
+@dataclass(frozen=True)
+class PulsePad(Composite):
+    """Replace the frames outside [0, length). On turn `n`, the first frame is `n*pulse - delay`.
+
+    An "edge" or "reflect" copies from the frames it is given, so a Delay before it must hold them.
+    A `length` of None leaves the end alone.
+    """
+
+    axis: int
+    pulse: Dim
+    delay: int
+    length: Dim | None
+    mode: str = "constant"
+    value: float = 0
+    stateful = True
+
+    def infer(self, x: Fact) -> Fact:
+        if self.mode not in ("constant", "edge", "reflect") or not 0 <= self.axis < x.rank:
+            raise ModelError(f"{self} does not fit {x}")
+        return Fact(x.dtype, x.shape)
+
+    evaluate = Op.evaluate
+
+    def expand(self, graph: Any, x: Wire) -> Wire:
+        count = x.shape[self.axis]
+        index = positions(graph, self.axis, x.rank, self.pulse, self.delay, count)
+        last = None if self.length is None else graph.dim_value(self.length - 1)
+        if self.mode == "constant":
+            return graph.where(index >= 0 if last is None else (index >= 0) & (index <= last), x, self.value)
+        source = graph.map("max", index, 0 if self.mode == "edge" else -index)
+        if last is not None:
+            source = graph.map("min", source, last if self.mode == "edge" else 2 * last - source)
+        place = source - graph.slice(index, self.axis, 0, 1)
+        return graph.take(x, graph.clip(place, 0, graph.dim_value(count - 1)), self.axis)
+
+
+@dataclass(frozen=True)
+class DeconvDelay(Composite):
+    """Overlap-add across turns: add the last turn's final `overlap` frames onto the first, and keep ours."""
+
+    axis: int
+    overlap: int
+    stateful = True
+
+    def infer(self, x: Fact) -> Fact:
+        if self.overlap < 0 or not 0 <= self.axis < x.rank:
+            raise ModelError(f"{self} does not fit {x}")
+        return x.spliced(self.axis, 1, x.shape[self.axis] - self.overlap)
+
+    evaluate = Op.evaluate
+
+    def expand(self, graph: Any, x: Wire) -> Wire:
+        pulse = x.shape[self.axis] - self.overlap
+        tail = graph.state(np.zeros(x.fact.spliced(self.axis, 1, self.overlap).shape, x.dtype))
+        total = x + graph.pad(tail, self.axis, 0, pulse)
+        graph.feedback[tail] = graph.slice(total, self.axis, pulse, self.overlap)
+        return graph.slice(total, self.axis, 0, pulse)

@@ -1,0 +1,18 @@
+"""Sizes past which input is refused. Each is far above what real models need."""
+
+from pulsejit.errors import ModelError
+
+FILE_BYTES = 1 << 30
+NODES = 200_000
+NESTING = 16
+RANK = 24
+PULSE = 1 << 20
+LANES = 4096
+SETTLE = 1 << 22
+STATE_BYTES = 1 << 30
+TENSOR_BYTES = 1 << 30
+
+
+def require(what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise ModelError(f"{what} is {amount:,}, past the limit of {limit:,}")
