@@ -175,3 +175,7 @@ class Take(AxisOp):
         table, index = aligned_axes(inputs, outputs[0].shape)
         table = tuple(None if axis == self.axis else label for axis, label in enumerate(table))
         return Axes((table, index), (tuple(range(outputs[0].rank)),))
+
+
+# Ops whose output is their one input seen through other strides.
+REARRANGING = (Transpose, Reshape, Broadcast, Slice, Window)

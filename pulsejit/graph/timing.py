@@ -1,13 +1,14 @@
 """Where the frames of a pulsed graph lie in time."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pulsejit.graph.dims import Dim
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Turn `n` carries frames `n*pulse - delay` up to `(n+1)*pulse - delay`; those in [0, length) are real."""
+    """Turn `n` carries `pulse` frames from `n*pulse - delay` on. Those in [0, length) are real."""
 
     axis: int
     pulse: Dim
@@ -37,3 +38,16 @@ class Schedule:
     requirements: tuple[Requirement, ...] = ()
     lead: int = 0  # turns of silence run before the signal; every delay above includes them
     smallest_pulse: int = 1
+
+    def latency(self, timing: Timing | None) -> int:
+        """A port's delay as its user sees it, in its own frames."""
+        return timing.delay - self.lead * timing.pulse if timing else 0
+
+    def properties(self) -> dict[str, Any]:
+        """The schedule's summary, under the names that pulsed NNEF files use."""
+        return {
+            "pulse.delay": [self.latency(timing) for timing in self.outputs],
+            "pulse.input_axes": [timing.axis if timing else -1 for timing in self.inputs],
+            "pulse.output_axes": [timing.axis if timing else -1 for timing in self.outputs],
+            "pulse.streaming_symbol": self.symbol,
+        }

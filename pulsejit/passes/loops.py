@@ -1,0 +1,101 @@
+"""Rewrites that leave in a Scan only what depends on its carries."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pulsejit.graph import Graph, Wire
+from pulsejit.graph.compute import Einsum, Elementwise
+from pulsejit.graph.core import as_tuple
+from pulsejit.graph.movement import REARRANGING, Take
+from pulsejit.graph.op import Source
+from pulsejit.graph.scan import Scan
+
+
+def inline_single_iteration(graph: Graph, op: Scan, *inputs: Wire) -> Sequence[Wire] | None:
+    carries, scanned, full = op.split(inputs)
+    if scanned[0].shape[0] != 1:
+        return None
+    arguments = [*carries, *(graph.squeeze(wire, 0) for wire in scanned), *full]
+    wires = dict(zip(op.body.inputs.values(), arguments))
+    for node in op.body.ancestors(op.body.outputs.values()):
+        if node.outputs[0] not in wires:
+            wires.update(zip(node.outputs, graph.copy_node(node, [wires[wire] for wire in node.inputs])))
+    results = [wires[wire] for wire in op.body.outputs.values()]
+    return [*results[: op.carries], *(graph.unsqueeze(wire, 0) for wire in results[op.carries :])]
+
+
+def _rewired(
+    graph: Graph, op: Scan, carries: Sequence[Wire], scanned: dict[Wire, Wire], full: dict[Wire, Wire]
+) -> tuple[Wire, ...]:
+    """The same loop, with the wires of its body that are keys of `scanned` and `full` fed from outside."""
+    constants = {inner: outer.value for inner, outer in full.items() if outer.value is not None}
+    full = {inner: outer for inner, outer in full.items() if inner not in constants}
+    entries = [*list(op.body.inputs.values())[: op.carries], *scanned, *full]
+
+    def body(inner: Graph, *inputs: Wire) -> list[Wire]:
+        wires = dict(zip(entries, inputs)) | {
+            w: inner.const(value, w.dtype) for w, value in constants.items()
+        }
+        for node in op.body.ancestors(op.body.outputs.values()):
+            given = node.outputs[0] in wires or isinstance(node.op, Source)
+            if not given and all(wire in wires for wire in node.inputs):
+                with inner.named(node.name, node.origin):
+                    wires.update(zip(node.outputs, inner.copy_node(node, [wires[w] for w in node.inputs])))
+        return [wires[wire] for wire in op.body.outputs.values()]
+
+    return graph.loop(body, carries, list(scanned.values()), list(full.values()), op.reverse)
+
+
+def _ports(op: Scan, inputs: Sequence[Wire]) -> tuple[list[Wire], dict[Wire, Wire], dict[Wire, Wire]]:
+    carries, scanned, full = op.split(list(zip(op.body.inputs.values(), inputs)))
+    return [outer for _, outer in carries], dict(scanned), dict(full)
+
+
+def shed_ports(graph: Graph, op: Scan, *inputs: Wire) -> Sequence[Wire] | None:
+    """Drop inputs that the body ignores, and move constants inside."""
+    carries, scanned, full = _ports(op, inputs)
+    needed = {wire for node in op.body.ancestors(op.body.outputs.values()) for wire in node.outputs}
+    counter = dict(list(scanned.items())[:1])
+    scanned = {inner: outer for inner, outer in scanned.items() if inner in needed} or counter
+    full = {inner: outer for inner, outer in full.items() if inner in needed}
+    unchanged = len(carries) + len(scanned) + len(full) == len(inputs)
+    if unchanged and all(outer.value is None for outer in full.values()):
+        return None
+    return _rewired(graph, op, carries, scanned, full)
+
+
+def hoist(graph: Graph, op: Scan, *inputs: Wire) -> Sequence[Wire] | None:
+    """Compute what does not depend on a carry outside, for all iterations at once."""
+    carries, scanned, full = _ports(op, inputs)
+    count = inputs[op.carries].shape[0]
+    nodes = op.body.ancestors(op.body.outputs.values())
+    inside = set(list(op.body.inputs.values())[: op.carries])
+    varying, hoisted = set(scanned), []
+    for node in nodes:
+        if not node.inputs:
+            continue
+        batched = not varying.isdisjoint(node.inputs)
+        if not inside.isdisjoint(node.inputs) or (batched and node.op.batched() is None):
+            inside.update(node.outputs)
+        else:
+            hoisted.append(node)
+            varying.update(node.outputs if batched else ())
+    # Moving elements costs nothing in either place, so only arithmetic is worth the trip.
+    worthwhile = set(op.body.ancestors(w for node in hoisted if _computes(node.op) for w in node.outputs))
+    if not worthwhile:
+        return None
+    for node in nodes:
+        if node not in worthwhile or node.outputs[0] in scanned or node.outputs[0] in full:
+            continue
+        if varying.isdisjoint(node.inputs):
+            full.update(zip(node.outputs, graph.copy_node(node, [full[wire] for wire in node.inputs])))
+            continue
+        operands = [scanned[w] if w in varying else graph.unsqueeze(full[w], 0) for w in node.inputs]
+        if not isinstance(node.op, Elementwise | Einsum | Take):
+            operands = [graph.broadcast(wire, (count, *wire.shape[1:])) for wire in operands]
+        scanned.update(zip(node.outputs, as_tuple(graph.add(node.op.batched(), *operands))))
+    return _rewired(graph, op, carries, scanned, full)
+
+
+def _computes(op: Any) -> bool:
+    return not isinstance(op, REARRANGING)

@@ -1,0 +1,73 @@
+"""Applying local rewrites until none matches, with constants folded and equal nodes shared."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pulsejit.errors import ModelError
+from pulsejit.graph import Graph, Node, Op, Wire
+from pulsejit.graph.core import as_tuple, fold
+
+# Given the graph being built, an op and its inputs there: the op's outputs, or None for no match.
+Rewrite = Callable[..., Any]
+Rewrites = dict[type, list[Rewrite]]
+
+_FOLD_BYTES = 4 << 20
+_MOST_ROUNDS = 64
+
+
+def rewrite(table: Rewrites, *kinds: type) -> Callable[[Rewrite], Rewrite]:
+    def register(function: Rewrite) -> Rewrite:
+        for kind in kinds:
+            table.setdefault(kind, []).append(function)
+        return function
+
+    return register
+
+
+def _folded(graph: Graph, node: Node, inputs: Sequence[Wire]) -> list[Wire] | None:
+    facts = [wire.fact for wire in node.outputs]
+    values = [wire.value for wire in inputs if wire.value is not None]
+    is_leaf = not inputs and type(node.op).evaluate is Op.evaluate
+    if node.op.stateful or is_leaf or len(values) < len(inputs) or not all(fact.concrete for fact in facts):
+        return None
+    size = sum(math.prod(fact.shape) * fact.dtype.itemsize for fact in facts)
+    if size > max(_FOLD_BYTES, 2 * sum(value.nbytes for value in values)):
+        return None
+    results = fold(node.op, inputs, facts)
+    return None if results is None else [graph.const(result, result.dtype) for result in results]
+
+
+def apply(graph: Graph, table: Rewrites) -> Graph:
+    """Rebuild `graph` until no rewrite of `table` matches."""
+    matched: list[str] = []
+    shared: dict[tuple[Any, ...], Any] = {}
+
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+        if node.outputs and node.outputs[0].value is not None:
+            return None
+        key = (node.op, *inputs)
+        if key not in shared:
+            result = _folded(target, node, inputs)
+            for function in table.get(type(node.op), ()) if result is None else ():
+                if (result := function(target, node.op, *inputs)) is not None:
+                    matched.append(function.__name__)
+                    break
+            shared[key] = target.copy_node(node, inputs) if result is None else as_tuple(result)
+        return shared[key]
+
+    for _ in range(_MOST_ROUNDS):
+        matched.clear()
+        shared.clear()
+        graph = graph.rebuild(translate)
+        if not matched:
+            break
+    return graph.rebuild()
+
+
+def checked(graph: Graph, after: str) -> Graph:
+    try:
+        graph.check()
+    except ModelError as error:
+        raise ModelError(f"the graph is inconsistent after {after}: {error}") from error
+    return graph

@@ -1,0 +1,126 @@
+"""Ops that carry a value through time. A carry advances only on real frames."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pulsejit.graph import Graph, Node, Wire, dims
+from pulsejit.graph.compute import REDUCTIONS, neutral
+from pulsejit.graph.op import BOOL, DOUBLE
+from pulsejit.graph.pulsed import Turn, positions
+from pulsejit.pulsify.signals import Clock, Final, Signal, Value, refuse, wire_of
+
+
+def scan_over_time(clock: Clock, node: Node, values: Sequence[Value], last_is_read: bool) -> list[Value]:
+    op, graph = node.op, clock.graph
+    if op.reverse:
+        refuse(
+            node,
+            "it runs backward in time, so every output waits for the end of the signal",
+            "make the recurrence one-directional",
+        )
+    if op.symbols():
+        refuse(node, "each iteration over time sees the whole of time", "give the body one frame at a time")
+    values, delay = clock.synced(node, values)
+    initial, frames, full = op.split([wire_of(value) for value in values])
+    timing = clock.timing(node.inputs[op.carries], delay)
+    states, current = [], []
+    for wire in initial:
+        value = graph.constant_value(wire)
+        states.append(graph.state(np.zeros(wire.shape, wire.dtype) if value is None else value))
+        current.append(
+            states[-1] if value is not None else graph.where(graph.add(Turn()) > 0, states[-1], wire)
+        )
+    if op.carries and (delay or last_is_read):
+        every_frame = Signal(graph.full([timing.pulse], True, BOOL), timing)
+
+        def body(inner: Graph, *wires: Wire) -> list[Wire]:
+            old, real, rest = wires[: op.carries], wires[op.carries], wires[op.carries + 1 :]
+            new = inner.call(op.body, *old, *rest)
+            return [*(inner.where(real, *pair) for pair in zip(new, old)), *new[op.carries :]]
+
+        results = graph.loop(
+            body, current, [clock.masked(every_frame, False, end=last_is_read), *frames], full
+        )
+    else:
+        results = graph.add(op, *current, *frames, *full)
+    graph.feedback.update(zip(states, results))
+    clock.horizons += [timing] * last_is_read
+    last = [Final(wire, node.origin, "its last state in time") for wire in results[: op.carries]]
+    return [*last, *(Signal(wire, timing) for wire in results[op.carries :])]
+
+
+def _accumulated(clock: Clock, node: Node, kind: str, part: Wire, x: Signal) -> Final:
+    graph = clock.graph
+    dtype = DOUBLE if part.dtype.kind == "f" and kind in ("sum", "prod") else part.dtype
+    total = graph.state(np.full(part.shape, neutral(kind, dtype), dtype))
+    graph.feedback[total] = graph.map(REDUCTIONS[kind], total, graph.cast(part, dtype))
+    clock.horizons.append(x.timing)
+    return Final(graph.cast(graph.feedback[total], part.dtype), node.origin, f"a {kind} over all of time")
+
+
+def reduce_over_time(clock: Clock, node: Node, x: Signal) -> Value:
+    x = clock.plain(x, node.inputs[0])
+    part = clock.graph.add(node.op, clock.masked(x, neutral(node.op.kind, x.wire.dtype)))
+    return _accumulated(clock, node, node.op.kind, part, x)
+
+
+def product_over_time(clock: Clock, node: Node, *operands: Value) -> Value:
+    values, _ = clock.synced(node, operands)
+    masked = [clock.masked(value, 0) if isinstance(value, Signal) else wire_of(value) for value in values]
+    signal = next(value for value in values if isinstance(value, Signal))
+    return _accumulated(clock, node, "sum", clock.graph.add(node.op, *masked), signal)
+
+
+def fixed_frames(clock: Clock, node: Node, x: Signal) -> Value:
+    """A fixed number of frames near either end, caught as they pass."""
+    op, graph, length = node.op, clock.graph, node.inputs[0].shape[x.axis]
+    reach = (op.count - 1) * op.step
+    first, last = op.start + min(0, reach), op.start + max(0, reach)
+    from_end = dims.symbols(op.start)
+    if from_end and dims.slope(dims.dim(length - first), clock.symbol) != 0:
+        refuse(node, f"frame {op.start} is found only at the end of time", "index from either end")
+    for slack in (first, length - 1 - last):
+        clock.require(slack, f"node {node.origin!r} takes frames {first} to {last} of {length}")
+    # Frames counted from the end are held back until the length is known.
+    held = dims.bounds(length - first)[1] if from_end else 0
+    x = clock.plain(x, node.inputs[0], clock.timing(node.inputs[0]).delay + held)
+    wanted = graph.along(graph.dim_value(op.start) + graph.range(0, op.count, op.step), x.axis, x.wire.rank)
+    place = wanted - positions(graph, x.axis, x.wire.rank, x.pulse, x.delay, 1)
+    end = graph.dim_value(x.pulse - 1)
+    caught = graph.state(np.zeros(node.outputs[0].shape, x.wire.dtype))
+    passing = graph.take(x.wire, graph.clip(place, 0, end), x.axis)
+    graph.feedback[caught] = graph.where((place >= 0) & (place <= end), passing, caught)
+    clock.horizons.append(x.timing)
+    return Final(graph.feedback[caught], node.origin, "frames from a fixed place in time")
+
+
+def scan_across_time(
+    clock: Clock, node: Node, values: Sequence[Value], translate: Callable[..., list[Value]]
+) -> list[Value]:
+    """A loop over another axis runs whole on every turn, which needs a body that treats frames alone."""
+    op = node.op
+    values, delay = clock.synced(node, values)
+
+    def body(inner: Graph, *wires: Wire) -> list[Wire]:
+        nested = Clock(
+            inner, clock.symbol, clock.pulse, clock.unit, clock.known, clock.lead, clock.requirements
+        )
+        inputs = [
+            wire if clock.time_axis(source) is None else Signal(wire, clock.timing(source, delay))
+            for source, wire in zip(op.body.inputs.values(), wires)
+        ]
+        results = [
+            nested.plain(value, wire, delay) if isinstance(value, Signal) else value
+            for value, wire in zip(translate(nested, op.body, inputs), op.body.outputs.values())
+        ]
+        late = any(isinstance(value, Final) or getattr(value, "delay", delay) != delay for value in results)
+        if late or any(found.op.stateful for found in inner.ancestors(map(wire_of, results))):
+            refuse(node, "its loop over another axis has a body that mixes frames of time", "unroll the loop")
+        return [wire_of(value) for value in results]
+
+    results = clock.graph.loop(body, *op.split([wire_of(value) for value in values]), reverse=op.reverse)
+    return [
+        wire if clock.time_axis(original) is None else Signal(wire, clock.timing(original, delay))
+        for wire, original in zip(results, node.outputs)
+    ]

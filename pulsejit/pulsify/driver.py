@@ -1,0 +1,111 @@
+"""From a whole-signal graph to a pulsed graph with its schedule."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from pulsejit import formula, limits
+from pulsejit.errors import UsageError
+from pulsejit.graph import Graph, Node, dims
+from pulsejit.graph.composite import FFT, CumSum, DiagGather, Softmax
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.timing import Schedule, Timing
+from pulsejit.passes.attention import blockify
+from pulsejit.passes.declutter import declutter
+from pulsejit.passes.expand import expand
+from pulsejit.passes.precision import widen_positions
+from pulsejit.passes.rewriting import checked
+from pulsejit.pulsify.signals import Clock, Signal, Value, refuse, wire_of
+from pulsejit.pulsify.translate import translate
+
+
+def prepare(graph: Graph, symbol: str) -> Graph:
+    """An equivalent whole-signal graph of primitives, each wire with one time axis at most."""
+    graph = checked(declutter(expand(graph.settled(), keep=(Softmax, DiagGather, CumSum, FFT))), "declutter")
+    graph = widen_positions(blockify(graph, symbol))
+    return checked(declutter(expand(graph, keep=(FFT,))), "blockify")
+
+
+def smallest_pulse(graph: Graph, symbol: str) -> tuple[int, Node | None]:
+    """For a prepared graph: the least pulse that gives every wire whole frames, and the node that sets it."""
+    unit, culprit = 1, None
+    for node in graph.live_nodes():
+        for wire in node.outputs:
+            lengths = [extent for extent in wire.shape if dims.symbols(extent)]
+            if len(lengths) > 1:
+                refuse(node, f"{wire.fact} has two time axes", "restrict it to a band with a mask")
+            for length in lengths:
+                rate = dims.slope(length, symbol)
+                if rate is None or rate <= 0:
+                    reason = f"its length {length} does not grow evenly with time"
+                    refuse(node, reason, "keep lengths proportional to the input's")
+                if unit % rate.denominator:
+                    unit, culprit = math.lcm(unit, rate.denominator), node
+    return unit, culprit
+
+
+def _legal(pulse: Any, unit: int, culprit: Node | None) -> Dim:
+    if isinstance(pulse, bool | float) or dims.bounds(dims.dim(pulse))[0] < 1:
+        raise UsageError(f"pulse={pulse!r} is not a positive integer; the smallest legal pulse is {unit}")
+    pulse = dims.dim(pulse)
+    if culprit and not dims.same(dims.mod(pulse, unit), 0):
+        nearest = dims.ceildiv(pulse, unit) * unit if isinstance(pulse, int) else f'"{unit}*P"'
+        raise UsageError(
+            f"cannot stream with pulse={pulse}: node {culprit.origin!r} would get a fraction of a frame. "
+            f"The pulse must be a multiple of {unit}; try pulse={nearest}"
+        )
+    limits.require("the pulse", pulse if isinstance(pulse, int) else unit, limits.PULSE)
+    return pulse
+
+
+def pulsify(graph: Graph, pulse: Any = None, symbol: str | None = None) -> Graph:
+    """The graph of one turn. `pulse` may be symbolic, or a function of the smallest legal pulse."""
+    if graph.schedule:
+        raise UsageError("the graph is already pulsed")
+    symbol = graph.time_symbol(symbol)
+    source = prepare(graph, symbol)
+    unit, culprit = smallest_pulse(source, symbol)
+    pulse = pulse(unit) if callable(pulse) and not hasattr(pulse, "free_symbols") else pulse
+    pulse = _legal(unit if pulse is None else pulse, unit, culprit)
+    pulsed = Graph()
+    clock = Clock(pulsed, symbol, pulse, unit, known=0)
+    lengths = [extent for wire in source.inputs.values() for extent in wire.shape if dims.symbols(extent)]
+    fed = (formula.solve(dims.to_formula(d), symbol, clock.frames(d, clock.SETTLED * unit)) for d in lengths)
+    clock.known = max(fed)
+    if settle := graph.properties.get("settle"):
+        if not isinstance(pulse, int):
+            raise UsageError("settle= needs a pulse that is a number")
+        clock.lead = -(-settle // clock.frames(lengths[0], pulse))
+    if "longest" in source.properties:
+        longest, name = source.properties["longest"]
+        clock.require(longest - dims.symbol(symbol), f"node {name!r} reads a table of limited size")
+
+    inputs = [_source(clock, name, wire) for name, wire in source.inputs.items()]
+    outputs: list[Timing | None] = []
+    for (name, original), value in zip(source.outputs.items(), translate(clock, source, inputs)):
+        with pulsed.named(f"{name}.output", name):
+            if isinstance(value, Signal):
+                value = clock.plain(value, original, clock.lead * value.pulse)
+                pulsed.output(name, clock.masked(value, 0))
+            else:
+                ended = pulsed.dim_value(dims.symbol(symbol)) < formula.ENDLESS
+                pulsed.output(name, pulsed.where(ended, wire_of(value), 0))
+        outputs.append(value.timing if isinstance(value, Signal) else None)
+    timings = tuple(value.timing if isinstance(value, Signal) else None for value in inputs)
+    finals = tuple(name for name, timing in zip(source.outputs, outputs) if timing is None)
+    schedule = Schedule(symbol, pulse, timings, tuple(outputs), finals, lead=clock.lead, smallest_pulse=unit)
+    pulsed.schedule = replace(
+        schedule, horizons=tuple(clock.horizons), requirements=tuple(clock.requirements)
+    )
+    pulsed.properties = {**source.properties, **pulsed.schedule.properties()}
+    return checked(pulsed.rebuild(), "pulsify")
+
+
+def _source(clock: Clock, name: str, wire: Any) -> Value:
+    if clock.time_axis(wire) is None:
+        return clock.graph.input(name, wire.shape, wire.dtype)
+    timing = clock.timing(wire)
+    timing = replace(timing, delay=clock.lead * timing.pulse)
+    port = clock.graph.input(name, wire.fact.spliced(timing.axis, 1, timing.pulse).shape, wire.dtype)
+    port.timing = timing
+    return Signal(port, timing)

@@ -1,0 +1,198 @@
+"""Streamed wires, and the one rule that schedules every read of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from pulsejit.errors import StreamError
+from pulsejit.graph import Graph, Node, Wire, dims
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.pulsed import Delay, PulsePad, positions
+from pulsejit.graph.timing import Requirement, Timing
+
+
+@dataclass(frozen=True)
+class Border:
+    """Frames around a signal. They are made by whoever reads it, which costs no latency."""
+
+    before: int = 0
+    after: Dim = 0
+    mode: str = "constant"  # or "edge", "reflect", or "given": the frames of `prefix` and `suffix`
+    value: float = 0
+    prefix: Wire | None = None
+    suffix: Wire | None = None
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A wire of the pulsed graph. `timing` describes it without its border."""
+
+    wire: Wire
+    timing: Timing
+    border: Border | None = None
+    # For a function of position alone: makes the pulse at any delay, so that nothing is buffered.
+    recompute: Callable[[int], Wire] | None = None
+
+    @property
+    def axis(self) -> int:
+        return self.timing.axis
+
+    @property
+    def pulse(self) -> Dim:
+        return self.timing.pulse
+
+    @property
+    def delay(self) -> int:
+        """Counting the border's frames; negative where they could leave before the first turn."""
+        return self.timing.delay - (self.border.before if self.border else 0)
+
+
+@dataclass(frozen=True)
+class Final:
+    """A wire whose value is right only once the stream has ended. `cause` is the node that made it so."""
+
+    wire: Wire
+    cause: str
+    what: str
+
+
+Value = Signal | Final | Wire  # a plain wire does not stream
+
+
+def refuse(node: Node | str, reason: str, remedy: str) -> NoReturn:
+    name = node if isinstance(node, str) else node.origin
+    raise StreamError(f"cannot stream node {name!r}: {reason}; {remedy}")
+
+
+@dataclass
+class Clock:
+    """The pulsed graph under construction, and what its turns mean in frames."""
+
+    graph: Graph
+    symbol: str
+    pulse: Dim
+    unit: int  # the smallest legal pulse
+    known: int  # the least that the symbol can be once `SETTLED` units have been fed
+    lead: int = 0
+    requirements: list[Requirement] = field(default_factory=list)
+    horizons: list[Timing] = field(default_factory=list)
+    _masks: dict[Wire, dict[PulsePad, Wire]] = field(default_factory=dict)
+
+    SETTLED = 1 << 10
+
+    def time_axis(self, wire: Wire) -> int | None:
+        return next((axis for axis, d in enumerate(wire.shape) if self.symbol in dims.symbols(d)), None)
+
+    def frames(self, length: Dim, growth: Dim) -> Dim:
+        """How many frames a wire of this length gains when the symbol grows by `growth`."""
+        rate = dims.slope(length, self.symbol)
+        assert rate is not None
+        return dims.floordiv(growth * rate.numerator, rate.denominator)
+
+    def timing(self, original: Wire, delay: int = 0) -> Timing:
+        """The timing of the pulsed form of `original`, no earlier than `delay` or than the end rule."""
+        axis = self.time_axis(original)
+        assert axis is not None
+        length = original.shape[axis]
+        pulse = self.frames(length, self.pulse)
+        # End rule: no frame leaves before it is known to exist.
+        unsure = self.frames(length, self.SETTLED * self.unit) - dims.substitute(
+            length, {self.symbol: self.known}
+        )
+        return Timing(axis, pulse, max(delay, 0, unsure + self.lead * pulse), length)
+
+    def require(self, slack: Dim, reason: str, exact: bool = False) -> None:
+        low, high = dims.bounds(slack)
+        requirement = Requirement(dims.dim(slack), exact, reason)
+        if (low < 0 or (exact and high > 0)) and all(r.slack != requirement.slack for r in self.requirements):
+            self.requirements.append(requirement)
+
+    def earliest(self, signal: Signal, reach: int = 0, stride: int = 1) -> int:
+        """The least delay of an output whose frame j needs `signal` up to frame `j*stride + reach`."""
+        delay, border, timing = (signal.delay + reach) // stride, signal.border, signal.timing
+        if border and border.before and border.mode in ("edge", "reflect"):
+            # Start rule: nothing leaves before the frame that the left border copies has come.
+            needed = timing.delay + (border.before if border.mode == "reflect" else 0)
+            whole_turns = needed // timing.pulse * timing.pulse if isinstance(timing.pulse, int) else needed
+            delay = max(delay, whole_turns // stride)
+        return delay
+
+    def read(self, signal: Signal, delay: int, overlap: int = 0) -> Wire:
+        """`pulse + overlap` frames of `signal`, border included, from frame `turn*pulse - delay`."""
+        graph, timing, border = self.graph, signal.timing, signal.border
+        if border is None and signal.recompute and overlap == 0:
+            return signal.recompute(delay)
+        delay += border.before if border else 0
+        history, count = delay - timing.delay, timing.pulse + overlap
+        assert history >= overlap, "a read cannot precede its frames"
+        if border is None or border.mode == "given":
+            # Frames outside the signal are junk to this reader, so any masked twin serves, history and all.
+            masks = self._masks.get(signal.wire, {}) if history > 0 else {}
+            twin = next((wire for pad, wire in masks.items() if pad.value == 0), signal.wire)
+            frames = self._delayed(twin, signal.axis, history, overlap)
+            return self._given(frames, timing, delay, border) if border else frames
+        if border.mode == "constant":
+            masked = self.masked(signal, border.value, border.before != 0, border.after != 0)
+            return self._delayed(masked, signal.axis, history, overlap, border.value)
+        # A copied border looks back as far as it is wide, or twice that to reflect.
+        extra = max(-history, dims.bounds(border.after)[1] * (2 if border.mode == "reflect" else 1))
+        span = self._delayed(signal.wire, signal.axis, history + extra, history + extra)
+        length = timing.length if border.after != 0 else None
+        filled = graph.add(PulsePad(signal.axis, timing.pulse, delay + extra, length, border.mode), span)
+        return graph.slice(filled, signal.axis, extra, count)
+
+    def masked(self, signal: Signal, value: Any, start: bool = True, end: bool = True) -> Wire:
+        """The pulse of a signal with `value` in the junk before its start, after its end, or both."""
+        timing = signal.timing
+        if not end and not (start and timing.delay):
+            return signal.wire
+        pad = PulsePad(signal.axis, timing.pulse, timing.delay, timing.length if end else None, value=value)
+        masks = self._masks.setdefault(signal.wire, {})
+        if pad not in masks:
+            masks[pad] = self.graph.add(pad, signal.wire)
+            masks[pad].timing = timing
+        return masks[pad]
+
+    def _delayed(self, wire: Wire, axis: int, history: int, overlap: int, fill: Any = 0) -> Wire:
+        count = wire.shape[axis] + overlap
+        if history > 0:
+            wire = self.graph.add(Delay(axis, history - max(overlap, 0), max(overlap, 0), fill), wire)
+        return self.graph.slice(wire, axis, max(-history, 0), count)
+
+    def _given(self, frames: Wire, timing: Timing, delay: int, border: Border) -> Wire:
+        graph, axis = self.graph, timing.axis
+        index = positions(graph, axis, frames.rank, timing.pulse, delay, frames.shape[axis])
+        for piece, start in ((border.prefix, -border.before), (border.suffix, timing.length)):
+            if piece is not None:
+                place, last = index - graph.dim_value(start), piece.shape[axis] - 1
+                given = graph.take(piece, graph.clip(place, 0, last), axis)
+                frames = graph.where((place >= 0) & (place <= last), given, frames)
+        return frames
+
+    def plain(self, signal: Signal, original: Wire, delay: int = 0) -> Signal:
+        """`signal` with its border made real, at least `delay` late."""
+        timing = self.timing(original, max(delay, self.earliest(signal)))
+        if signal.border is None and timing.delay == signal.delay:
+            return signal
+        return Signal(self.read(signal, timing.delay), timing)
+
+    def synced(self, node: Node, values: Sequence[Value]) -> tuple[list[Value], int]:
+        """The inputs of `node` with all signals at one delay, which is returned too."""
+        signals = [(value, wire) for value, wire in zip(values, node.inputs) if isinstance(value, Signal)]
+        delay = max(self.timing(wire, self.earliest(signal)).delay for signal, wire in signals)
+        first, *others = (wire.shape[signal.axis] for signal, wire in signals)
+        for other in others:
+            if dims.slope(other, self.symbol) != dims.slope(first, self.symbol):
+                refuse(node, f"it joins time axes of lengths {first} and {other}", "resample one of them")
+            self.require(first - other, f"node {node.origin!r} needs {first} to equal {other}", exact=True)
+        synced = [
+            self.plain(v, w, delay) if isinstance(v, Signal) else v for v, w in zip(values, node.inputs)
+        ]
+        return synced, delay
+
+    def bordered(self, signal: Signal, original: Wire, border: Border) -> Signal:
+        return replace(self.plain(signal, original), border=border)
+
+
+def wire_of(value: Value) -> Wire:
+    return value if isinstance(value, Wire) else value.wire
