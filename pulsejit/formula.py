@@ -19,6 +19,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "*": operator.mul,
     "//": operator.floordiv,
+    "%": operator.mod,
     "min": np.minimum,
     "max": np.maximum,
 }

@@ -153,7 +153,9 @@ class Builder(Network):
     def index(self, x: Wire, axis: int, position: Dim) -> Wire:
         """One element of an axis, which is dropped. A negative integer counts from the end."""
         back = isinstance(position, int) and position < 0
-        return self.squeeze(self.slice(x, axis, position + back * x.shape[axis_of(axis, x.rank)], 1), axis)
+        return self.squeeze(
+            self.slice(x, axis, position + int(back) * x.shape[axis_of(axis, x.rank)], 1), axis
+        )
 
     def chunks(self, x: Wire, axis: int, count: int) -> list[Wire]:
         """Cut an axis into `count` equal parts."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -165,11 +165,14 @@ class Network:
                 name = f"{stem}.{self._suffixes[stem]}"
         node = Node(name, origin or name, op, tuple(inputs))
         node.outputs = tuple(Wire(self, node, fact) for fact in facts)
-        self._names.add(name)
-        self.nodes.append(node)
-        if isinstance(op, Const):
-            self._constants[op] = node.outputs[0]
+        self.register(node)
         return node.outputs
+
+    def register(self, node: Node) -> None:
+        self._names.add(node.name)
+        self.nodes.append(node)
+        if isinstance(node.op, Const):
+            self._constants[node.op] = node.outputs[0]
 
     def input(self, name: str, shape: Iterable[Any], dtype: Any = FLOAT) -> Wire:
         """Declare an input. Extents are integers, or text such as "T" and "2*T"."""
@@ -194,12 +197,12 @@ class Network:
         """A value that lasts from turn to turn. Set `feedback[state]` to its next value."""
         return self.add(State(np.asarray(initial)))
 
-    def ancestors(self, wires: Iterable[Wire]) -> list[Node]:
-        """The nodes that `wires` depend on, through feedback too, in evaluation order."""
+    def ancestors(self, wires: Iterable[Wire], stop: Container[Wire] = ()) -> list[Node]:
+        """The nodes that `wires` depend on, through feedback but not through `stop`, in evaluation order."""
         seen, pending = set(), list(wires)
         while pending:
             wire = pending.pop()
-            if wire.node not in seen:
+            if wire.node not in seen and wire not in stop:
                 seen.add(wire.node)
                 pending += [*wire.node.inputs, *([self.feedback[wire]] if wire in self.feedback else [])]
         return [node for node in self.nodes if node in seen]
@@ -232,15 +235,14 @@ class Network:
         self, source: Network, wires: dict[Wire, Wire], translate: Translate | None = None, prefix: str = ""
     ) -> dict[Wire, Wire]:
         """Wire what `source`'s outputs need here, starting from `wires`, which is completed."""
-        for node in source.ancestors(source.outputs.values()):
-            if node.outputs and all(wire in wires for wire in node.outputs):
-                continue
+        for node in source.ancestors(source.outputs.values(), stop=wires):
             inputs = [wires[wire] for wire in node.inputs]
             with self.named(prefix + node.name, prefix + node.origin):
                 outputs = translate(self, node, inputs) if translate else None
                 outputs = self.copy_node(node, inputs) if outputs is None else as_tuple(outputs)
             for old, new in zip(node.outputs, outputs, strict=True):
-                wires[old], new.timing = new, new.timing or old.timing
+                wires.setdefault(old, new)
+                new.timing = new.timing or old.timing
         self.feedback.update({wires[old]: wires[new] for old, new in source.feedback.items() if old in wires})
         return wires
 
@@ -260,9 +262,9 @@ class Network:
     def concretize(self, values: Mapping[str, Dim]) -> Self:
         """A new graph with symbols replaced, in facts, attributes and Scan bodies."""
         shapes = {name: [dims.substitute(d, values) for d in w.shape] for name, w in self.inputs.items()}
-        return self.rebuild(
-            lambda graph, node, inputs: graph.add(node.op.substitute(values), *inputs), shapes
-        )
+        result = self.rebuild(lambda new, node, inputs: new.add(node.op.substitute(values), *inputs), shapes)
+        result.schedule = self.schedule and self.schedule.substitute(values)
+        return result
 
     def evaluator(
         self, targets: Sequence[Wire], values: Mapping[str, int]

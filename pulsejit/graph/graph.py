@@ -9,7 +9,7 @@ import numpy as np
 
 from pulsejit import formula
 from pulsejit.errors import UsageError
-from pulsejit.graph import dims
+from pulsejit.graph import dims, identity
 from pulsejit.graph.core import Node, Wire
 from pulsejit.graph.layers import Layers
 from pulsejit.graph.op import Const
@@ -99,6 +99,12 @@ class Graph(Layers):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph as NNEF: a folder, `.nnef.tar` or `.nnef.tgz`."""
         import_module("pulsejit.formats.nnef").write(self, path)
+
+    def fingerprint(self) -> str:
+        return identity.fingerprint(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return identity.unflatten, (type(self), *identity.flatten(self))
 
     def __str__(self) -> str:
         rows = [_row(node) for node in self.live_nodes() if not isinstance(node.op, Const)]

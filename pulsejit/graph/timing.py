@@ -1,8 +1,10 @@
 """Where the frames of a pulsed graph lie in time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 
 
@@ -51,3 +53,12 @@ class Schedule:
             "pulse.output_axes": [timing.axis if timing else -1 for timing in self.outputs],
             "pulse.streaming_symbol": self.symbol,
         }
+
+    def substitute(self, values: Mapping[str, Dim]) -> "Schedule":
+        """With a symbolic pulse bound."""
+
+        def bound(timings: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(t and replace(t, pulse=dims.substitute(t.pulse, values)) for t in timings)
+
+        timings = {name: bound(getattr(self, name)) for name in ("inputs", "outputs", "horizons")}
+        return replace(self, pulse=dims.substitute(self.pulse, values), **timings)  # type: ignore[arg-type]

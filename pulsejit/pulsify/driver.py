@@ -59,13 +59,12 @@ def _legal(pulse: Any, unit: int, culprit: Node | None) -> Dim:
 
 
 def pulsify(graph: Graph, pulse: Any = None, symbol: str | None = None) -> Graph:
-    """The graph of one turn. `pulse` may be symbolic, or a function of the smallest legal pulse."""
+    """The graph of one turn. `pulse` may be symbolic."""
     if graph.schedule:
         raise UsageError("the graph is already pulsed")
     symbol = graph.time_symbol(symbol)
     source = prepare(graph, symbol)
     unit, culprit = smallest_pulse(source, symbol)
-    pulse = pulse(unit) if callable(pulse) and not hasattr(pulse, "free_symbols") else pulse
     pulse = _legal(unit if pulse is None else pulse, unit, culprit)
     pulsed = Graph()
     clock = Clock(pulsed, symbol, pulse, unit, known=0)

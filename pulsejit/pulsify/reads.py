@@ -148,6 +148,8 @@ def reshape(clock: Clock, node: Node, x: Signal) -> Value:
 
 def overlap_add(clock: Clock, node: Node, x: Signal) -> Value:
     op, graph = node.op, clock.graph
+    count = node.inputs[0].shape[op.axis]
+    clock.require(count - 1, f"node {node.origin!r} overlap-adds {count} frames, and needs one")
     delay = -(-clock.timing(node.outputs[0]).delay // op.stride)
     x = clock.plain(x, node.inputs[0], delay)
     overlap = op.span(x.wire.shape[op.axis + 1]) - op.stride

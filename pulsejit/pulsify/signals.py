@@ -128,7 +128,10 @@ class Clock:
         if border is None or border.mode == "given":
             # Frames outside the signal are junk to this reader, so any masked twin serves, history and all.
             masks = self._masks.get(signal.wire, {}) if history > 0 else {}
-            twin = next((wire for pad, wire in masks.items() if pad.value == 0), signal.wire)
+            alike = ((timing.delay, None, 0), (timing.delay, timing.length, 0))
+            twin = next(
+                (w for pad, w in masks.items() if (pad.delay, pad.length, pad.value) in alike), signal.wire
+            )
             frames = self._delayed(twin, signal.axis, history, overlap)
             return self._given(frames, timing, delay, border) if border else frames
         if border.mode == "constant":

@@ -1,0 +1,70 @@
+"""The loops that run along time."""
+
+from typing import Any
+
+from numba import types
+
+from pulsejit_kernels.intrinsics import call, copy, integer, kernel, pointer
+
+_integers, _pointers = types.CPointer(integer), types.CPointer(pointer)
+PORT_FIELDS = 3  # a port is its address in the block, its rows, and its bytes per row and tick
+
+
+@kernel(pointer, pointer, integer)
+def scan(frame: Any, body: Any, count: int) -> None:
+    """Scan's loop, and overlap-add's. The body slices and assigns in place, at offsets from `index`."""
+    for index in range(count):
+        call(body, (frame, index))
+
+
+@kernel(pointer, pointer, integer, integer, integer)
+def boundary(frame: Any, fill: Any, count: int, first: int, length: int) -> None:
+    """Fill those of `count` frames from `first` that lie outside [0, length). Mid-signal, there are none."""
+    if first < 0 or first + count > length:
+        for index in range(count):
+            if first + index < 0 or first + index >= length:
+                call(fill, (frame, index))
+
+
+@kernel(pointer, _integers, _pointers, *[integer] * 7)
+def transfer(
+    block: Any, ports: Any, arrays: Any, count: int, pulse: int, total: int,
+    at: int, done: int, ticks: int, inward: int,
+) -> None:  # fmt: skip
+    """Copy `ticks` between tick `at` of each port and tick `done` of its array, which has `total` ticks."""
+    for port in range(count):
+        address, rows, size = (
+            ports[PORT_FIELDS * port],
+            ports[PORT_FIELDS * port + 1],
+            ports[PORT_FIELDS * port + 2],
+        )
+        for row in range(rows):
+            inside, outside = address + (row * pulse + at) * size, (row * total + done) * size
+            if inward:
+                copy(block, inside, arrays[port], outside, ticks * size)
+            else:
+                copy(arrays[port], outside, block, inside, ticks * size)
+
+
+@kernel(pointer, pointer, pointer, _integers, _integers, _integers, _pointers, _pointers, *[integer] * 5)
+def process(
+    block: Any, weights: Any, step: Any, filled: Any, input_ports: Any, output_ports: Any, inputs: Any, outputs: Any,
+    input_count: int, output_count: int, pulse: int, total: int, grain: int,
+) -> None:  # fmt: skip
+    """Take `total` ticks in and give as many out, `pulse - grain` ticks late. The ports are the only buffers.
+
+    A tick is the shortest time that is whole frames on every port. `grain` divides `pulse` and `total`.
+    """
+    done = 0
+    while done < total:
+        at = filled[0]
+        ticks = min(total - done, pulse - at)
+        earlier = min(ticks, pulse - grain - at)  # ticks that the last step already gave
+        transfer(block, input_ports, inputs, input_count, pulse, total, at, done, ticks, 1)
+        if earlier > 0:
+            transfer(block, output_ports, outputs, output_count, pulse, total, at + grain, done, earlier, 0)
+        filled[0] = (at + ticks) % pulse
+        if at + ticks == pulse:
+            call(step, (block, weights))
+            transfer(block, output_ports, outputs, output_count, pulse, total, 0, done + earlier, grain, 0)
+        done += ticks

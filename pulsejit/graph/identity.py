@@ -1,0 +1,61 @@
+"""A graph as flat data: for pickling without deep recursion, and for telling graphs apart."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from pulsejit.graph.core import Network, Node, Wire
+from pulsejit.graph.op import Const
+
+
+def flatten(graph: Network) -> tuple[Any, ...]:
+    nodes = graph.live_nodes()
+    numbers = {wire: index for index, wire in enumerate(wire for node in nodes for wire in node.outputs)}
+    rows = [
+        (n.name, n.origin, n.op, [numbers[w] for w in n.inputs], [(w.fact, w.timing) for w in n.outputs])
+        for n in nodes
+    ]
+    named = [
+        {name: numbers[wire] for name, wire in wires.items() if wire in numbers}
+        for wires in (graph.inputs, graph.outputs, graph.labels)
+    ]
+    feedback = [(numbers[old], numbers[new]) for old, new in graph.feedback.items() if old in numbers]
+    return rows, named, feedback, graph.properties, graph.schedule
+
+
+def unflatten(
+    kind: type[Network], rows: Any, named: Any, feedback: Any, properties: Any, schedule: Any
+) -> Network:
+    graph = kind()
+    wires: list[Wire] = []
+    for name, origin, op, inputs, outputs in rows:
+        node = Node(name, origin, op, tuple(wires[index] for index in inputs))
+        node.outputs = tuple(Wire(graph, node, fact, timing) for fact, timing in outputs)
+        graph.register(node)
+        wires += node.outputs
+    graph.inputs, graph.outputs, graph.labels = (
+        {name: wires[i] for name, i in part.items()} for part in named
+    )
+    graph.feedback = {wires[old]: wires[new] for old, new in feedback}
+    graph.properties, graph.schedule = dict(properties), schedule
+    return graph
+
+
+def fingerprint(graph: Network) -> str:
+    """Equal in every process for graphs with the same names, ops, weights and wiring."""
+    rows, named, feedback, properties, schedule = flatten(graph)
+    wiring = [(name, _described(op), inputs) for name, _, op, inputs, _ in rows]
+    timing = [properties.get(name) for name in ("rate", "settle", "longest")]
+    return hashlib.sha256(repr((wiring, named[:2], feedback, timing, schedule)).encode()).hexdigest()
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, Const | np.ndarray):
+        return (value if isinstance(value, Const) else Const(value)).digest
+    if isinstance(value, Network):
+        return fingerprint(value)
+    if dataclasses.is_dataclass(value):
+        return type(value).__name__, [_described(getattr(value, f.name)) for f in dataclasses.fields(value)]
+    return value

@@ -1,0 +1,72 @@
+"""The functions that callers see. They flush denormals to zero, and restore the caller's mode."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from pulsejit import abi
+from pulsejit.link.library import I32, I64, POINTER, VOID, call_kernel, declare, define, stack
+from pulsejit.link.turn import Turns, word
+from pulsejit.lower import Plan
+from pulsejit.machine import Machine
+
+_MXCSR = 0x9FC0  # flush results and operands to zero, round to nearest, mask every exception
+_FPCR = 1 << 24  # the same on AArch64
+
+
+@contextmanager
+def _flushing_denormals(b: ir.IRBuilder, machine: Machine) -> Iterator[None]:
+    if machine.x86:
+        saved, wanted = stack(b, I32, 1), stack(b, I32, 1)
+        set_mode = declare(b.module, "llvm.x86.sse.ldmxcsr", VOID, [POINTER])
+        b.call(declare(b.module, "llvm.x86.sse.stmxcsr", VOID, [POINTER]), [saved])
+        b.store(I32(_MXCSR), wanted)
+    else:
+        saved, wanted = b.call(declare(b.module, "llvm.aarch64.get.fpcr", I64, []), []), I64(_FPCR)
+        set_mode = declare(b.module, "llvm.aarch64.set.fpcr", VOID, [I64])
+    b.call(set_mode, [wanted])
+    yield
+    b.call(set_mode, [saved])
+    b.ret_void()
+
+
+def _table(module: ir.Module, ports: Sequence[Sequence[int]]) -> Any:
+    words = [value for port in ports for value in port] or [0]
+    table = ir.GlobalVariable(module, ir.ArrayType(I64, len(words)), module.get_unique_name("ports"))
+    table.initializer, table.global_constant, table.linkage = table.value_type(words), True, "internal"
+    return table
+
+
+def generate(
+    plan: Plan,
+    machine: Machine,
+    ticks: int,
+    ports: Sequence[Sequence[Sequence[int]]],
+    pooled: bool,
+    timed: bool,
+) -> ir.Module:
+    """`ports` has the streamed inputs and then outputs, as the `process` kernel describes them."""
+    module = ir.Module("pulsejit")
+    turns = Turns(module, plan)
+    turn = turns.single(timed)
+
+    b = define(module, abi.STEP, VOID, [POINTER] * 2, "external")
+    with _flushing_denormals(b, machine):
+        b.call(turn, b.function.args)
+
+    b = define(module, abi.PROCESS, VOID, [*[POINTER] * 4, I64, I64], "external")
+    block, weights, inputs, outputs, total, grain = b.function.args
+    with _flushing_denormals(b, machine):
+        tables, counts = [_table(module, side) for side in ports], map(len, ports)
+        filled = word(b, block, abi.FILLED)
+        call_kernel(
+            b, "process", block, weights, turn, filled, *tables, inputs, outputs, *counts, ticks, total, grain
+        )
+
+    if pooled:
+        b = define(module, abi.POOL, VOID, [POINTER, I64, POINTER], "external")
+        with _flushing_denormals(b, machine):
+            b.call(turns.together(), b.function.args)
+    return module

@@ -1,0 +1,60 @@
+"""The kernels' IR, made once per vector width by a child process and kept in the cache."""
+
+import os
+import subprocess
+import sys
+from functools import cache as memoize
+from typing import Any
+
+from llvmlite import ir
+
+from pulsejit import cache
+from pulsejit.errors import Error
+
+I8, I32, I64, POINTER, VOID = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType(), ir.VoidType()
+
+
+@memoize
+def kernel_ir(width: int) -> str:
+    key = cache.key("kernels", width)
+    if entry := cache.read(key):
+        return bytes(entry[1]["ir"]).decode()
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-P", "-m", "pulsejit_kernels", str(width)]
+    result = subprocess.run(
+        command, capture_output=True, env=environment, stdin=subprocess.DEVNULL, check=False
+    )
+    if result.returncode:
+        raise Error(f"Numba could not build the kernels: {result.stderr.decode(errors='replace')[-2000:]}")
+    lines = result.stdout.splitlines(keepends=True)
+    text = b"".join(line for line in lines if not line.startswith(b"target "))
+    cache.write(key, {}, {"ir": text})
+    return text.decode()
+
+
+def declare(module: ir.Module, name: str, result: Any, arguments: list[Any]) -> ir.Function:
+    return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, arguments), name)
+
+
+def define(module: ir.Module, name: str, result: Any, arguments: list[Any], *attributes: str) -> ir.IRBuilder:
+    """Start a function; it is private to the module unless `attributes` has "external"."""
+    function = ir.Function(module, ir.FunctionType(result, arguments), module.get_unique_name(name))
+    function.linkage = "" if "external" in attributes else "internal"
+    for attribute in {"nounwind", *attributes} - {"external"}:
+        function.attributes.add(attribute)
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def stack(builder: ir.IRBuilder, element: Any, count: int) -> Any:
+    """An untyped pointer to a stack array. The function must have a single basic block so far."""
+    memory = builder.alloca(ir.ArrayType(element, count))
+    memory.type = POINTER
+    return memory
+
+
+def call_kernel(builder: ir.IRBuilder, name: str, *arguments: Any) -> None:
+    """Call a kernel of the library. Python integers are its constant sizes."""
+    unused = stack(builder, I64, 1)  # Numba's slots for a result and for an exception
+    values = [unused, unused, *(I64(value) if isinstance(value, int) else value for value in arguments)]
+    kinds = [POINTER if isinstance(value.type, ir.PointerType) else value.type for value in values]
+    builder.call(declare(builder.module, f"kernel.{name}", I32, kinds), values)

@@ -1,0 +1,5 @@
+"""From a pulsed graph to a plan: layouts, fused kernels, packed weights and one block of memory."""
+
+from pulsejit.lower.driver import Plan, lower
+
+__all__ = ["Plan", "lower"]

@@ -1,0 +1,216 @@
+"""Cutting a nest into kernel calls on whole tiles, with its constants packed in the order of their use."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pulsejit.formula import Formula
+from pulsejit.lower import tiling
+from pulsejit.lower.expressions import Buffer, Fold, Load, arithmetic, rewritten
+from pulsejit.lower.steps import Nest
+from pulsejit.lower.tensors import dense_strides
+from pulsejit.lower.tiling import Tiling
+from pulsejit.machine import Machine
+
+_LIGHT_EPILOGUE = 6
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """All that a kernel's code depends on, so that equal kernels share it.
+
+    A Load's `buffer` is the number of a pointer argument, and its strides are (*loops, row, lane).
+    Inside the Fold, `depth` has a stride per depth loop and then one per chain.
+    """
+
+    kind: str
+    width: int
+    loops: tuple[int, ...]
+    rows: int
+    lanes: int
+    targets: tuple[Load, ...]
+    values: tuple[Any, ...]
+    chains: int = 1
+    group: int = 1  # rows that a contraction finishes together
+    chunk: int = 0  # a dot's lanes per step of its last depth loop ...
+    tail: int = 0  # ... and in one more, shorter step
+    per_seat: tuple[bool, ...] | None = None  # if rows are streams: which pointers differ between them
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: Buffer
+    offset: int
+    shift: Formula
+
+
+@dataclass(eq=False)
+class Call:
+    kernel: Kernel
+    pointers: list[Pointer]
+
+
+@dataclass(eq=False)
+class Stage:
+    """One nest, ready to run: `calls` for one stream, or `pooled` once for many streams."""
+
+    calls: list[Call]
+    origins: tuple[str, ...]
+    reads: set[Buffer]
+    writes: set[Buffer]
+    multiply_adds: int
+    weight_bytes: int
+    cycles: float
+    pooled: list[Call] = field(default_factory=list)
+
+
+class Weights:
+    """The constants of a program, each once, in the order of first use."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[Any, Buffer] = {}
+
+    def add(self, array: np.ndarray) -> Buffer:
+        flat = np.ascontiguousarray(array).reshape(-1)
+        key = (flat.dtype, hashlib.sha256(flat.data).digest())
+        return self.buffers.setdefault(key, Buffer(flat.dtype, flat.size, data=flat))
+
+    def packed(self, load: Load, extents: Sequence[int], strides: Sequence[int]) -> tuple[Buffer, list[int]]:
+        """The elements that `load` visits, in the order of `extents`. Those past its array's end are zeros."""
+        shape = [extent if stride else 1 for extent, stride in zip(extents, strides)]
+        reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
+        before = max(0, -load.offset - sum(reach for reach in reaches if reach < 0))
+        after = max(0, load.offset + sum(reach for reach in reaches if reach > 0) + 1 - load.buffer.size)
+        data = np.pad(load.buffer.data, (before, after)) if before or after else load.buffer.data
+        steps = [stride * data.itemsize for stride in strides]
+        visited = np.lib.stride_tricks.as_strided(data[before + load.offset :], shape, steps, writeable=False)
+        dense = dense_strides(shape, range(len(shape)))
+        return self.add(visited), [step if extent > 1 else 0 for step, extent in zip(dense, shape)]
+
+
+def stage(nest: Nest, machine: Machine, weights: Weights, pool_below: int = 0) -> Stage:
+    """Streams of a pool share a product that uses each weight fewer than `pool_below` times."""
+    choice = tiling.choose(nest, machine)
+    calls = _calls(nest, choice, machine, weights)
+    sides = (nest.fold and nest.fold.factors) or ()
+    work = nest.size * math.prod(nest.fold.extents) if nest.fold and sides else 0
+    constants = {p.buffer for call in calls for p in call.pointers if p.buffer.data is not None}
+    size = sum(buffer.size * buffer.dtype.itemsize for buffer in constants)
+    result = Stage(calls, nest.origins, nest.reads, nest.writes, work, size, choice.cost)
+    by_lane = choice.kernel == "contract" and any(s.packable and tiling.stride(s, choice.lane) for s in sides)
+    if by_lane and size >= 8 << 10 and work * 4 < pool_below * size:
+        result.pooled = _calls(nest, tiling.for_seats(nest, choice, machine), machine, weights, seats=True)
+    return result
+
+
+def _calls(nest: Nest, choice: Tiling, machine: Machine, weights: Weights, seats: bool = False) -> list[Call]:
+    def runs(axis: int | None, tile: int) -> list[tuple[int, int, int]]:
+        extent = tile if axis is None else nest.extents[axis]
+        return [
+            (extent - size if i else 0, size, n) for i, (size, n) in enumerate(tiling.tile_runs(extent, tile))
+        ]
+
+    return [
+        _Region(nest, choice, machine, weights, lane_run, row_run, seats).call()
+        for lane_run in runs(choice.lane, choice.lanes)
+        for row_run in runs(choice.row, choice.rows)
+    ]
+
+
+class _Region:
+    """The part of a nest that tiles of one size cover. A run is (first index, tile size, tiles)."""
+
+    def __init__(
+        self, nest: Nest, choice: Tiling, machine: Machine, weights: Weights,
+        lane_run: tuple[int, int, int], row_run: tuple[int, int, int], seats: bool,
+    ) -> None:  # fmt: skip
+        self.nest, self.choice, self.weights, self.seats = nest, choice, weights, seats
+        (self.first_lane, self.lanes, panels), (self.first_row, self.rows, blocks) = lane_run, row_run
+        self.pointers: dict[Pointer, int] = {}
+        self.chains, self.chunk, self.tail = 1, 0, 0
+        filled = nest.fold.extents[choice.across] if nest.fold and choice.kernel == "dot" else self.lanes
+        fitted = 1 << (max(filled, self.lanes) - 1).bit_length()
+        self.width = machine.width if choice.kernel == "contract" else min(machine.width, fitted)
+        # Each loop is (extent, axis, step). Those that walk weights go outside, so that weights are read once.
+        loops = [(n, axis, 1) for axis, n in enumerate(nest.extents) if axis not in (choice.lane, choice.row)]
+        loops += [(blocks, choice.row, self.rows), (panels, choice.lane, self.lanes)]  # type: ignore[list-item]
+        sides = (nest.fold and nest.fold.factors) or ()
+        heavy = max(sides, key=lambda side: (side.packable, side.buffer.size), default=None)
+
+        def position(loop: tuple[int, Any, int]) -> tuple[bool, int]:
+            reused = heavy is not None and tiling.stride(heavy, loop[1]) == 0
+            return reused, -abs(tiling.stride(nest.targets[0], loop[1]) * loop[2])
+
+        self.loops = sorted((loop for loop in loops if loop[0] > 1), key=position)
+
+    def _padded(self, lanes: int) -> int:
+        return -(-lanes // self.width) * self.width
+
+    def _placed(
+        self, load: Load, depth: Sequence[tuple[int, int]], tile: Sequence[tuple[int, int]] | None, pack: bool
+    ) -> Load:
+        """`load` as the kernel sees it. `depth` and `tile` (row, lane) are (extent, stride) pairs."""
+        row, lane = (tiling.stride(load, axis) for axis in (self.choice.row, self.choice.lane))
+        load = replace(load, offset=load.offset + self.first_row * row + self.first_lane * lane)
+        loops = [(extent, tiling.stride(load, axis) * step) for extent, axis, step in self.loops]
+        pairs = [*loops, *depth, *(tile or [(self.rows, row), (self._padded(self.lanes), lane)])]
+        extents, strides = [e for e, _ in pairs], [s if e > 1 else 0 for e, s in pairs]
+        if pack and load.packable:
+            buffer, strides = self.weights.packed(load, extents, strides)
+            pointer = Pointer(buffer, 0, 0)
+        else:
+            buffer = load.buffer if load.buffer.data is None else self.weights.add(load.buffer.data)
+            pointer = Pointer(buffer, load.offset, load.shift)
+        slot = self.pointers.setdefault(pointer, len(self.pointers))
+        return Load(
+            slot, load.dtype, 0, (*strides[: len(loops)], *strides[-2:]), tuple(strides[len(loops) : -2])
+        )
+
+    def _fold(self, fold: Fold) -> Fold:
+        extents, order = list(fold.extents), list(range(len(fold.extents)))
+        step = 1
+        if self.choice.kernel == "contract":
+            step = self.chains = tiling.chain_count(
+                self.rows * self._padded(self.lanes) // self.width, extents[-1]
+            )
+        elif self.choice.kernel == "dot":
+            order.append(order.pop(self.choice.across))
+            extents = [extents[axis] for axis in order]
+            step = self.chunk = self.width * max(1, min(4 // self.lanes, extents[-1] // self.width))
+        extents[-1], self.tail = divmod(extents[-1], step)
+
+        def place(load: Load, pack: bool = True) -> Load:
+            *outer, last = (load.depth[axis] for axis in order)
+            steps = max(extents[-1] + bool(self.tail), 1)
+            depth = [*zip(extents, outer), (steps, last * step), (self.chains, last)]
+            across = [(self.lanes, tiling.stride(load, self.choice.lane)), (self.chunk, last)]
+            return self._placed(load, depth, across if self.chunk else None, pack)
+
+        (operand,) = rewritten([fold.operand], place, lambda load: place(load, pack=False))
+        return replace(fold, extents=tuple(extents), operand=operand)
+
+    def call(self) -> Call:
+        def as_it_lies(load: Load) -> Load:
+            return self._placed(load, (), None, pack=False)
+
+        nest = self.nest
+        values = rewritten(
+            nest.values, lambda load: self._placed(load, (), None, True), as_it_lies, self._fold
+        )
+        targets = tuple(map(as_it_lies, nest.targets))
+        # A long epilogue is looped over a few vectors at a time: enough to overlap, few enough for registers.
+        vectors = self._padded(self.lanes) // self.width
+        groups = [n for n in range(1, self.rows + 1) if self.rows % n == 0 and n * vectors >= 3]
+        group = (
+            groups[0]
+            if groups and arithmetic(nest.values) > _LIGHT_EPILOGUE and not self.seats
+            else self.rows
+        )
+        per_seat = tuple(p.buffer.data is None for p in self.pointers) if self.seats else None
+        loops = tuple(extent for extent, _, _ in self.loops)
+        shape = (self.choice.kernel, self.width, loops, self.rows, self.lanes, targets, tuple(values))
+        return Call(Kernel(*shape, self.chains, group, self.chunk, self.tail, per_seat), list(self.pointers))

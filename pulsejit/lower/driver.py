@@ -1,0 +1,80 @@
+"""Lowering, from start to finish."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pulsejit import limits
+from pulsejit.graph import Graph
+from pulsejit.lower import tiling
+from pulsejit.lower.calls import Weights, stage
+from pulsejit.lower.emitter import Emitter
+from pulsejit.lower.expressions import Buffer
+from pulsejit.lower.fusion import fuse
+from pulsejit.lower.memories import Memory
+from pulsejit.lower.memory_plan import OVERREACH, lay_out, place_scratch
+from pulsejit.lower.steps import Loop, Nest, leaves
+from pulsejit.lower.walk import Walk
+from pulsejit.machine import Machine
+
+_CLEAR_GAIN = 0.85  # estimates are rough, so the less usual layouts must win by a margin
+_LEVEL_TWO_BYTES = 256 << 10
+
+
+@dataclass
+class Plan:
+    """One turn, for one machine. A stream's block is | clock | ports | histories and carries | scratch |."""
+
+    steps: list[Any]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    memories: list[Memory]
+    kept_bytes: int  # where scratch begins
+    block_bytes: int
+    weights: np.ndarray
+
+
+def _cycles(steps: Sequence[Any], machine: Machine) -> float:
+    total = 0.0
+    for step in steps:
+        if isinstance(step, Loop) and step.outside is None:
+            total += step.count * _cycles(step.body, machine)
+        elif isinstance(step, Nest):
+            total += tiling.choose(step, machine).cost
+    return total
+
+
+def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
+    """Plan an optimized, pulsed graph. With `pooled`, products get a second form that many streams share."""
+    attempts = []
+    for favour_channels in (True, False):
+        emitter = Emitter(machine, favour_channels)
+        walk = Walk(emitter, graph)
+        steps = fuse(emitter.steps, machine)
+        attempts.append((_cycles(steps, machine) * (_CLEAR_GAIN if favour_channels else 1), walk, steps))
+    _, walk, steps = min(attempts, key=lambda attempt: attempt[0])
+
+    constants = {buffer for step in leaves(steps) for buffer in step.reads if buffer.data is not None}
+    streamed = sum(buffer.size * buffer.dtype.itemsize for buffer in constants) > _LEVEL_TWO_BYTES
+    weights = Weights()
+
+    def staged(steps: list[Any]) -> list[Any]:
+        for index, step in enumerate(steps):
+            if isinstance(step, Loop):
+                staged(step.body)
+            elif isinstance(step, Nest):
+                steps[index] = stage(step, machine, weights, (9 if streamed else 2) * pooled)
+        return steps
+
+    inputs, outputs = ([port.expression.buffer for port in ports] for ports in (walk.inputs, walk.outputs))
+    kept = lay_out([*inputs, *outputs, *(memory.buffer for memory in walk.memories)], OVERREACH)
+    size = place_scratch(steps, kept) + OVERREACH
+    limits.require("the size in bytes of a stream's state", size, limits.STATE_BYTES)
+    staged(steps)
+    blob = np.zeros(lay_out(weights.buffers.values(), OVERREACH) + OVERREACH, np.uint8)
+    for buffer in weights.buffers.values():
+        assert buffer.data is not None
+        blob[buffer.address :][: buffer.data.nbytes] = buffer.data.view(np.uint8)
+    return Plan(steps, inputs, outputs, walk.memories, kept, size, blob)

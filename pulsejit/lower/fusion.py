@@ -1,0 +1,98 @@
+"""Joining each map to the nest that produced its input, and dropping stores that nobody reads."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from pulsejit.lower import tiling
+from pulsejit.lower.expressions import Buffer, Lookup, loads, parts, rewritten
+from pulsejit.lower.steps import Loop, Nest, leaves
+from pulsejit.machine import Machine
+
+_LARGEST = 96  # subexpressions in one nest
+
+
+def fuse(steps: list[Any], machine: Machine) -> list[Any]:
+    steps = _joined(steps, machine)
+    readers = Counter(buffer for step in leaves(steps) for buffer in step.reads)
+    return _without_dead_stores(steps, readers)
+
+
+def _joined(steps: list[Any], machine: Machine) -> list[Any]:
+    done: list[Any] = []
+    written: dict[Buffer, int] = {}  # by which of `done` each buffer was last written, and last touched
+    touched: dict[Buffer, int] = {}
+    for step in steps:
+        at = len(done)
+        if isinstance(step, Loop):
+            step.body = _joined(step.body, machine)
+        elif isinstance(step, Nest) and step.fold is None:
+            producer = max((written.get(buffer, -1) for buffer in step.reads), default=-1)
+            movable = all(touched.get(buffer, -1) <= producer for buffer in step.writes)
+            candidate = producer >= 0 and movable and isinstance(done[producer], Nest)
+            if candidate and (both := _one_nest(done[producer], step, machine)):
+                at, done[producer] = producer, both
+        if at == len(done):
+            done.append(step)
+        written.update(dict.fromkeys(step.writes, at))
+        touched.update({buffer: max(at, touched.get(buffer, -1)) for buffer in step.reads | step.writes})
+    return done
+
+
+def _one_nest(first: Nest, second: Nest, machine: Machine) -> Nest | None:
+    """Both as one, if `second` reads each element just where `first` stores it and gains by that."""
+    link = next(load for load in second.loads if load.buffer in first.writes)
+    target = next(
+        (t for t in first.targets if (t.buffer, t.offset, t.shift) == (link.buffer, link.offset, link.shift)),
+        None,
+    )
+    if target is None or first.size != second.size:
+        return None
+    sources = []
+    for step, extent in zip(target.strides, first.extents):
+        fits = (
+            (axis, step // own)
+            for axis, (own, length) in enumerate(zip(link.strides, second.extents))
+            if own > 0 and step > 0 and step % own == 0 and length % (step // own * extent) == 0
+        )
+        sources.append(next(fits, None))
+    if None in sources:
+        return None
+    moved = second.respaced(first.extents, lambda strides: [strides[axis] * n for axis, n in sources])  # type: ignore[misc]
+    stored = dict(zip(first.targets, first.values))
+    tables = {part.table.buffer for part in parts(first.values + moved.values) if isinstance(part, Lookup)}
+    inside = {load.buffer for load in loads([first.fold] if first.fold else [])}
+    if any(load.buffer in first.writes and load not in stored for load in moved.loads):
+        return None
+    # What is overwritten may be read only at the very place that is stored.
+    if moved.writes & (first.writes | inside) or (first.writes | moved.writes) & tables:
+        return None
+    if any(load.buffer in moved.writes and load not in moved.targets for load in first.loads):
+        return None
+    values = first.values + tuple(rewritten(moved.values, lambda load: stored.get(load, load)))
+    origins = tuple(dict.fromkeys(first.origins + second.origins))
+    both = Nest(first.extents, first.targets + moved.targets, values, origins)
+    if len(parts(values)) > _LARGEST:
+        return None
+    apart, together = (
+        sum(tiling.choose(n, machine).cost for n in nests) for nests in ([first, second], [both])
+    )
+    return both if together <= apart else None
+
+
+def _without_dead_stores(steps: list[Any], readers: Counter[Buffer]) -> list[Any]:
+    kept = []
+    for step in reversed(steps):
+        if isinstance(step, Loop):
+            step.body = _without_dead_stores(step.body, readers)
+            kept += [step] * bool(step.body)
+        elif isinstance(step, Nest):
+            live = [i for i, t in enumerate(step.targets) if readers[t.buffer] or not t.buffer.scratch]
+            new = replace(
+                step, targets=tuple(step.targets[i] for i in live), values=tuple(step.values[i] for i in live)
+            )
+            readers.subtract(step.reads - new.reads)
+            kept += [new] * bool(live)
+        else:
+            kept.append(step)
+    return kept[::-1]

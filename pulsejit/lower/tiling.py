@@ -1,0 +1,191 @@
+"""Choosing, by estimated cycles, which axis of a nest fills the vectors and how results tile the registers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pulsejit.abi import SEATS_PER_TILE
+from pulsejit.lower.expressions import Fold, Load, Lookup, arithmetic, parts
+from pulsejit.lower.steps import Nest
+from pulsejit.machine import Machine
+
+TILE_SLOTS = 32  # as many accumulators as the contraction kernel has
+_IN_FLIGHT = 8  # independent multiply-adds that keep the units busy: two pipes, four cycles
+_CALL = 12.0
+_HEAVY = 12  # arithmetic past which latency, not memory, bounds a map
+_CACHED_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tile has `rows` steps of the `row` axis by `lanes` of the `lane` axis; an axis may be None."""
+
+    kernel: str  # "sweep", "contract", "reduce", or "dot": a reduction whose vectors run along `across`
+    cost: float
+    lane: int | None
+    lanes: int
+    row: int | None = None
+    rows: int = 1
+    across: int = 0
+
+
+def _vectors(lanes: int, width: int) -> int:
+    return -(-lanes // width)
+
+
+def _extent(extents: Sequence[int], axis: int | None) -> int:
+    return 1 if axis is None else extents[axis]
+
+
+def stride(load: Load, axis: int | None) -> int:
+    return 0 if axis is None else load.strides[axis]
+
+
+def contiguous(load: Load, axis: int | None) -> bool:
+    return load.packable or stride(load, axis) in (0, 1)
+
+
+def _access(step: int, lanes: int, by_tile: bool = False) -> float:
+    """Cycles to move one vector whose elements are `step` apart."""
+    if step in (0, 1) or lanes == 1:
+        return 0.5
+    return 1.5 if abs(step) <= 2 else 0.5 + lanes / 4 if by_tile else lanes
+
+
+def _pointwise(nest: Nest, lane: int | None, width: int, row: int | None = None) -> float:
+    """Cycles for all that a nest does outside its Fold. Along `row`, loads are transposed by the tile."""
+    extent = _extent(nest.extents, lane)
+    lanes = min(width, extent)
+    cycles = arithmetic(nest.values) / 2.5
+    for part in parts(nest.values, folded=False):
+        if isinstance(part, Load):
+            cycles += _access(0 if part.packable else stride(part, lane), lanes, stride(part, row) == 1)
+        elif isinstance(part, Lookup):
+            scattered = any(isinstance(p, Load) and stride(p, lane) for p in parts([part.index]))
+            cycles += 2 * lanes if scattered else 2 + _access(stride(part.table, lane), lanes)
+    cycles += sum(1 if stride(target, lane) == 1 else 1.5 * lanes for target in nest.targets)
+    return cycles * _vectors(extent, width) * nest.size / extent
+
+
+def _even_tile(extent: int, width: int, most: int) -> int:
+    """Lanes per tile, of up to `most` vectors, leaving no remainder where that is possible."""
+    if extent <= most * width:
+        return extent
+    return width * next((n for n in range(most, 1, -1) if extent % (n * width) == 0), min(most, 4))
+
+
+def _sweeps(nest: Nest, width: int) -> Iterator[Tiling]:
+    axes = range(len(nest.extents))
+    heavy = arithmetic(nest.values) > _HEAVY
+    for lane in axes or [None]:  # type: ignore[list-item]
+        extent = _extent(nest.extents, lane)
+        lanes = _even_tile(extent, width, 4 if heavy else 6)
+        others = [axis for axis in axes if axis != lane]
+        row = max(others, key=nest.extents.__getitem__, default=None)
+        wanted = max(1, (4 if heavy else 2) // _vectors(lanes, width))
+        rows = next(n for n in range(wanted, 0, -1) if _extent(nest.extents, row) % n == 0)
+        yield Tiling("sweep", _CALL + _pointwise(nest, lane, width), lane, lanes, row, rows)
+        for row in others:
+            turned = any(stride(load, row) == 1 and not contiguous(load, lane) for load in nest.loads)
+            if turned and min(extent, nest.extents[row]) >= 4:
+                yield Tiling(
+                    "sweep", _CALL + _pointwise(nest, lane, width, row), lane, min(extent, width), row, 4
+                )
+
+
+@lru_cache(maxsize=8192)
+def _best_tile(
+    rows: int, vectors: int, depth: int, shapes: tuple[tuple[bool, bool], ...], streamed: bool, registers: int
+) -> tuple[float, int, int]:
+    """Cycles, rows and vectors for a product of `rows` by `vectors`; `shapes` says how each side varies."""
+
+    def cycles(r: int, v: int) -> float:
+        fetched = sum((r if by_row else 1) * (v if by_lane else 1) for by_row, by_lane in shapes)
+        chains = chain_count(r * v, depth)
+        step = max(r * v / 2, fetched / 2, _IN_FLIGHT / 2 / chains) + 0.08 * fetched + 0.3 / chains
+        return depth * (step + 0.25 * (r * v * chains <= _IN_FLIGHT)) + r * v * chains / 2 + 6
+
+    def total(r: int, v: int) -> float:
+        regions = [(a, m, b, n) for a, m in tile_runs(rows, r) for b, n in tile_runs(vectors, v)]
+        # A last, shorter run of rows walks the weights once more.
+        again = 0.7 * depth * vectors * (streamed and rows % r != 0)
+        return sum(m * n * cycles(a, b) + _CALL for a, m, b, n in regions) + again
+
+    tiles = [
+        (r, v)
+        for r in range(1, min(rows, 12) + 1)
+        for v in range(1, min(vectors, 12 if r == 1 else 6) + 1)
+        if r * v + (v if r > 1 else 1) + 1 <= registers and r * v <= TILE_SLOTS
+    ]
+    return min((total(r, v), r, v) for r, v in tiles)
+
+
+def tile_runs(extent: int, tile: int) -> list[tuple[int, int]]:
+    """(size, how many) for the whole tiles, then for what is left."""
+    return [(size, count) for size, count in ((tile, extent // tile), (extent % tile, 1)) if size and count]
+
+
+def chain_count(accumulators: int, depth: int) -> int:
+    """Into how many interleaved sums a small tile splits its depth, to hide the latency of each."""
+    wanted = -(-_IN_FLIGHT // accumulators)
+    return next(n for n in range(wanted, 0, -1) if depth % n == 0 and (n == 1 or accumulators * n <= 12))
+
+
+def _contractions(nest: Nest, fold: Fold, machine: Machine) -> Iterator[Tiling]:
+    sides, axes = fold.factors or (), range(len(nest.extents))
+    depth = math.prod(fold.extents)
+    for lane in axes if sides else ():
+        if not all(contiguous(side, lane) for side in sides):
+            continue
+        rest = _pointwise(nest, lane, machine.width)
+        vectors = _vectors(nest.extents[lane], machine.width)
+        for row in [axis for axis in axes if axis != lane] or [None]:  # type: ignore[list-item]
+            shapes = tuple((stride(side, row) != 0, stride(side, lane) != 0) for side in sides)
+            rows = _extent(nest.extents, row)
+            streamed = any(side.packable and side.buffer.size * 4 > _CACHED_BYTES for side in sides)
+            cycles, r, v = _best_tile(rows, vectors, depth, shapes, streamed, machine.registers)
+            repeats = nest.size / rows / nest.extents[lane]
+            # Vectors of weights are aligned; vectors of activations may straddle cache lines.
+            straddle = 1.04 if any(stride(side, lane) and not side.packable for side in sides) else 1
+            cost = (cycles - _CALL) * repeats * straddle + _CALL + rest
+            yield Tiling("contract", cost, lane, min(v * machine.width, nest.extents[lane]), row, r)
+
+
+def _reductions(nest: Nest, fold: Fold, width: int) -> Iterator[Tiling]:
+    inside = [part for part in parts([fold.operand]) if isinstance(part, Load) and not part.packable]
+    work = 0.5 + arithmetic([fold.operand]) / 2.5
+    depth = math.prod(fold.extents)
+    for lane in range(len(nest.extents)) or [None]:  # type: ignore[list-item]
+        extent = _extent(nest.extents, lane)
+        rest, repeats = _CALL + _pointwise(nest, lane, width), nest.size / extent
+        lanes = _even_tile(extent, width, 6)
+        each = work + sum(_access(stride(load, lane), min(width, extent)) for load in inside)
+        each = max(each, 4 / _vectors(lanes, width))
+        yield Tiling("reduce", rest + repeats * _vectors(extent, width) * depth * each, lane, lanes)
+        for across, length in enumerate(fold.extents):
+            each = work + sum(_access(load.depth[across], min(width, length)) for load in inside)
+            cycles = depth / length * _vectors(length, width) * each + 5
+            lanes = extent if extent <= 6 else 4
+            yield Tiling("dot", rest * max(1, width / 4) + nest.size * cycles, lane, lanes, across=across)
+
+
+def choose(nest: Nest, machine: Machine) -> Tiling:
+    if nest.fold is None:
+        return min(_sweeps(nest, machine.width), key=lambda tiling: tiling.cost)
+    options = [*_contractions(nest, nest.fold, machine), *_reductions(nest, nest.fold, machine.width)]
+    return min(options, key=lambda tiling: tiling.cost)
+
+
+def for_seats(nest: Nest, tiling: Tiling, machine: Machine) -> Tiling:
+    """The tiling of a product whose rows are different streams."""
+    assert tiling.lane is not None and nest.fold
+    extent = nest.extents[tiling.lane]
+    vectors, depth = _vectors(extent, machine.width), math.prod(nest.fold.extents)
+    most = (machine.registers - 1) // (SEATS_PER_TILE + 1)
+
+    def cycles(v: int) -> float:
+        return sum(n * (max(size * 2, 4.5) + 0.5) * depth + _CALL for size, n in tile_runs(vectors, v))
+
+    best = min(range(1, most + 1), key=cycles)
+    return Tiling("contract", 0, tiling.lane, min(extent, best * machine.width), None, SEATS_PER_TILE)

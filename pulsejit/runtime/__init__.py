@@ -1,0 +1,1 @@
+"""Running compiled programs. Nothing here needs more than NumPy and llvmlite."""

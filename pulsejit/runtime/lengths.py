@@ -1,0 +1,51 @@
+"""What the length of a signal means for its stream: whether it is legal, and when everything is out."""
+
+from collections.abc import Sequence
+
+from pulsejit import formula
+from pulsejit.artifact import Artifact
+from pulsejit.errors import UsageError
+
+
+def _value(value: formula.Formula, length: int) -> int:
+    return int(formula.evaluate(value, {"length": length}))
+
+
+def longest(artifact: Artifact) -> tuple[int, str] | None:
+    """The greatest length that the model's tables allow, and why."""
+    found = [
+        (formula.solve(("*", slack, -1), "length", 1) - 1, reason)
+        for slack, exact, reason in artifact.requirements
+        if not exact and _value(slack, formula.ENDLESS) < 0
+    ]
+    return min(found, default=None)
+
+
+def unmet(artifact: Artifact, length: int) -> str | None:
+    """Why the whole-signal model has no output at this length, if it has none."""
+    for slack, exact, reason in artifact.requirements:
+        if _value(slack, length) < 0 or (exact and _value(slack, length)):
+            return reason
+    return None
+
+
+def signal_length(artifact: Artifact, totals: Sequence[int]) -> int:
+    """The time symbol's value, from the frames that each streamed input has had."""
+    ports = [port for port in artifact.inputs if port.frames]
+    if any(port.length is None for port in (*ports, *(port for port in artifact.outputs if port.frames))):
+        raise UsageError("this model was saved already pulsed, with no lengths, so it cannot be flushed")
+    length = max(formula.solve(port.length, "length", total) for port, total in zip(ports, totals))
+    for port, total in zip(ports, totals):
+        if port.total_frames(length) != total and any(totals):
+            fed = ", ".join(f"{port.name!r} has {total}" for port, total in zip(ports, totals))
+            raise UsageError(
+                f"the inputs' frames ({fed}) are not one signal: {port.name!r} needs {port.total_frames(length)}"
+            )
+    return length
+
+
+def last_turn(artifact: Artifact, length: int) -> int:
+    """How many turns in all bring out every real frame."""
+    return max(
+        (-(-(delay + _value(end, length)) // pulse) for pulse, delay, end in artifact.horizons), default=0
+    )
