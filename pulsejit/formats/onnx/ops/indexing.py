@@ -1,0 +1,169 @@
+"""Slices and gathers. Indices that step evenly become views, which stream."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.onnx import affine, symbolic
+from pulsejit.formats.onnx.affine import Affine
+from pulsejit.formats.onnx.call import Call, rule
+from pulsejit.formats.onnx.ops.sources import fixed_distance
+from pulsejit.formats.onnx.symbolic import Symbolic, long_maximum, long_minimum
+from pulsejit.formats.onnx.target import Target, Value, counters
+from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph.builder import axis_of
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.movement import Reshape
+from pulsejit.graph.op import INT
+
+_TO_THE_END = (1 << 31) - 1
+
+
+@rule("Slice")
+def slice_(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    if node.has(1) and node.target.items(node.value(1)) is None and (span := fixed_distance(node, 1, 2)):
+        step = node.integer("steps", 1)
+        index = graph.range(0, dims.ceildiv(span, step), step) + graph.cast(node.wire(1), INT)
+        return graph.gather(x, index, node.integer("axes", 0))
+    starts, ends = node.dims("starts"), node.dims("ends")
+    axes, steps = node.axes(x.rank, range(len(starts))), node.ints("steps", [1] * len(starts))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if step == 0:
+            raise ModelError("a Slice has a step of 0")
+        if counters(start, end):
+            x = _follow_counter(node.target, x, axis, start, dims.ceildiv(end - start, step), step)
+            continue
+        extent, back = x.shape[axis], int(step < 0)
+        first, last = _position(start, extent, 0, extent - back), _position(end, extent, -back, extent - back)
+        count = dims.ceildiv((last - first) * (-1 if back else 1), min(abs(step), _TO_THE_END))
+        count = count if isinstance(extent, int) and symbolic.grows(count) else long_maximum(count, 0)
+        x = graph.slice(x, axis, 0 if count == 0 else first, count, step)
+    return x
+
+
+def _position(index: Dim, extent: Dim, least: int, most: Dim) -> Dim:
+    """A Slice's start or end, counted from the front and clamped as it is for long signals."""
+    if isinstance(index, int) and abs(index) >= _TO_THE_END:
+        return dims.dim(most) if index > 0 else least
+    if isinstance(extent, int) and symbolic.grows(index):
+        # A table is assumed to be long enough. A falling index counts from the back, as in table[-T:],
+        # unless it sets out from well inside, as in table[centre-T:].
+        return dims.dim(index + extent * (4 * dims.bounds(index)[1] < extent))
+    return long_minimum(long_maximum(index + extent * symbolic.less(index, 0), least), most)
+
+
+def _follow_counter(target: Target, x: Wire, axis: int, start: Dim, count: Dim, step: int) -> Wire:
+    """A slice that moves with a loop. Of an outer tensor, it is a scanned input, and so it can stream."""
+    if counters(count):
+        raise ModelError("the length of a slice changes from one iteration of a loop to the next")
+    first, second = (dims.substitute(start, {target.counter: number}) for number in (1, 2))
+    hop = dims.dim(second - first)
+    even = dims.dim(first + hop * (dims.symbol(target.counter) - 1)) == start and not counters(first)
+    fits = isinstance(hop, int) and isinstance(count, int) and min(hop, step, dims.bounds(first)[0] + 1) > 0
+    if target.parent is None or x not in target.captured or not (even and fits):
+        return target.graph.gather(x, target.graph.range(0, count, step) + target.dim_wire(start), axis)
+    outer, source = target.parent.graph, target.captured[x]
+
+    def frames(trips: Dim) -> Wire:
+        windows = affine.view(outer, source, axis, Affine(first, (hop, step)), (trips, count))
+        assert windows is not None
+        return outer.move_axis(windows, axis, 0)
+
+    return target.scan(x.fact.spliced(axis, 1, count).shape, x.dtype, frames)
+
+
+def from_front(index: Affine | None, shape: Sequence[Dim], extent: Dim) -> Affine | None:
+    """The same indices with none negative; None if only some of them count from the back."""
+    if index is None:
+        return None
+    low, high = index.ends(shape)
+    if dims.bounds(high, long=True)[1] < 0:
+        return Affine(dims.dim(index.offset + extent), index.steps)
+    return index if dims.bounds(low, long=True)[0] >= 0 else None
+
+
+def gather(target: Target, x: Wire, indices: Value, axis: int) -> Wire:
+    graph = target.graph
+    if isinstance(indices, Symbolic) and indices.items.size == 1 and counters(start := indices.items.item()):
+        y = _follow_counter(target, x, axis, start, 1, 1)
+        return graph.reshape(y, x.fact.spliced(axis, 1, *indices.shape).shape)
+    index = target.wire(indices)
+    form = from_front(affine.of_wire(target, index), index.shape, x.shape[axis])
+    if form and (y := affine.view(graph, x, axis, form, index.shape)):
+        return y
+    if isinstance(index.op, Reshape) and index.op.count > 1:
+        y = gather(target, x, index.node.inputs[0], axis)
+        return graph.add(Reshape(axis + index.op.axis, index.op.count, index.op.extents), y)
+    check_indices(target.constant(index), x.shape[axis])
+    return graph.gather(x, index, axis)
+
+
+def check_indices(indices: np.ndarray | None, extent: Dim) -> None:
+    known = indices is not None and indices.size and isinstance(extent, int)
+    if known and not -extent <= np.min(indices) <= np.max(indices) < extent:  # type: ignore[arg-type]
+        raise ModelError(f"an index does not fit an axis of extent {extent}")
+
+
+@rule("Gather")
+def gather_(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    return gather(node.target, x, node.value(1), node.axis(x.rank))
+
+
+@rule("GatherElements")
+def gather_elements(graph: Graph, node: Call) -> Wire:
+    x, index = node.wires()
+    axis = node.axis(x.rank)
+    for other, extent in zip(range(x.rank), index.shape, strict=True):
+        if other != axis and not dims.may_match(extent, x.shape[other]):
+            x = graph.slice(x, other, 0, extent)
+    form = from_front(affine.of_wire(node.target, index), index.shape, x.shape[axis])
+    if form and form.varying() == [axis]:
+        return graph.slice(x, axis, form.offset, index.shape[axis], form.steps[axis])
+    check_indices(node.target.constant(index), x.shape[axis])
+    return graph.take(x, index, axis)
+
+
+def flat_index(graph: Graph, indices: Wire, extents: Sequence[Dim]) -> Wire:
+    """Coordinates along the last axis, as positions in the flattened `extents`."""
+    total = None
+    for column, extent in enumerate(map(graph.dim_value, extents)):
+        index = graph.cast(graph.index(indices, -1, column), INT)
+        index = graph.where(index < 0, index + extent, index)
+        total = index if total is None else total * extent + index
+    if total is None:
+        raise ModelError("the indices have no coordinates")
+    return total
+
+
+@rule("GatherND")
+def gather_nd(graph: Graph, node: Call) -> Wire:
+    x, indices = node.wires()
+    batch, depth = node.get("batch_dims", 0), indices.shape[-1]
+    if (batch, depth) == (0, 1):
+        return gather(node.target, x, graph.squeeze(indices, -1), 0)
+    index = flat_index(graph, indices, x.shape[batch : batch + depth])
+    x = graph.merge_axes(x, batch, depth)
+    flat = graph.reshape(index, (*index.shape[:batch], -1, *[1] * (x.rank - batch - 1)))
+    return graph.reshape(graph.take(x, flat, batch), (*index.shape, *x.shape[batch + 1 :]))
+
+
+def is_full_length(node: Call, key: str, extent: Dim) -> bool:
+    """Whether per-sequence lengths are absent, or known to equal `extent`."""
+    form = affine.of_wire(node.target, node.wire(key)) if node.has(key) else Affine(extent, ())
+    items = node.target.items(node.value(key))
+    lengths = list(items.flat) if items is not None else [form.offset] if form and not form.varying() else []
+    return bool(lengths) and all(dims.same(length, extent) for length in lengths)
+
+
+@rule("ReverseSequence")
+def reverse_sequence(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    axis = axis_of(node["time_axis"], x.rank)
+    if is_full_length(node, "sequence_lens", x.shape[axis]):
+        return graph.flip(x, axis)
+    lengths = graph.along(node.wire(1), node["batch_axis"], x.rank)
+    index = graph.along(graph.range(0, x.shape[axis]), axis, x.rank)
+    return graph.take(x, graph.where(index < lengths, lengths - 1 - index, index), axis)

@@ -1,0 +1,157 @@
+"""Reductions, running totals and normalisations."""
+
+from collections.abc import Callable, Sequence
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.onnx.call import Call, rule
+from pulsejit.graph import Graph, Wire
+
+
+def _log_sum_exp(graph: Graph, x: Wire, axes: Sequence[int]) -> Wire:
+    peak = graph.reduce("max", x, axes)
+    peak = graph.where(graph.map("abs", peak) < float("inf"), peak, 0)
+    return graph.map("log", graph.reduce("sum", graph.map("exp", x - peak), axes)) + peak
+
+
+_REDUCTIONS: dict[str, Callable[[Graph, Wire, Sequence[int]], Wire]] = {
+    "ReduceL1": lambda g, x, axes: g.reduce("sum", g.map("abs", x), axes),
+    "ReduceL2": lambda g, x, axes: g.map("sqrt", g.reduce("sum", x * x, axes)),
+    "ReduceLogSum": lambda g, x, axes: g.map("log", g.reduce("sum", x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": lambda g, x, axes: g.reduce("max", x, axes),
+    "ReduceMean": lambda g, x, axes: g.reduce("mean", x, axes),
+    "ReduceMin": lambda g, x, axes: g.reduce("min", x, axes),
+    "ReduceProd": lambda g, x, axes: g.reduce("prod", x, axes),
+    "ReduceSum": lambda g, x, axes: g.reduce("sum", x, axes),
+    "ReduceSumSquare": lambda g, x, axes: g.reduce("sum", x * x, axes),
+}
+
+
+@rule(*_REDUCTIONS)
+def reduce(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    axes = node.axes(x.rank) or ([] if node.get("noop_with_empty_axes") else list(range(x.rank)))
+    y = _REDUCTIONS[node.op](graph, x, axes)
+    return y if node["keepdims"] else graph.squeeze(y, *axes)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    return graph.reduce("max" if node.op == "GlobalMaxPool" else "mean", x, range(2, x.rank))
+
+
+def _position_of(graph: Graph, kind: str, x: Wire, axis: int, last: bool = False) -> Wire:
+    """Where the "max" or "min" lies. It is a valid index even among NaNs."""
+    index = graph.along(graph.range(0, x.shape[axis]), axis, x.rank)
+    found = graph.map("equal", x, graph.reduce(kind, x, [axis]))
+    elsewhere = graph.dim_value(0 if last else x.shape[axis] - 1)
+    return graph.reduce("max" if last else "min", graph.where(found, index, elsewhere), [axis])
+
+
+@rule("ArgMax", "ArgMin")
+def arg_extreme(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    axis = node.axis(x.rank)
+    y = _position_of(graph, node.op[3:].lower(), x, axis, node.get("select_last_index", 0))
+    return y if node["keepdims"] else graph.squeeze(y, axis)
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def softmax(graph: Graph, node: Call) -> Wire:
+    given = node.wire()
+    axis = node.axis(given.rank)
+    x = given if node.opset >= 13 else graph.merge_axes(given, axis, given.rank - axis)
+    if node.op == "Softmax":
+        y = graph.softmax(x, axis)
+    elif node.op == "LogSoftmax":
+        y = x - graph.reduce("max", x, [axis])
+        y = y - graph.map("log", graph.reduce("sum", graph.map("exp", y), [axis]))
+    else:
+        index = graph.along(graph.range(0, x.shape[axis]), axis, x.rank)
+        y = graph.cast(graph.map("equal", index, _position_of(graph, "max", x, axis)), x.dtype)
+    return graph.reshape(y, given.shape)
+
+
+@rule("CumSum", "CumProd")
+def cumulative(graph: Graph, node: Call) -> Wire:
+    x, reverse, empty = node.wire(), bool(node["reverse"]), int(node.op == "CumProd")
+    axis = node.axis(x.rank)
+    if node.op == "CumSum":
+        y = graph.cumsum(x, axis, reverse)
+    else:
+        frames = graph.move_axis(x, axis, 0)
+        start = graph.full(frames.shape[1:], 1, x.dtype)
+        _, y = graph.loop(lambda _, total, frame: [total * frame] * 2, [start], [frames], reverse=reverse)
+        y = graph.move_axis(y, 0, axis)
+    shift = (-1 if reverse else 1) * bool(node["exclusive"])
+    return graph.pad(y, axis, shift, -shift, value=empty)
+
+
+def _per_channel(graph: Graph, node: Call, key: int, x: Wire) -> Wire:
+    return graph.along(graph.cast(node.wire(key), x.dtype), 1, x.rank)
+
+
+@rule("BatchNormalization")
+def batch_normalization(graph: Graph, node: Call) -> Wire:
+    if node.get("training_mode"):
+        raise ModelError("BatchNormalization is in training mode: export the model after calling eval()")
+    node.choice("spatial", 1)
+    x = node.wire()
+    scale, bias, mean, variance = (_per_channel(graph, node, key, x) for key in range(1, 5))
+    gain = scale / graph.map("sqrt", variance + node["epsilon"])
+    return x * gain + (bias - mean * gain)
+
+
+@rule("InstanceNormalization")
+def instance_normalization(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    y = graph.normalize(x, range(2, x.rank), node["epsilon"])
+    return y * _per_channel(graph, node, 1, x) + _per_channel(graph, node, 2, x)
+
+
+@rule("GroupNormalization")
+def group_normalization(graph: Graph, node: Call) -> Wire:
+    x, groups = node.wire(), node["num_groups"]
+    y = graph.normalize(graph.split_axis(x, 1, groups, -1), range(2, x.rank + 1), node["epsilon"])
+    # Scale and bias are per group in opset 18, and per channel from opset 21.
+    scale, bias = (graph.reshape(node.wire(key), (groups, -1, *[1] * (x.rank - 2))) for key in (1, 2))
+    return graph.merge_axes(y * scale + bias, 1)
+
+
+@rule("LayerNormalization")
+def layer_normalization(graph: Graph, node: Call) -> tuple[Wire, ...]:
+    x = node.wire()
+    axes = range(node.axis(x.rank), x.rank)
+    y = graph.normalize(x, axes, node["epsilon"]) * node.wire(1)
+    y = y + node.wire(2) if node.has(2) else y
+    if node.output_count == 1:
+        return (y,)
+    mean = graph.reduce("mean", x, axes)
+    return y, mean, 1 / _root_mean_square(graph, x - mean, axes, node["epsilon"])
+
+
+def _root_mean_square(graph: Graph, x: Wire, axes: Sequence[int], epsilon: float) -> Wire:
+    return graph.map("sqrt", graph.reduce("mean", x * x, axes) + epsilon)
+
+
+@rule("RMSNormalization")
+def rms_normalization(graph: Graph, node: Call) -> Wire:
+    x, scale = node.wires()
+    y = x / _root_mean_square(graph, x, range(node.axis(x.rank), x.rank), node["epsilon"])
+    return graph.cast(y, scale.dtype) * scale
+
+
+@rule("MeanVarianceNormalization")
+def mean_variance_normalization(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    axes = node.axes(x.rank)
+    centred = x - graph.reduce("mean", x, axes)
+    return centred / (_root_mean_square(graph, centred, axes, 0) + 1e-9)
+
+
+@rule("LpNormalization")
+def lp_normalization(graph: Graph, node: Call) -> Wire:
+    x = node.wire()
+    norm = _REDUCTIONS[f"ReduceL{node.choice('p', 2, 1)}"](graph, x, [node.axis(x.rank)])
+    return graph.where(graph.map("equal", norm, 0), 0, x / norm)

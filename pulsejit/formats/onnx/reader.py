@@ -1,0 +1,226 @@
+"""From a model and its options to a graph: the ports, the cuts and the properties."""
+
+import math
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from pulsejit.errors import ModelError, StreamError, UsageError
+from pulsejit.formats.onnx import topology
+from pulsejit.formats.onnx.interpreter import Interpreter
+from pulsejit.formats.onnx.storage import Storage, dtype_of, load_model, text
+from pulsejit.formats.onnx.target import Target
+from pulsejit.graph import Fact, Graph, Wire
+from pulsejit.graph.dims import Dim, dim, parse, substitute, symbol, symbols
+from pulsejit.graph.op import FLOAT
+
+_MOST_LISTED = 12
+
+
+def read(
+    model: os.PathLike[str] | str | onnx.ModelProto,
+    *,
+    shapes: Mapping[str, Sequence[Any]] | None = None,
+    dims: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """Import an ONNX model.
+
+    `shapes` replaces declared input shapes, `dims` binds symbols, `constants` pins inputs, and
+    `inputs` and `outputs` cut the graph at the named tensors.
+    """
+    path = None if isinstance(model, onnx.ModelProto) else Path(model)
+    try:
+        proto: Any = load_model(path) if path else model
+        reader = _Reader(proto, Storage(path and path.parent))
+        reader.configure(
+            _mapping("shapes", shapes), _mapping("dims", dims), _mapping("constants", constants), inputs
+        )
+        return reader.read(outputs)
+    except ModelError as error:
+        if path is None or isinstance(error, StreamError):
+            raise
+        raise ModelError(f"{path}: {error}") from error
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto, storage: Storage) -> None:
+        graph = model.graph
+        if not graph.output:
+            raise ModelError("it has no graph with outputs, so it is not an ONNX model")
+        self.model, self.storage, self.interpreter = model, storage, Interpreter(model, storage)
+        self.weights = {tensor.name for tensor in graph.initializer}
+        self.ports = [port.name for port in graph.input if port.name not in self.weights]
+        self.inner = {name for node in graph.node for name in node.output if name}
+        self.tensors = {*self.ports, *self.weights, *self.inner}
+        self.declared = {port.name: port.type for port in (*graph.value_info, *graph.output, *graph.input)}
+        self.bare = {d.dim_param for port in graph.input for d in port.type.tensor_type.shape.dim}
+
+    def configure(
+        self, shapes: Mapping[str, Any], dims: Mapping[str, Any], constants: Mapping[str, Any], inputs: Any
+    ) -> None:
+        self.chosen = None if inputs is None else _names("inputs", inputs, "tensor", self.tensors)
+        self.sources = list(dict.fromkeys([*(self.chosen or ()), *self.ports]))
+        _names("shapes", list(shapes), "input", self.sources)
+        defaulted = [port.name for port in self.model.graph.input if port.name in constants]
+        self.sources = list(dict.fromkeys([*self.sources, *defaulted]))
+        _names("constants", list(constants), "input", self.sources)
+        self.shapes = {name: _extents(f"shapes[{name!r}]", shape) for name, shape in shapes.items()}
+        self.constants = constants
+        self.bound = {name: _extents(f"dims[{name!r}]", [value])[0] for name, value in dims.items()}
+        every = [*self.shapes.values(), *(self._declared_shape(name) or () for name in self.sources)]
+        _names("dims", list(dims), "symbol", symbols(*(extent for shape in every for extent in shape)))
+
+    def read(self, outputs: Sequence[str] | None) -> Graph:
+        wanted = [port.name for port in self.model.graph.output]
+        if outputs is not None and not (wanted := _names("outputs", outputs, "tensor", self.tensors)):
+            raise UsageError("outputs= names no tensor")
+        used = topology.needed(self.model.graph.node, wanted, set(self.sources))[1]
+        kept = self.chosen if self.chosen is not None else self.ports if outputs is None else used
+        graph = self._import([name for name in self.sources if name in used or name in kept], wanted)
+        if self.chosen is not None:
+            live = set(graph.ancestors(graph.outputs.values()))
+            others = [name for name in graph.inputs if name not in self.chosen]
+            if needed := [name for name in others if graph.inputs[name].node in live]:
+                raise UsageError(
+                    f"the outputs also need {', '.join(needed)}: add them to inputs= or constants="
+                )
+            graph.inputs = {name: wire for name, wire in graph.inputs.items() if name not in others}
+        graph.properties.update(_rate(self.model))
+        if self.storage.files:
+            graph.properties["external_files"] = tuple(sorted(self.storage.files))
+        return graph.rebuild()
+
+    def _import(self, sources: Iterable[str], wanted: Sequence[str]) -> Graph:
+        target = Target()
+        graph, given = target.graph, {}
+        for name in sources:
+            if name in self.constants:
+                array = self._pinned(name)
+                given[name] = graph.const(array, array.dtype)
+            else:
+                fact = self._fact(name)
+                given[name] = graph.input(text(name), fact.shape, fact.dtype)
+        values = self.interpreter.run_model(target, given, wanted)
+        for name in dict.fromkeys(wanted):
+            with graph.named(text(name)):
+                graph.output(text(name), target.wire(values[name]))
+        graph.labels = {text(name): value for name, value in values.items() if isinstance(value, Wire)}
+        return graph
+
+    def _fact(self, name: str) -> Fact:
+        upstream = self._upstream(name)
+        known = self._declared_shape(name) if upstream is None else upstream.shape
+        shape = self.shapes.get(name, known)
+        if shape is None:
+            raise ModelError(f"the shape of {name!r} is unknown: give it with shapes={{{name!r}: (...)}}")
+        if known is not None and len(shape) != len(known):
+            raise UsageError(
+                f"shapes[{name!r}] has {len(shape)} axes, but that input has {len(known)}: {known}"
+            )
+        dtype = self._declared_dtype(name) if upstream is None else upstream.dtype
+        return Fact(dtype, tuple(substitute(extent, self.bound) for extent in shape))
+
+    def _upstream(self, name: str) -> Fact | None:
+        """The fact of a tensor that is cut at, if the part that is cut off can be imported."""
+        if name in self.ports:
+            return None
+        used = topology.needed(self.model.graph.node, [name], ())[1]
+        try:
+            return self._import([port for port in self.ports if port in used], [name]).outputs[name].fact
+        except ModelError:
+            return None
+
+    def _pinned(self, name: str) -> np.ndarray:
+        upstream = self._upstream(name)
+        declared = self._declared_shape(name) if upstream is None else upstream.shape
+        shape = self.shapes.get(name, declared)
+        try:
+            dtype = self._declared_dtype(name, stored=True) if upstream is None else upstream.dtype
+            array = np.asarray(self.constants[name], dtype)
+            if shape is None:
+                return array
+            shape = [substitute(extent, self.bound) for extent in shape]
+            given = (1,) * (len(shape) - array.ndim) + array.shape
+            pairs = zip(shape, given, strict=True)
+            return np.broadcast_to(array, [d if isinstance(d, int) else size for d, size in pairs])
+        except (TypeError, ValueError, OverflowError) as error:
+            raise UsageError(
+                f"constants[{name!r}] does not fit an input of shape {shape}: {error}"
+            ) from error
+
+    def _declared_dtype(self, name: str, stored: bool = False) -> np.dtype:
+        if name not in self.declared:
+            return FLOAT
+        try:
+            if not self.declared[name].HasField("tensor_type"):
+                raise ModelError("it is not a tensor")
+            return dtype_of(self.declared[name].tensor_type.elem_type, stored)
+        except ModelError as error:
+            raise ModelError(f"input {name!r}: {error}") from error
+
+    def _declared_shape(self, name: str) -> tuple[Dim, ...] | None:
+        if name not in self.declared or not self.declared[name].tensor_type.HasField("shape"):
+            return None
+        stem = re.sub(r"\W|^(?=\d)", "_", text(name), flags=re.ASCII)
+        extents = map(self._declared_extent, self.declared[name].tensor_type.shape.dim)
+        return tuple(symbol(f"{stem}_{axis}") if d is None else d for axis, d in enumerate(extents))
+
+    def _declared_extent(self, declared: onnx.TensorShapeProto.Dimension) -> Dim | None:
+        """None for an extent that the file leaves open and unnamed."""
+        if declared.HasField("dim_value"):
+            return declared.dim_value if declared.dim_value >= 0 else None
+        name = text(declared.dim_param)
+        if name in ("", "?", "None", "-1"):
+            return None
+        try:
+            extent = parse(name)
+        except ModelError:
+            return symbol(name)
+        # "2*T" is a formula, but "batch-size" is a name.
+        return extent if len(symbols(extent)) < 2 or symbols(extent) <= self.bare else symbol(name)
+
+
+def _mapping(option: str, given: Any) -> Mapping[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise UsageError(f"{option}= takes a dict by name, not {given!r}")
+    return given or {}
+
+
+def _names(option: str, given: Any, kind: str, existing: Collection[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    for name in names:
+        if not isinstance(name, str) or name not in existing:
+            known = sorted(map(text, existing))
+            found = f"the model has {', '.join(known) or 'none'}"
+            if len(known) > _MOST_LISTED:
+                found = f"the nearest are {', '.join(get_close_matches(str(name), known, 5, cutoff=0))}"
+            raise UsageError(f"{option}= names {name!r}, but there is no such {kind}: {found}")
+    return names
+
+
+def _extents(option: str, given: Any) -> tuple[Dim, ...]:
+    try:
+        extents = None if isinstance(given, str) else tuple(map(dim, given))
+    except (ModelError, TypeError):
+        extents = None
+    if extents is None or any(isinstance(extent, int) and extent < 0 for extent in extents):
+        raise UsageError(f'{option} takes sizes such as 80, "T" or "2*T", not {given!r}')
+    return extents
+
+
+def _rate(model: onnx.ModelProto) -> dict[str, float]:
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    try:
+        rate = float(metadata.get("sample_rate") or metadata.get("rate") or 0)
+    except ValueError:
+        return {}
+    return {"rate": int(rate) if rate.is_integer() else rate} if 0 < rate < math.inf else {}

@@ -1,0 +1,101 @@
+"""The bytes of a model: its file, its tensors and their external data."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+
+from pulsejit import limits
+from pulsejit.errors import ModelError
+
+# Each type that a wire may have, and the graph's type that holds its values.
+_COMPUTED = {
+    "FLOAT": "float32", "FLOAT16": "float32", "BFLOAT16": "float32", "DOUBLE": "float64", "BOOL": "bool",
+    "INT8": "int8", "UINT8": "uint8", "INT16": "int16", "UINT16": "int32", "INT32": "int32",
+    "UINT32": "int64", "INT64": "int64", "UINT64": "int64",
+}  # fmt: skip
+# Types that only quantised weights have.
+_STORED = {
+    "INT2": "int8", "UINT2": "uint8", "INT4": "int8", "UINT4": "uint8", "FLOAT4E2M1": "float32",
+    "FLOAT8E4M3FN": "float32", "FLOAT8E4M3FNUZ": "float32", "FLOAT8E5M2": "float32",
+    "FLOAT8E5M2FNUZ": "float32", "FLOAT8E8M0": "float32",
+}  # fmt: skip
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf hands over bytes for attributes, and for names that are not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="replace")
+
+
+def dtype_of(code: int, stored: bool = False) -> np.dtype:
+    name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else f"number {code}"
+    if name not in _COMPUTED and not (stored and name in _STORED):
+        raise ModelError(f"tensors of type {name} are not supported")
+    return np.dtype(_COMPUTED.get(name) or _STORED[name])
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelError("it is not a file")
+        limits.require("the file's size", path.stat().st_size, limits.FILE_BYTES)
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read the file: {error.strerror or error}") from error
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError("it is a Git LFS pointer, not the model: fetch that with `git lfs pull`")
+    if content[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        raise ModelError("it is a web page, not a model: download the raw file")
+    try:
+        return onnx.ModelProto.FromString(content)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"it is cut short, corrupt or not ONNX ({error})") from error
+
+
+class Storage:
+    """Reads tensors. External data must lie under `folder`, once links are followed."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder and Path(os.path.realpath(folder))
+        self.files: set[str] = set()
+        self._external_bytes = 0
+
+    def array(self, tensor: TensorProto) -> np.ndarray:
+        try:
+            dtype = dtype_of(tensor.data_type, stored=True)
+            limits.require("its rank", len(tensor.dims), limits.RANK)
+            if min(tensor.dims, default=0) < 0:
+                raise ModelError(f"its shape {list(tensor.dims)} is negative")
+            limits.require("its size in bytes", math.prod(tensor.dims) * dtype.itemsize, limits.TENSOR_BYTES)
+            whole = tensor
+            if tensor.data_location == TensorProto.EXTERNAL:
+                content = self._external({entry.key: entry.value for entry in tensor.external_data})
+                whole = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
+            return onnx.numpy_helper.to_array(whole).astype(dtype, copy=False)
+        except (ModelError, ValueError, TypeError, OSError) as error:
+            raise ModelError(f"tensor {tensor.name!r}: {error}") from error
+
+    def _external(self, entries: dict[str, Any]) -> bytes:
+        location = text(entries.get("location", ""))
+        if self.folder is None:
+            raise ModelError(f"its data is in the file {location!r}: give the model's path")
+        path = Path(os.path.realpath(self.folder / location))
+        if not path.is_relative_to(self.folder):
+            raise ModelError(f"its external data {location!r} lies outside the model's folder")
+        if not path.is_file():
+            raise ModelError(f"its external data {location!r} is missing: keep that file beside the model")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if not 0 <= offset <= offset + length <= size:
+            raise ModelError(f"{location!r} has {size} bytes, and none from {offset} to {offset + length}")
+        self._external_bytes += length
+        limits.require("the size of the external data", self._external_bytes, limits.FILE_BYTES)
+        self.files.add(str(path))
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)

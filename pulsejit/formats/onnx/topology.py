@@ -1,0 +1,54 @@
+"""Which nodes a result needs, and in what order."""
+
+import graphlib
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+from onnx import AttributeProto, GraphProto, NodeProto
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.onnx.storage import text
+
+
+def label(node: NodeProto) -> str:
+    return text(node.name or next(filter(None, node.output), node.op_type))
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH)
+
+
+def reads(node: NodeProto) -> set[str]:
+    """A node's inputs, and the outer names that its subgraphs use."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        used = {port.name for port in graph.output}.union(*map(reads, graph.node))
+        defined = {item.name for item in (*graph.input, *graph.initializer)}
+        names |= used - defined.union(*(inner.output for inner in graph.node))
+    return names - {""}
+
+
+def needed(
+    nodes: Sequence[NodeProto], wanted: Iterable[str], given: Container[str]
+) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that lead from `given` to `wanted`, in an order to run them, and every name they touch."""
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, index) != index:
+                raise ModelError(f"node {label(node)!r}: another node also writes the tensor {name!r}")
+    used, before = set(wanted), dict[int, set[int]]()
+    pending = [producers[name] for name in used if name in producers and name not in given]
+    while pending:
+        index = pending.pop()
+        if index not in before:
+            names = reads(nodes[index])
+            used |= names
+            before[index] = {producers[name] for name in names if name in producers and name not in given}
+            pending += before[index]
+    order = sorted(before)
+    if any(source >= index for index in order for source in before[index]):
+        try:
+            order = list(graphlib.TopologicalSorter({index: before[index] for index in order}).static_order())
+        except graphlib.CycleError as error:
+            raise ModelError(f"node {label(nodes[error.args[1][0]])!r} depends on its own output") from error
+    return [nodes[index] for index in order], used
