@@ -1,5 +1,7 @@
 """Running LLVM: link the library under the generated code, optimise, and emit an object."""
 
+import weakref
+
 import llvmlite.binding as llvm
 from llvmlite import ir
 
@@ -9,6 +11,8 @@ from pulsejit.machine import Machine
 
 def parsed(text: str, machine: Machine, context: llvm.ContextRef) -> llvm.ModuleRef:
     module = llvm.parse_assembly(text, context)
+    # The collector finalises a cycle in any order, and a context must outlive its modules.
+    weakref.finalize(module, id, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_machine().target_data)
     return module
 

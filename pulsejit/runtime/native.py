@@ -29,7 +29,7 @@ class Native:
         self.weights[:] = np.frombuffer(artifact.weights, np.uint8)
         self.weights.flags.writeable = False
         self.weights_address = self.weights.ctypes.data
-        empty = llvm.parse_assembly("", llvm.create_context())
+        empty = llvm.parse_assembly("")
         empty.triple = machine.triple
         self._engine = llvm.create_mcjit_compiler(empty, machine.target_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(bytes(artifact.code)))
