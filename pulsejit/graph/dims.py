@@ -156,11 +156,14 @@ def _samples(value: Dim) -> tuple[np.ndarray, np.ndarray]:
     names = sorted(symbols(value))
     shuffle = np.random.default_rng(0).permutation
     spread = {name: shuffle(steps) if index else steps for index, name in enumerate(names)}
-    with np.errstate(all="ignore"):
-        near, far = (
-            formula.evaluate(to_formula(value), {name: at + start for name, at in spread.items()})
-            for start in (1, _FAR)
-        )
+    try:
+        with np.errstate(all="ignore"):
+            near, far = (
+                formula.evaluate(to_formula(value), {name: at + start for name, at in spread.items()})
+                for start in (1, _FAR)
+            )
+    except OverflowError as error:
+        raise ModelError(f"the dimension {value} does not fit in 64 bits") from error
     return near, far
 
 
