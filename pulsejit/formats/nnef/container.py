@@ -1,0 +1,139 @@
+"""The files of a model, in a folder or in a tar archive. An archive is never unpacked to disk."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import os
+import posixpath
+import re
+import tarfile
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from pulsejit import limits
+from pulsejit.errors import ModelError, UsageError
+from pulsejit.files import replacing
+from pulsejit.formats.contents import read_bytes
+
+GRAPH = "graph.nnef"
+_DIGEST_DIGITS = 20
+_GZIP_MAGIC = b"\x1f\x8b"
+
+# The content of a model's file, by its name relative to the graph; None if there is no such file.
+Files = Callable[[str], bytes | memoryview | None]
+
+
+def _is_archive(path: Path) -> bool:
+    return path.name.lower().endswith((".tar", ".tgz", ".gz"))
+
+
+def open_model(path: Path) -> Files:
+    """`path` is a folder, an archive, or the text of a graph with its tensors beside it."""
+    if os.path.isdir(path):
+        return _folder(path)
+    content = read_bytes(path)
+    if content.startswith(_GZIP_MAGIC) or content[257:262] == b"ustar" or _is_archive(path):
+        return _archive(_inflated(content) if content.startswith(_GZIP_MAGIC) else content).get
+    beside = _folder(path.parent)
+    return lambda name: content if name == GRAPH else beside(name)
+
+
+def _folder(path: Path) -> Files:
+    root, total = os.path.realpath(path), 0
+
+    def read(name: str) -> bytes | None:
+        nonlocal total
+        if "\0" in name or not Path(os.path.realpath(path / name)).is_relative_to(root):
+            raise ModelError("it lies outside the model's folder")
+        if not os.path.exists(path / name):
+            return None
+        content = read_bytes(path / name)
+        total += len(content)
+        limits.require("the model's size in bytes", total, limits.FILE_BYTES)
+        return content
+
+    return read
+
+
+def _inflated(content: bytes) -> bytes:
+    result = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(content)) as source:
+            while block := source.read(1 << 20):
+                result.write(block)
+                limits.require("the unpacked size in bytes", result.tell(), limits.FILE_BYTES)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ModelError(
+            f"the compressed data is cut or corrupt past {result.tell():,} bytes: {error}"
+        ) from error
+    return result.getvalue()
+
+
+def _archive(content: bytes) -> dict[str, memoryview]:
+    files, source = {}, io.BytesIO(content)
+    try:
+        with tarfile.open(fileobj=source, mode="r:") as archive:
+            for count, member in enumerate(archive):
+                limits.require("the number of files", count, limits.NODES)
+                if not 0 <= member.size <= len(content) - member.offset_data:
+                    raise ModelError(f"the archive is cut in {member.name!r}")
+                if member.isreg() and not member.issparse():
+                    name = posixpath.normpath(member.name)
+                    files[name] = memoryview(content)[member.offset_data :][: member.size]
+    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
+        raise ModelError(f"not a sound tar archive at byte {source.tell():,}: {error}") from error
+    # An archive of the folder itself has the model one level down.
+    roots = sorted((name[: -len(GRAPH)] for name in files if posixpath.basename(name) == GRAPH), key=len)
+    if len(roots) > 1 and roots[0]:
+        raise ModelError(f"the archive holds several models, in {roots[0]!r} and {roots[1]!r}")
+    root = roots[0] if roots else ""
+    return {name.removeprefix(root): data for name, data in files.items() if name.startswith(root)}
+
+
+def label_of(content: bytes) -> str:
+    """Tensor files are named by their content, so writing new ones never harms an older graph."""
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_DIGITS]
+
+
+def save(path: Path, text: str, tensors: Mapping[str, bytes]) -> None:
+    files = {f"{label}.dat": content for label, content in tensors.items()} | {GRAPH: text.encode()}
+    if not _is_archive(path):
+        _save_folder(path, files)
+        return
+    with replacing(path) as temporary, contextlib.ExitStack() as stack:
+        target: io.BufferedIOBase = stack.enter_context(open(temporary, "wb"))
+        if not path.name.lower().endswith(".tar"):
+            # With no name and no time in it, equal graphs give equal bytes.
+            target = stack.enter_context(gzip.GzipFile("", "wb", 1, target, mtime=0))
+        archive = stack.enter_context(tarfile.open(fileobj=target, mode="w"))
+        for name, content in reversed(files.items()):
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+
+
+def _save_folder(path: Path, files: Mapping[str, bytes]) -> None:
+    """The graph goes last: replacing it is the one step that switches from the old model to the new."""
+    try:
+        existed = path.exists()
+        path.mkdir(exist_ok=True)
+        before = {entry.name for entry in path.iterdir()}
+    except OSError as error:
+        raise UsageError(f"cannot write the folder {path}: {error.strerror}") from error
+    if before and (GRAPH not in before or "graph.quant" in before):
+        raise UsageError(f"cannot write {path}: the folder holds other files; give an empty or a new one")
+    unwanted = set(files) - before
+    try:
+        for name, content in files.items():
+            with replacing(path / name) as temporary:
+                temporary.write_bytes(content)
+        ours = re.compile(rf"[0-9a-f]{{{_DIGEST_DIGITS}}}\.dat")
+        unwanted = set(filter(ours.fullmatch, before)) - set(files)
+    finally:
+        with contextlib.suppress(OSError):
+            for name in unwanted:
+                (path / name).unlink(missing_ok=True)
+            if not existed:
+                path.rmdir()  # fails unless the write did

@@ -1,0 +1,19 @@
+"""What a saved graph holds besides its nodes: a fragment that no other reader calls."""
+
+from dataclasses import dataclass
+
+from pulsejit.graph.timing import Schedule, Timing
+
+HEADER_FRAGMENT = "pulsejit_header"
+PROPERTIES_FRAGMENT = "tract_core_properties"
+VERSION_EXTENSION = "pulsejit_format"
+
+
+@dataclass(frozen=True)
+class Header:
+    inputs: tuple[str, ...]  # the ports' own names, which need not be identifiers
+    outputs: tuple[str, ...]
+    symbols: tuple[tuple[str, str], ...]  # identifier and name
+    properties: tuple[tuple[str, object], ...]
+    schedule: Schedule | None = None
+    timings: tuple[tuple[str, Timing], ...] = ()  # by the tensors' identifiers

@@ -1,0 +1,252 @@
+"""Running the assignments of a document, which wires a graph."""
+
+import inspect
+import math
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pulsejit import limits
+from pulsejit.errors import ModelError
+from pulsejit.formats.contents import blaming
+from pulsejit.formats.nnef.container import Files
+from pulsejit.formats.nnef.lengths import bounded
+from pulsejit.formats.nnef.syntax import Assignment, Document, Expression, Fragment, Target
+from pulsejit.formats.nnef.values import Budget, Values, described, hints, is_dim
+from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.op import Const, Fact
+
+Scope = MutableMapping[str, Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+OPERATIONS: dict[str, Callable[..., Any]] = {}
+OWN_PREFIX = "pulsejit_"  # fragments that the operation of this name wires, whatever their bodies say
+
+_CONSTANTS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
+_BINARY = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow", "&&": "and", "||": "or"}
+_BINARY |= {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_SYMBOL_SOURCES = ("external", "tract_core_external", "tract_pulse_pulse_pad", "tract_pulse_mask")
+
+
+def operation(*names: str) -> Callable[[_Function], _Function]:
+    """Define NNEF operations by a function, whose annotations say how its arguments are converted."""
+
+    def register(function: _Function) -> _Function:
+        OPERATIONS.update(dict.fromkeys(names or [function.__name__], function))
+        return function
+
+    return register
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Values of the wrong size or range, which no check foresaw, are faults of the file too."""
+    try:
+        yield
+    except RecursionError as error:
+        raise ModelError("an expression is nested too deeply") from error
+    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+        raise ModelError(f"the values do not fit together: {error}") from error
+
+
+@dataclass
+class Source:
+    """What the graph and the bodies of its loops share."""
+
+    document: Document
+    files: Files
+    budget: Budget
+    symbols: dict[str, Dim]
+    tract: bool  # where tract and the specification differ, tract's meaning holds
+    own: bool  # written by pulsejit, so each operation is one node, to be kept as it is
+    pulsed: bool = False
+    ports: dict[str, str] = field(default_factory=dict)  # the names of inputs, by their identifiers
+    tensors: dict[str, Const] = field(default_factory=dict)
+    depth: int = 0
+
+
+class Interpreter(Values):
+    def __init__(self, source: Source, nested: bool = False) -> None:
+        super().__init__(Graph(), source.budget)
+        self.source, self.nested = source, nested
+        self.target = ""  # the tensor of the outermost body that is being assigned
+        self.generic: str | None = None  # the `<type>` of the operation being called
+        self._declaring = False
+
+    def run(self, body: Sequence[Assignment], scope: Scope, outermost: bool = False) -> Scope:
+        for assignment in body:
+            with blaming(f"line {assignment.line}"):
+                if not outermost:
+                    self._assign(assignment, scope)
+                    continue
+                target = assignment.target
+                while not isinstance(target, str):
+                    target = target[0]
+                self.target = target
+                with self.graph.named(target):
+                    self._assign(assignment, scope)
+        return scope
+
+    def _assign(self, assignment: Assignment, scope: Scope) -> None:
+        with guarded():
+            _unpack(assignment.target, self.evaluate(assignment.value, scope), scope)
+
+    def results(self, fragment: Fragment, scope: Scope, outermost: bool = False) -> list[Any]:
+        if fragment.body is None:
+            raise ModelError(f"the operation {fragment.name!r} is declared but has no body")
+        self.source.depth += 1
+        limits.require("the nesting of fragments", self.source.depth, 2 * limits.NESTING)
+        self.run(fragment.body, scope, outermost)
+        self.source.depth -= 1
+        if missing := [name for name in fragment.results if name not in scope]:
+            raise ModelError(f"{fragment.name!r} never assigns its result {missing[0]!r}")
+        return [scope[name] for name in fragment.results]
+
+    def fragment(self, name: str) -> Fragment:
+        if name not in self.source.document.fragments:
+            raise ModelError(f"there is no fragment {name!r}")
+        return self.source.document.fragments[name]
+
+    def body(self, fragment: Fragment, given: Mapping[str, Fact], results: Sequence[str]) -> Graph:
+        """A fragment as a graph. Its inputs are those of `given`, in order, that are not constants."""
+        inner = Interpreter(self.source, nested=True)
+        graph = inner.graph
+        scope: Scope = {
+            name: graph.input(name, f.shape, f.dtype) if f.value is None else graph.const(f.value, f.dtype)
+            for name, f in given.items()
+        }
+        values = dict(zip(fragment.results, inner.results(fragment, scope, outermost=True)))
+        for index, name in enumerate(results):
+            graph.output(f"out{index}", inner.tensor(values[name]))
+        if any(node.op.stateful for node in graph.nodes):
+            raise ModelError(f"the loop body {fragment.name!r} keeps a state of its own")
+        return graph
+
+    def evaluate(self, expression: Expression, scope: Scope) -> Any:
+        self.budget.spend()
+        return getattr(self, f"_{expression[0]}")(scope, *expression[1:])
+
+    def _literal(self, scope: Scope, value: Any) -> Any:
+        return value
+
+    def _variable(self, scope: Scope, name: str) -> Any:
+        for names in (scope, _CONSTANTS, self.source.symbols):
+            if name in names:
+                return names[name]
+        if not self._declaring:
+            raise ModelError(f"{name!r} is not defined")
+        return self.source.symbols.setdefault(name, dims.symbol(name))
+
+    def _array(self, scope: Scope, *items: Expression) -> list[Any]:
+        return [self.evaluate(item, scope) for item in items]
+
+    def _group(self, scope: Scope, *items: Expression) -> tuple[Any, ...]:
+        return tuple(self._array(scope, *items))
+
+    def _choice(self, scope: Scope, chosen: Expression, condition: Expression, otherwise: Expression) -> Any:
+        return self.evaluate(chosen if self._as(bool, condition, scope) else otherwise, scope)
+
+    def _as(self, kind: Any, expression: Expression, scope: Scope) -> Any:
+        return self.convert(self.evaluate(expression, scope), kind)
+
+    def _item(self, scope: Scope, sequence: Expression, index: Expression) -> Any:
+        value, position = self.evaluate(sequence, scope), self._as(int, index, scope)
+        if isinstance(value, Wire):
+            return self.lengths.simplified(self.graph.index(value, 0, position))
+        if not isinstance(value, list | tuple | str) or not -len(value) <= position < len(value):
+            raise ModelError(f"{described(value)} has no item {position}")
+        return value[position]
+
+    def _span(self, scope: Scope, sequence: Expression, *ends: Expression | None) -> Any:
+        items = self._as(list[object], sequence, scope)
+        return items[slice(*(end and self._as(int, end, scope) for end in ends))]
+
+    def _comprehension(
+        self, scope: Scope, loops: list[Any], test: Expression | None, item: Expression
+    ) -> Any:
+        rows = zip(*(self._as(list[object], sequence, scope) for sequence in loops[1::2]), strict=True)
+        scopes = (ChainMap(dict(zip(loops[::2], row)), scope) for row in rows)
+        return [self.evaluate(item, inner) for inner in scopes if test is None or self._as(bool, test, inner)]
+
+    def _unary(self, scope: Scope, sign: str, operand: Expression) -> Any:
+        value = self.evaluate(operand, scope)
+        if sign == "+" or (sign == "-" and (is_dim(value) or isinstance(value, float))):
+            return value if sign == "+" else -value
+        return self.apply("neg" if sign == "-" else "not", value)
+
+    def _binary(self, scope: Scope, left: Expression, sign: str, right: Expression) -> Any:
+        a, b = self.evaluate(left, scope), self.evaluate(right, scope)
+        if isinstance(a, str) and isinstance(b, str) and sign in ("==", "!="):
+            return (a == b) == (sign == "==")
+        joined = sign == "+" and isinstance(a, list | str) and type(a) is type(b)
+        repeated = sign == "*" and isinstance(a, list) and type(b) is int
+        if (joined or repeated) and not (isinstance(a, list) and self.source.tract):
+            self.budget.spend(len(a) + len(b) if joined else len(a) * max(b, 0))
+            return (operator.add if joined else operator.mul)(a, b)
+        return self.apply(_BINARY[sign], a, b)
+
+    def _call(self, scope: Scope, name: str, generic: str | None, arguments: list[Any]) -> Any:
+        outer, self._declaring = self._declaring, self._declaring or name in _SYMBOL_SOURCES
+        values = [(key, self.evaluate(value, scope)) for key, value in arguments]
+        self._declaring, self.generic = outer, generic
+        unnamed = [value for key, value in values if key is None]
+        named = {key: value for key, value in values if key is not None}
+        if self.source.own and name.startswith(OWN_PREFIX):
+            return OPERATIONS[OWN_PREFIX](self, name, unnamed, named)
+        fragment = self.source.document.fragments.get(name)
+        if fragment is None or (fragment.body is None and name in OPERATIONS):
+            return self.apply(name, *unnamed, **named)
+        given = self._bound(name, list(fragment.parameters), unnamed, named)
+        for key, default in fragment.parameters.items():
+            if key not in given and default is None:
+                raise ModelError(f"{name} needs the argument {key!r}")
+            given[key] = given[key] if key in given or not default else self.evaluate(default, {})
+        results = self.results(fragment, given)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _bound(self, name: str, keys: list[str], unnamed: Sequence[Any], named: dict[str, Any]) -> Scope:
+        # tract ignores unknown arguments, and exporters rely on it; but on its own operations
+        # they come from a later version, and mean something.
+        lenient = self.source.tract and not (name.startswith("tract_") and name in OPERATIONS)
+        if len(unnamed) > len(keys):
+            raise ModelError(f"{name} takes {len(keys)} arguments, not {len(unnamed)}")
+        if not lenient and (unknown := [key for key in named if key not in keys]):
+            raise ModelError(f"{name} has no argument {unknown[0]!r}")
+        return dict(zip(keys, unnamed)) | {key: value for key, value in named.items() if key in keys}
+
+    def apply(self, name: str, /, *unnamed: Any, **named: Any) -> Any:
+        """Call a built-in operation."""
+        if name not in OPERATIONS or name == OWN_PREFIX:
+            raise ModelError(f"the operation {name!r} is not supported")
+        function = OPERATIONS[name]
+        parameters = dict(list(inspect.signature(function).parameters.items())[1:])
+        given = self._bound(name, list(parameters), unnamed, named)
+        for key, parameter in parameters.items():
+            if key in given:
+                with blaming(f"argument {key!r} of {name}"):
+                    given[key] = self.convert(given[key], hints(function)[key])
+            elif parameter.default is parameter.empty:
+                raise ModelError(f"{name} needs the argument {key!r}")
+        with np.errstate(all="ignore"):
+            result = function(self, **given)
+        if isinstance(result, Wire) and not self.source.own:
+            return self.lengths.simplified(result)
+        return bounded(result) if is_dim(result) else result
+
+
+def _unpack(target: Target, value: Any, scope: Scope) -> None:
+    if isinstance(target, str):
+        scope[target] = value
+    elif len(target) == 1 and isinstance(value, Wire):
+        _unpack(target[0], value, scope)
+    elif not isinstance(value, list | tuple) or len(value) != len(target):
+        raise ModelError(f"cannot assign {described(value)} to {len(target)} names")
+    else:
+        for inner, item in zip(target, value):
+            _unpack(inner, item, scope)

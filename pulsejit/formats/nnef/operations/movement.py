@@ -1,0 +1,261 @@
+"""Operations that move elements."""
+
+import itertools
+import math
+
+import numpy as np
+
+from pulsejit import limits
+from pulsejit.errors import ModelError
+from pulsejit.formats.nnef.interpreter import Interpreter, operation
+from pulsejit.formats.nnef.lengths import unclamped
+from pulsejit.formats.nnef.values import promoted
+from pulsejit.graph import Wire, dims
+from pulsejit.graph.builder import axis_of
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.movement import Reshape
+from pulsejit.graph.op import INT
+
+_BORDERS = {"constant": "constant", "replicate": "edge", "replicated": "edge", "reflect": "reflect"}
+_MOST_PIECES = 64
+
+
+def mode_of(border: str) -> str:
+    if border not in _BORDERS:
+        raise ModelError(f"the border {border!r} is not supported")
+    return _BORDERS[border]
+
+
+def one_each(count: int, **lists: list) -> None:
+    for name, values in lists.items():
+        if len(values) != count:
+            raise ModelError(f"{name} has {len(values)} values, but {count} are needed")
+
+
+@operation()
+def reshape(
+    nnef: Interpreter, input: Wire, shape: list[Dim], axis_start: int = 0, axis_count: int = -1
+) -> Wire:
+    stop = input.rank if axis_count == -1 else axis_start + axis_count
+    if not 0 <= axis_start <= stop <= input.rank:
+        raise ModelError(f"axes {axis_start} to {stop} are out of range for {input.fact}")
+    if nnef.source.own:
+        return nnef.graph.add(Reshape(axis_start, stop - axis_start, tuple(shape)), input)
+    extents = [input.shape[axis] if d == 0 else d for axis, d in enumerate(shape, axis_start)]
+    return nnef.graph.reshape(input, [*input.shape[:axis_start], *extents, *input.shape[stop:]])
+
+
+@operation()
+def transpose(nnef: Interpreter, input: Wire, axes: list[int]) -> Wire:
+    return nnef.graph.transpose(input, [*axes, *range(len(axes), input.rank)])
+
+
+def _is_run(axes: list[int]) -> bool:
+    return bool(axes) and axes[0] >= 0 and axes == list(range(axes[0], axes[0] + len(axes)))
+
+
+@operation()
+def squeeze(nnef: Interpreter, input: Wire, axes: list[int]) -> Wire:
+    if _is_run(axes):
+        return nnef.graph.add(Reshape(axes[0], len(axes), ()), input)
+    return nnef.graph.squeeze(input, *axes)
+
+
+@operation()
+def unsqueeze(nnef: Interpreter, input: Wire, axes: list[int]) -> Wire:
+    if _is_run(axes):
+        return nnef.graph.add(Reshape(axes[0], 0, (1,) * len(axes)), input)
+    for axis in sorted(axes):
+        input = nnef.graph.unsqueeze(input, axis)
+    return input
+
+
+@operation()
+def concat(nnef: Interpreter, values: list[Wire], axis: int) -> Wire:
+    dtype = promoted(values)
+    return nnef.graph.concat([nnef.graph.cast(value, dtype) for value in values], axis)
+
+
+@operation()
+def stack(nnef: Interpreter, values: list[Wire], axis: int) -> Wire:
+    return concat(nnef, [nnef.graph.unsqueeze(value, axis) for value in values], axis)
+
+
+@operation()
+def unstack(nnef: Interpreter, value: Wire, axis: int) -> list[Wire]:
+    count = nnef.convert(value.shape[axis_of(axis, value.rank)], int)
+    nnef.budget.spend(16 * count)
+    return [nnef.graph.index(value, axis, index) for index in range(count)]
+
+
+@operation()
+def split(nnef: Interpreter, value: Wire, axis: int, ratios: list[int]) -> list[Wire]:
+    extent = value.shape[axis_of(axis, value.rank)]
+    unit = dims.floordiv(extent, sum(ratios))
+    if not dims.may_match(unit * sum(ratios), extent):
+        raise ModelError(f"an extent of {extent} cannot be split in the ratios {ratios}")
+    starts = itertools.accumulate(ratios, initial=0)
+    return [nnef.graph.slice(value, axis, start * unit, ratio * unit) for start, ratio in zip(starts, ratios)]
+
+
+@operation()
+def copy_n(nnef: Interpreter, x: Wire, times: int) -> list[Wire]:
+    nnef.budget.spend(max(times, 0))
+    return [x] * times
+
+
+def _position(index: Dim, extent: Dim) -> Dim:
+    """An index within [0, extent]; a negative number counts from the end."""
+    return unclamped(dims.dim(index + extent) if isinstance(index, int) and index < 0 else index, extent)
+
+
+@operation("slice")
+def slice_(
+    nnef: Interpreter,
+    input: Wire,
+    axes: list[int],
+    begin: list[Dim],
+    end: list[Dim],
+    stride: list[int] | None = None,
+) -> Wire:
+    stride = stride or [1] * len(axes)
+    one_each(len(axes), begin=begin, end=end, stride=stride)
+    for axis, first, stop, step in zip(axes, begin, end, stride):
+        extent = input.shape[axis_of(axis, input.rank)]
+        if step < 0 and not nnef.source.tract:
+            # The specification walks down from `begin`; tract takes [begin, end) and walks down that.
+            first, stop = (extent if i == -1 else _position(i + 1, extent) for i in (stop, first))
+        else:
+            first, stop = _position(first, extent), extent if stop == 0 else _position(stop, extent)
+        input = _strided(nnef, input, axis, first, stop, step)
+    return input
+
+
+def _strided(nnef: Interpreter, x: Wire, axis: int, first: Dim, stop: Dim, step: int) -> Wire:
+    count = dims.ceildiv(stop - first, abs(step))
+    count = max(count, 0) if isinstance(count, int) else count
+    return nnef.graph.slice(x, axis, first if step > 0 else stop - 1, count, step)
+
+
+@operation()
+def tract_core_dyn_slice(
+    nnef: Interpreter, input: Wire, start: Dim, end: object, len: Dim, axis: int
+) -> Wire:
+    # `len` may be a symbol that tract made up for a length that it could not work out.
+    known = dims.symbols(*(d for wire in nnef.graph.inputs.values() for d in wire.shape))
+    made_up = dims.symbols(len) - known and not nnef.source.own
+    return nnef.graph.slice(input, axis, start, nnef.convert(end, Dim) - start if made_up else len)
+
+
+@operation()
+def tract_core_downsample(nnef: Interpreter, input: Wire, axis: int, stride: int, modulo: int = 0) -> Wire:
+    return _strided(nnef, input, axis, modulo, input.shape[axis_of(axis, input.rank)], stride)
+
+
+@operation()
+def tile(nnef: Interpreter, input: Wire, repeats: list[Dim]) -> Wire:
+    one_each(input.rank, repeats=repeats)
+    for axis, count in enumerate(repeats):
+        input = repeated(nnef, input, axis, count, axis) if count != 1 else input
+    return input
+
+
+def repeated(nnef: Interpreter, x: Wire, axis: int, count: Dim, beside: int) -> Wire:
+    """Repeat a whole axis if `beside` is `axis`, or each of its elements if it is `axis + 1`."""
+    graph = nnef.graph
+    if x.shape[axis] == 1:
+        return graph.broadcast(x, x.fact.spliced(axis, 1, count).shape)
+    x = graph.unsqueeze(x, beside)
+    return graph.merge_axes(graph.broadcast(x, x.fact.spliced(beside, 1, count).shape), axis)
+
+
+@operation()
+def tract_core_broadcast(nnef: Interpreter, input: Wire, shape: list[Dim]) -> Wire:
+    return nnef.graph.broadcast(input, shape)
+
+
+@operation()
+def pad(
+    nnef: Interpreter,
+    input: Wire,
+    padding: list[tuple[Dim, Dim]],
+    border: str = "constant",
+    value: float = 0.0,
+) -> Wire:
+    one_each(input.rank, padding=padding)
+    for axis, (before, after) in enumerate(padding):
+        input = nnef.graph.pad(input, axis, before, after, mode_of(border), value)
+    return input
+
+
+@operation()
+def tract_core_gather(nnef: Interpreter, input: Wire, indices: Wire, axis: int) -> Wire:
+    if indices.rank == 0 and indices.value is not None:
+        return nnef.graph.index(input, axis, int(indices.value))
+    return nnef.graph.gather(input, nnef.graph.cast(indices, INT), axis)
+
+
+@operation()
+def tract_core_gather_elements(nnef: Interpreter, input: Wire, indices: Wire, axis: int) -> Wire:
+    graph = nnef.graph
+    for other, (have, need) in enumerate(zip(input.shape, indices.shape)):
+        if other != axis_of(axis, input.rank) and not dims.may_match(have, need):
+            input = graph.slice(input, other, 0, need)
+    return graph.take(input, graph.cast(indices, INT), axis)
+
+
+def _rows(nnef: Interpreter, extents: tuple[Dim, ...], indices: Wire) -> Wire:
+    """Coordinates on the last axis of `indices`, as positions in the merged axes of `extents`."""
+    graph = nnef.graph
+    coordinates = graph.cast(indices, INT) % nnef.tensor(list(extents))
+    strides = nnef.tensor([dims.product(extents[axis + 1 :]) for axis in range(len(extents))])
+    return graph.reduce("sum", coordinates * strides, [-1], keepdims=False)
+
+
+@operation()
+def tract_core_gather_nd(nnef: Interpreter, input: Wire, indices: Wire, batch_dims: int = 0) -> Wire:
+    graph, count = nnef.graph, nnef.convert(indices.shape[-1], int)
+    rows = _rows(nnef, input.shape[batch_dims : batch_dims + count], indices)
+    table = graph.merge_axes(input, batch_dims, count)
+    ones = [1] * (table.rank - batch_dims - 1)
+    taken = graph.take(table, graph.reshape(rows, [*rows.shape[:batch_dims], -1, *ones]), batch_dims)
+    return graph.reshape(taken, rows.shape + table.shape[batch_dims + 1 :])
+
+
+@operation()
+def tract_core_scatter_nd(
+    nnef: Interpreter, input: Wire, indices: Wire, updates: Wire, reduction: str = "none"
+) -> Wire:
+    graph, count = nnef.graph, nnef.convert(indices.shape[-1], int)
+    if indices.value is None or reduction != "none" or dims.symbols(*input.shape[:count]):
+        raise ModelError("a scatter needs constant indices into axes of fixed extent, and no reduction")
+    size = math.prod(input.shape[:count])
+    limits.require("the size of a scatter in bytes", 16 * size, limits.TENSOR_BYTES)
+    rows = graph.constant_value(_rows(nnef, input.shape[:count], indices))
+    assert rows is not None
+    rest = input.shape[count:]
+    table = graph.concat([graph.reshape(input, (size, *rest)), graph.reshape(updates, (rows.size, *rest))], 0)
+    sources = np.arange(size)
+    sources[rows.ravel()] = size + np.arange(rows.size)
+    runs = np.split(sources, np.flatnonzero(np.diff(sources) != 1)[: _MOST_PIECES + 1] + 1)
+    if len(runs) > _MOST_PIECES:
+        return graph.reshape(graph.gather(table, sources, 0), input.shape)
+    pieces = [graph.slice(table, 0, int(run[0]), len(run)) for run in runs]
+    return graph.reshape(graph.concat(pieces, 0), input.shape)
+
+
+@operation()
+def tract_core_trilu(nnef: Interpreter, input: Wire, upper: bool, k: Dim = 0) -> Wire:
+    graph = nnef.graph
+    diagonal, columns = graph.unsqueeze(graph.range(k, input.shape[-2]), 1), graph.range(0, input.shape[-1])
+    return graph.where(columns >= diagonal if upper else columns <= diagonal, input, 0)
+
+
+@operation()
+def tract_core_one_hot(
+    nnef: Interpreter, input: Wire, axis: int, dim: int, value_off: float = 0.0, value_on: float = 1.0
+) -> Wire:
+    graph = nnef.graph
+    index = graph.unsqueeze(graph.cast(input, INT), axis)
+    hot = graph.map("equal", index, graph.along(graph.range(0, dim), axis, index.rank))
+    return graph.where(hot, float(value_on), float(value_off))

@@ -1,0 +1,76 @@
+"""The fragments that pulsejit writes for ops that NNEF lacks. Their bodies are for other readers.
+
+`pulsejit_window_3(x, axis = 2, ...)` is the op Window, with those fields.
+"""
+
+import dataclasses
+import re
+from typing import Any
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.nnef.interpreter import OWN_PREFIX, Interpreter, operation
+from pulsejit.graph import Wire, composite, compute, movement, pulsed
+from pulsejit.graph.op import Fact, State
+from pulsejit.graph.scan import Scan
+
+# These names, and those of the ops' fields, are part of the file format.
+STORED_OPS: dict[str, Any] = {
+    "conv": composite.Conv,
+    "deconv": composite.Deconv,
+    "deconv_delay": pulsed.DeconvDelay,
+    "delay": pulsed.Delay,
+    "diag_gather": composite.DiagGather,
+    "fft": composite.FFT,
+    "map": compute.Map,
+    "overlap_add": compute.OverlapAdd,
+    "pad": movement.Pad,
+    "pool": composite.Pool,
+    "pulse_pad": pulsed.PulsePad,
+    "range": compute.Range,
+    "reduce": compute.Reduce,
+    "slice": movement.Slice,
+    "take": movement.Take,
+    "turn": pulsed.Turn,
+    "window": movement.Window,
+}
+
+
+@operation(OWN_PREFIX)
+def own(nnef: Interpreter, name: str, unnamed: list[Any], fields: dict[str, Any]) -> Any:
+    kind = re.sub(r"_[0-9]+$", "", name.removeprefix(OWN_PREFIX))
+    if kind == "settle":  # the reader keeps the property, and so needs no silence spelled out
+        return unnamed[0]
+    inputs = nnef.convert(unnamed, list[Wire])
+    if kind in _SPECIAL:
+        return _SPECIAL[kind](nnef, *inputs, **fields)
+    if kind not in STORED_OPS:
+        raise ModelError(f"the operation {name!r} is not supported")
+    return nnef.graph.add(nnef.instance(STORED_OPS[kind], fields), *inputs)
+
+
+def _state(nnef: Interpreter, initial: Wire) -> Wire:
+    if initial.value is None:
+        raise ModelError("the initial value of a state is not a constant")
+    return nnef.graph.state(initial.value)
+
+
+def _feedback(nnef: Interpreter, state: Wire, value: Wire) -> Wire:
+    if not isinstance(state.op, State) or state.fact != value.fact:
+        raise ModelError(f"cannot feed {value.fact} back to {state.name!r}, {state.fact}")
+    nnef.graph.feedback[state] = value
+    return value
+
+
+def _scan(nnef: Interpreter, *inputs: Wire, body: Any, carries: Any, scanned: Any, reverse: Any) -> Any:
+    name, *layout = nnef.convert((body, carries, scanned, reverse), tuple[str, int, int, bool])
+    fragment, op = nnef.fragment(name), Scan(None, *layout)
+    if min(op.carries, op.scanned) < 0:
+        raise ModelError(f"{op} has a negative count")
+    kept, frames, full = op.split([Fact(wire.dtype, wire.shape) for wire in inputs])
+    facts = [*kept, *(fact.spliced(0, 1) for fact in frames), *full]
+    inner = nnef.body(fragment, dict(zip(fragment.parameters, facts, strict=True)), fragment.results)
+    results = nnef.graph.add(dataclasses.replace(op, body=inner), *inputs)
+    return results[0] if len(results) == 1 else results
+
+
+_SPECIAL: dict[str, Any] = {"state": _state, "feedback": _feedback, "scan": _scan}

@@ -1,0 +1,208 @@
+"""Pointwise operations. NNEF broadcasts by adding axes at the end, where NumPy adds them in front."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.nnef.interpreter import OPERATIONS, Interpreter, operation
+from pulsejit.formats.nnef.values import is_dim, promoted
+from pulsejit.graph import Wire, dims
+from pulsejit.graph.op import BOOL, FLOAT
+from pulsejit.graph.pointwise import FUNCTIONS
+
+# The operations that are one function of `pulsejit.graph.pointwise`; the writer uses the first of each.
+_SAME_NAMES = (
+    "add sub mul div pow min max and or not neg abs sign sqrt floor ceil exp log tanh sigmoid sin cos"
+)
+FUNCTION_OF = {name: name for name in [*_SAME_NAMES.split(), "atan"]} | {
+    "lt": "less",
+    "le": "less_equal",
+    "eq": "equal",
+    "tract_core_xor": "xor",
+    "tract_core_erf": "erf",
+    "tract_core_is_nan": "isnan",
+    "tract_core_round_even": "round",
+    "tract_core_bitand": "and",
+    "tract_core_bitor": "or",
+    "tract_core_bitxor": "xor",
+    "tract_core_bitnot": "not",
+}
+
+
+def _quotient(a: Any, b: Any) -> Any:
+    if isinstance(a, float) or isinstance(b, float):
+        return float(np.float64(a) / b)
+    if isinstance(a, int) and isinstance(b, int) and a * b < 0:
+        return -(-a // b)
+    return dims.floordiv(a, b)
+
+
+_ON_DIMS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": _quotient,
+}
+_ON_DIMS |= {"min": dims.minimum, "max": dims.maximum}
+
+
+def aligned(nnef: Interpreter, *wires: Wire) -> list[Wire]:
+    rank = max(wire.rank for wire in wires)
+    return [nnef.graph.unsqueeze(wire, *range(wire.rank, rank)) for wire in wires]
+
+
+def _operands(nnef: Interpreter, a: Any, b: Any, arithmetic: bool) -> list[Wire]:
+    wires = [nnef.tensor(a), nnef.tensor(b)]
+    dtype = promoted(wires)
+    varying = [wire for wire in wires if wire.value is None and nnef.lengths.of(wire) is None]
+    if arithmetic and nnef.source.tract and varying and varying[0].dtype != BOOL:
+        dtype = varying[0].dtype  # tract computes in the type of the first operand that is not constant
+    return [nnef.tensor(a, dtype), nnef.tensor(b, dtype)]
+
+
+def _binary(function: str) -> Callable[..., Any]:
+    def apply(nnef: Interpreter, x: object, y: object) -> Any:
+        if function in _ON_DIMS and is_dim(x) and is_dim(y):
+            return dims.dim(_ON_DIMS[function](x, y))
+        if function in ("add", "sub", "mul", "div") and {type(x), type(y)} <= {int, float}:
+            return _ON_DIMS[function](x, y)
+        arithmetic = not FUNCTIONS[function].test
+        return nnef.graph.map(function, *aligned(nnef, *_operands(nnef, x, y, arithmetic)))
+
+    return apply
+
+
+def _floating(x: Wire) -> Wire:
+    return x if x.dtype.kind == "f" else x.graph.cast(x, FLOAT)
+
+
+def _apply(function: str, x: Wire) -> Wire:
+    if function in ("floor", "ceil", "round") and x.dtype.kind != "f":
+        return x
+    return x.graph.map(function, _floating(x) if FUNCTIONS[function].kinds == "f" else x)
+
+
+def _unary(function: Callable[[Wire], Wire]) -> Callable[..., Wire]:
+    def apply(nnef: Interpreter, x: Wire) -> Wire:
+        return function(x)
+
+    return apply
+
+
+def _arcsine(x: Wire) -> Wire:
+    return _apply("atan", x / _apply("sqrt", (1 - x) * (1 + x)))
+
+
+def _sinh(x: Wire) -> Wire:
+    return (_apply("expm1", x) - _apply("expm1", -x)) / 2
+
+
+_COMPOSED: dict[str, Callable[[Wire], Wire]] = {
+    "copy": lambda x: x,
+    "sqr square": lambda x: x * x,
+    "rcp recip": lambda x: 1 / _floating(x),
+    "rsqr": lambda x: 1 / (x * x),
+    "rsqrt": lambda x: 1 / _apply("sqrt", x),
+    "log2": lambda x: _apply("log", x) / math.log(2),
+    "tan": lambda x: _apply("sin", x) / _apply("cos", x),
+    "asin": _arcsine,
+    "acos": lambda x: 2 * _apply("atan", _apply("sqrt", (1 - x) / (1 + x))),
+    "sinh": _sinh,
+    "cosh": lambda x: (_apply("exp", x) + _apply("exp", -x)) / 2,
+    "asinh": lambda x: _apply("sign", x) * _apply("log", _apply("abs", x) + _apply("sqrt", x * x + 1)),
+    "acosh": lambda x: _apply("log", x + _apply("sqrt", x * x - 1)),
+    "atanh": lambda x: (_apply("log1p", x) - _apply("log1p", -x)) / 2,
+    "relu": lambda x: x.graph.map("max", x, 0),
+    "softplus": lambda x: x.graph.map("max", x, 0) + _apply("log1p", _apply("exp", -_apply("abs", x))),
+    "gelu tract_core_gelu_exact": lambda x: x * (0.5 + 0.5 * _apply("erf", x * math.sqrt(0.5))),
+    "silu tract_core_silu tract_transformers_silu": lambda x: x * _apply("sigmoid", x),
+    "tract_core_hard_swish": lambda x: x * x.graph.clip(x / 6 + 0.5, 0, 1),
+}
+
+for _name, _function in FUNCTION_OF.items():
+    _arity = FUNCTIONS[_function].arity
+    OPERATIONS[_name] = _binary(_function) if _arity == 2 else _unary(partial(_apply, _function))
+for _names, _composed in _COMPOSED.items():
+    operation(*_names.split())(_unary(_composed))
+
+
+@operation()
+def gt(nnef: Interpreter, x: object, y: object) -> Wire:
+    return nnef.apply("lt", y, x)
+
+
+@operation()
+def ge(nnef: Interpreter, x: object, y: object) -> Wire:
+    return nnef.apply("le", y, x)
+
+
+@operation()
+def ne(nnef: Interpreter, x: object, y: object) -> Wire:
+    return ~nnef.apply("eq", x, y)
+
+
+@operation("round")
+def round_(nnef: Interpreter, x: Wire) -> Wire:
+    """Halves go up by the specification, and away from zero in tract."""
+    if x.dtype.kind != "f":
+        return x
+    nearest = _apply("round", x)
+    halves = nnef.graph.map("equal", _apply("abs", x - nearest), 0.5)
+    return nnef.graph.where(halves, x + _apply("sign", x) / 2 if nnef.source.tract else x + 0.5, nearest)
+
+
+@operation()
+def select(nnef: Interpreter, condition: Wire, true_value: object, false_value: object) -> Wire:
+    branches = _operands(nnef, true_value, false_value, arithmetic=False)
+    return nnef.graph.where(*aligned(nnef, nnef.graph.cast(condition, BOOL), *branches))
+
+
+@operation()
+def clamp(nnef: Interpreter, x: object, a: object, b: object) -> Wire:
+    return nnef.apply("max", nnef.apply("min", x, b), a)
+
+
+@operation("prelu", "leaky_relu")
+def prelu(nnef: Interpreter, x: Wire, alpha: object) -> Wire:
+    return select(nnef, x < 0, nnef.apply("mul", x, alpha), x)
+
+
+@operation()
+def elu(nnef: Interpreter, x: Wire, alpha: float = 1.0) -> Wire:
+    return nnef.graph.where(x < 0, alpha * _apply("expm1", x), x)
+
+
+@operation()
+def softabs(nnef: Interpreter, x: Wire, epsilon: float) -> Wire:
+    return _apply("sqrt", x * x + epsilon)
+
+
+@operation()
+def add_n(nnef: Interpreter, x: list[Wire]) -> Wire:
+    if not x:
+        raise ModelError("add_n needs a tensor")
+    return reduce(operator.add, aligned(nnef, *x))
+
+
+@operation("tract_core_gelu_approx", "tract_transformers_gelu_approx")
+def gelu_approx(nnef: Interpreter, input: Wire, fast_impl: bool = False) -> Wire:
+    power = input * input if fast_impl else input * input * input
+    return input * (0.5 + 0.5 * _apply("tanh", math.sqrt(2 / math.pi) * (input + 0.044715 * power)))
+
+
+@operation()
+def tract_core_pow_const(nnef: Interpreter, input: Wire, exponent: float) -> Wire:
+    return input**exponent
+
+
+@operation()
+def tract_core_is_inf(
+    nnef: Interpreter, input: Wire, detect_positive: bool = True, detect_negative: bool = True
+) -> Wire:
+    high, low = (nnef.graph.map("equal", input, limit) for limit in (math.inf, -math.inf))
+    return (high & detect_positive) | (low & detect_negative)
