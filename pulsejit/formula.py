@@ -12,7 +12,7 @@ import numpy as np
 
 Formula = Any
 
-# The length of a stream that has not ended. It leaves room for rates up to 2**16 in an int64.
+# The length of a stream that has not ended. It leaves room for rates up to 2**14 in an int64.
 ENDLESS = 1 << 46
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {

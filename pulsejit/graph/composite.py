@@ -107,30 +107,54 @@ class Deconv(Sliding):
         self.check(x, kernel, self.groups)
         if x.shape[1] != weights.shape[0]:
             raise ModelError(f"weights {weights.fact} do not fit {x.fact}")
-        # Where the stride divides the kernel, each output phase is a plain convolution and the
-        # overlapping terms meet in the product's own sum. Other axes are overlap-added after it.
-        phased = [s == 1 or (d == 1 and k % s == 0) for k, s, d in zip(kernel, self.strides, self.dilations)]
-        axes = [(i, kernel[i], self.strides[i], self.dilations[i]) for i in range(len(kernel))]
-        for index, size, stride, dilation in axes:
-            reach = (size // stride - 1) * dilation if phased[index] else 0
-            x = graph.pad(x, 2 + index, reach, reach)
-        for index, size, stride, dilation in axes:
-            axis, taps = 2 + 2 * index, size // stride if phased[index] else 1
-            x = graph.window(x, axis, taps, 1, dilation)
-            weights = graph.flip(graph.split_axis(weights, axis, taps, -1), axis)
-        n, phases = len(kernel), "pqrstuvw"
-        equation = f"bgi{_pairs(_POSITIONS, _TAPS, n)},gio{_pairs(_TAPS, phases, n)}->bgo"
-        x, weights = graph.split_axis(x, 1, self.groups, -1), graph.split_axis(weights, 0, self.groups, -1)
-        y = graph.merge_axes(graph.einsum(equation + _pairs(_POSITIONS, phases, n), x, weights), 1)
-        for index, _, stride, dilation in axes:
+        x, weights = (
+            graph.split_axis(x, 1, self.groups, -1),
+            graph.split_axis(weights, 0, self.groups, -1),
+        )
+        y = graph.merge_axes(self._phases(graph, x, weights, 0), 1)
+        for index, (size, stride, dilation) in enumerate(zip(kernel, self.strides, self.dilations)):
             axis, (before, after) = 2 + index, self.pads[index]
-            y = (
-                graph.merge_axes(y, axis)
-                if phased[index]
-                else graph.add(OverlapAdd(axis, stride, dilation), y)
-            )
-            y = graph.pad(y, axis, -before, -after)
+            if stride > 1 and dilation > 1:
+                y = graph.add(OverlapAdd(axis, stride, dilation), y)
+            else:
+                y = graph.merge_axes(y, axis)
+            wanted = (x.shape[3 + index] - 1) * stride + (size - 1) * dilation + 1 - after
+            y = graph.pad(y, axis, -before, wanted - y.shape[axis])
         return y
+
+    def _phases(self, graph: Any, x: Wire, weights: Wire, index: int) -> Wire:
+        """[batch, group, out, position, phase, ...], with the axes before `index` already unfolded.
+
+        Output frame `position*stride + phase` is a plain convolution by every stride-th tap, so the
+        overlapping terms meet in the product's own sum. Where dilation scatters the phases, each tap
+        is kept apart instead, to be overlap-added.
+        """
+        count, axis = len(self.strides), 3 + 2 * index
+        if index == count:
+            phases = "pqrstuvw"
+            operands = f"bgi{_pairs(_POSITIONS, _TAPS, count)},gio{_pairs(_TAPS, phases, count)}"
+            return graph.einsum(f"{operands}->bgo{_pairs(_POSITIONS, phases, count)}", x, weights)
+        size, stride, dilation = weights.shape[axis], self.strides[index], self.dilations[index]
+        if stride > 1 and dilation > 1:
+            weights = graph.pad(weights, axis, 0, max(0, -(-(stride - 1) // dilation) + 1 - size))
+            return self._phases(
+                graph, graph.unsqueeze(x, axis + 1), graph.unsqueeze(weights, axis), index + 1
+            )
+        most = -(-size // stride)
+        full = size - (most - 1) * stride  # this many phases have `most` taps, and the rest one fewer
+        weights = graph.split_axis(graph.pad(weights, axis, 0, most * stride - size), axis, most, stride)
+        parts = []
+        for taps, first, phases_here in ((most, 0, full), (most - 1, full, stride - full)):
+            if taps and phases_here:
+                padded = graph.pad(x, axis, (taps - 1) * dilation, (most - 1) * dilation)
+                part = graph.slice(
+                    graph.slice(weights, axis, taps - 1, taps, -1), axis + 1, first, phases_here
+                )
+                parts.append(
+                    self._phases(graph, graph.window(padded, axis, taps, 1, dilation), part, index + 1)
+                )
+        y = graph.concat(parts, axis + 1)
+        return graph.pad(y, axis + 1, 0, stride - y.shape[axis + 1])
 
 
 @dataclass(frozen=True)

@@ -270,17 +270,17 @@ class Network:
         self, targets: Sequence[Wire], values: Mapping[str, int]
     ) -> Callable[..., list[np.ndarray]]:
         """A function from `{wire: array}` to the reference values of `targets`."""
-        steps = [(node, node.op.substitute(values)) for node in self.ancestors(targets)]
+        steps = [(node, _reference(node, values)) for node in self.ancestors(targets)]
         last_reader = {wire: node for node, _ in steps for wire in node.inputs if wire not in targets}
 
         def evaluate(given: Mapping[Wire, np.ndarray]) -> list[np.ndarray]:
             arrays = dict(given)
-            for node, op in steps:
+            for node, reference in steps:
                 if node.outputs and node.outputs[0] in given:
                     continue
                 try:
                     with np.errstate(all="ignore"):
-                        results = as_tuple(op.evaluate(*(arrays[wire] for wire in node.inputs)))
+                        results = as_tuple(reference(*(arrays[wire] for wire in node.inputs)))
                 except (ValueError, IndexError) as error:
                     shapes = ", ".join(str(arrays[wire].shape) for wire in node.inputs)
                     raise ModelError(f"node {node.origin!r} cannot run on {shapes}: {error}") from error
@@ -343,6 +343,14 @@ class Network:
         numbers: dict[Any, int] = {}
         keys = [(wire, axis) for node in nodes for wire in node.outputs for axis in range(wire.rank)]
         return {key: numbers.setdefault(root(key), len(numbers)) for key in keys}
+
+
+def _reference(node: Node, values: Mapping[str, int]) -> Callable[..., Any]:
+    """A signal too short to reach a node leaves it empty, whatever its op would make of that."""
+    shapes = [[dims.substitute(extent, values) for extent in wire.shape] for wire in node.outputs]
+    if values and all(any(isinstance(d, int) and d <= 0 for d in shape) for shape in shapes):
+        return lambda *_: tuple(np.zeros([max(0, d) for d in shape]) for shape in shapes)
+    return node.op.substitute(values).evaluate
 
 
 def _check_fact(fact: Fact) -> None:

@@ -69,8 +69,8 @@ def _exp(m: Any, x: Any) -> Any:
 
 
 def _expm1(m: Any, x: Any) -> Any:
-    scale, rest = _exp_parts(m, m.clamp(m.single(x), -88.0, 88.3))
-    return m.like(m.fma(scale, rest, scale - 1.0), x)
+    scale, rest = _exp_parts(m, m.single(x))
+    return m.where(x > 88.3, math.inf, m.like(m.fma(scale, rest, scale - 1.0), x))
 
 
 def _log(m: Any, operand: Any) -> Any:
@@ -83,7 +83,8 @@ def _log(m: Any, operand: Any) -> Any:
 
 
 def _log1p(m: Any, x: Any) -> Any:
-    return m.where(m.abs(x) < 0.01, x * _series(m, x, 1.0, -1 / 2, 1 / 3, -1 / 4), m.log(x + 1.0))
+    rounded = m.like(m.single(x + 1.0), x)
+    return m.log(rounded) + m.where(m.abs(x) < 0.9, (x - (rounded - 1.0)) / rounded, 0.0)
 
 
 def _tanh(m: Any, operand: Any) -> Any:

@@ -43,7 +43,7 @@ class Schedule:
 
     def latency(self, timing: Timing | None) -> int:
         """A port's delay as its user sees it, in its own frames."""
-        return timing.delay - self.lead * timing.pulse if timing else 0
+        return dims.dim(timing.delay - self.lead * timing.pulse) if timing else 0
 
     def properties(self) -> dict[str, Any]:
         """The schedule's summary, under the names that pulsed NNEF files use."""

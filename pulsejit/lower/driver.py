@@ -19,7 +19,9 @@ from pulsejit.lower.steps import Loop, Nest, leaves
 from pulsejit.lower.walk import Walk
 from pulsejit.machine import Machine
 
-_CLEAR_GAIN = 0.85  # estimates are rough, so the less usual layouts must win by a margin
+# Layouts are chosen greedily, so the whole graph is tried leaning hard to channels, barely, and away from
+# them. Estimates are rough: the less usual layouts must win by a margin.
+_LEANS = ((4.0, 1.0), (1.05, 1.02), (0.6, 1.15))
 _LEVEL_TWO_BYTES = 256 << 10
 
 
@@ -49,11 +51,11 @@ def _cycles(steps: Sequence[Any], machine: Machine) -> float:
 def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
     """Plan an optimized, pulsed graph. With `pooled`, products get a second form that many streams share."""
     attempts = []
-    for favour_channels in (True, False):
-        emitter = Emitter(machine, favour_channels)
+    for lean, handicap in _LEANS:
+        emitter = Emitter(machine, lean)
         walk = Walk(emitter, graph)
         steps = fuse(emitter.steps, machine)
-        attempts.append((_cycles(steps, machine) * (_CLEAR_GAIN if favour_channels else 1), walk, steps))
+        attempts.append((_cycles(steps, machine) * handicap, walk, steps))
     _, walk, steps = min(attempts, key=lambda attempt: attempt[0])
 
     constants = {buffer for step in leaves(steps) for buffer in step.reads if buffer.data is not None}

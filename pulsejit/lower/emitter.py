@@ -10,24 +10,25 @@ import numpy as np
 
 from pulsejit import limits
 from pulsejit.lower import tiling
-from pulsejit.lower.expressions import Buffer, Fold, Load, fold_in, loads, rewritten, shifted
+from pulsejit.lower.expressions import Buffer, Literal, Load, fold_in, loads, parts, rewritten, shifted
 from pulsejit.lower.steps import Loop, Nest
 from pulsejit.lower.tensors import Joined, Lazy, Masked, Tensor, common_factors, dense_strides, uniform, view
 from pulsejit.machine import Machine
 
 # What later readers pay, in cycles per vector, so that a layout with half-empty vectors is not chosen lightly.
 _LATER = 2.0
-_DISFAVOUR = 1.6
+_LARGEST_COPY = 1 << 22
 
 
 class Emitter:
-    """`favour_channels` leans layouts toward the axis along which weights vary, or else away from it."""
+    """A `lean` above one favours layouts along the axis on which weights vary; below one, the others."""
 
-    def __init__(self, machine: Machine, favour_channels: bool) -> None:
-        self.machine, self.favour_channels = machine, favour_channels
+    def __init__(self, machine: Machine, lean: float) -> None:
+        self.machine, self.lean = machine, lean
         self.steps: list[Any] = []
         self.origins: tuple[str, ...] = ()
         self._nesting = 0
+        self._whole: object = None  # while storing the pieces of a concatenation
 
     @property
     def in_loop(self) -> bool:
@@ -111,26 +112,27 @@ class Emitter:
             cycles = self._arranged(self._nest([self.scratch(shape, tensor.dtype, order)], tensor))[0] + later
             last = tensor.first_factor(order[-1] + 1) - 1
             channels = any(load.strides[last] for load in weights)
-            lean = 1.05 if self.favour_channels else _DISFAVOUR
-            return cycles * (lean if weights and channels != self.favour_channels else 1)
+            return cycles * (1 if channels else self.lean)
 
         return min(orders, key=cost)
 
     def store(self, targets: Sequence[Tensor], value: Lazy) -> None:
         """Write `value` to every target. Targets are plain views with one factor per axis."""
         if isinstance(value, Joined):
-            start = 0
+            start, outer, self._whole = 0, self._whole, self._whole or object()
             for piece in value.pieces:
                 count = piece.shape[value.axis]
-                self.store(
-                    [self.moved(target, "sliced", value.axis, start, count) for target in targets], piece
-                )
+                self.store([self.moved(t, "sliced", value.axis, start, count) for t in targets], piece)
                 start += count
+            self._whole = outer
         elif isinstance(value, Masked):
             self.store(targets, value.inner)
             with self.loop(value.shape[value.axis], (value.first, value.length)) as frame:
                 frames = [self.stepping(target, value.axis, frame) for target in targets]
-                self.store(frames, uniform(frames[0].shape, value.fill))
+                if isinstance(value.fill, Literal):
+                    self.store(frames, uniform(frames[0].shape, value.fill))
+                else:
+                    self.store(frames, self.stepping(targets[0], value.axis, value.fill(frame)))
         elif 0 not in value.shape and list(targets) != [value]:
             self._store_tensor(targets, value)
 
@@ -144,7 +146,7 @@ class Emitter:
     def _nest(self, targets: Sequence[Tensor], value: Tensor) -> Nest:
         *targets, value = self.aligned([*targets, value])
         places = tuple(target.expression for target in targets)
-        return Nest(value.factors, places, (value.expression,) * len(places), self.origins)
+        return Nest(value.factors, places, (value.expression,) * len(places), self.origins, self._whole)
 
     def _store_tensor(self, targets: Sequence[Tensor], value: Tensor) -> None:
         cycles, nests = self._arranged(self._nest(targets, value))
@@ -159,35 +161,33 @@ class Emitter:
         self.steps += nests
 
     def _arranged(self, nest: Nest) -> tuple[float, list[Nest]]:
-        """The cheapest way to run `nest`: as it is, or after copying a side of its product into another layout."""
+        """The cheapest way to run `nest`: as it is, or after copying operands into the layout of its result."""
         nest = nest.coalesced()
         options = [[nest]]
-        fold = nest.fold
-        for lane, extent in enumerate(nest.extents if fold and fold.factors else ()):
-            if fold and extent > 2 and tiling.contiguous(nest.targets[0], lane):
-                options += [found] if len(found := self._with_sides_along(nest, fold, lane)) > 1 else []
+        for lane, extent in enumerate(nest.extents if nest.fold and nest.fold.factors else ()):
+            if extent > 2 and tiling.contiguous(nest.targets[0], lane):
+                options.append(self._with_operands_along(nest, lane))
         costed = [(sum(tiling.choose(n, self.machine).cost for n in nests), nests) for nests in options]
         return min(costed, key=lambda option: option[0])
 
-    def _with_sides_along(self, nest: Nest, fold: Fold, lane: int) -> list[Nest]:
-        copies, moved = [], {}
-        for side in dict.fromkeys(fold.factors or ()):
-            if tiling.contiguous(side, lane):
+    def _with_operands_along(self, nest: Nest, lane: int) -> list[Nest]:
+        assert nest.fold
+        copies, moved, extents = [], {}, nest.extents + nest.fold.extents
+        for load in parts(nest.values):
+            if not isinstance(load, Load) or tiling.contiguous(load, lane):
                 continue
-            strides, extents = side.strides + side.depth, nest.extents + fold.extents
-            used = [axis for axis in range(len(extents)) if strides[axis] and axis != lane] + [lane]
+            strides = load.strides + load.depth
+            used = [axis for axis, stride in enumerate(strides) if stride and axis != lane] + [lane]
             shape = [extents[axis] for axis in used]
-            if math.prod(shape) > 1 << 22:
+            if math.prod(shape) > _LARGEST_COPY:
                 return [nest]
-            copy = self.scratch(shape, side.dtype).expression
-            source = replace(side, strides=tuple(strides[axis] for axis in used), depth=())
+            copy = self.scratch(shape, load.dtype).expression
+            source = replace(load, strides=tuple(strides[axis] for axis in used), depth=())
             copies.append(Nest(tuple(shape), (copy,), (source,), nest.origins).coalesced())
-            new = tuple(copy.strides[used.index(axis)] if axis in used else 0 for axis in range(len(extents)))
-            moved[side] = replace(copy, strides=new[: len(nest.extents)], depth=new[len(nest.extents) :])
-        return [
-            *copies,
-            replace(nest, values=tuple(rewritten(nest.values, lambda load: moved.get(load, load)))),
-        ]
+            new = tuple(copy.strides[used.index(axis)] if axis in used else 0 for axis in range(len(strides)))
+            moved[load] = replace(copy, strides=new[: len(nest.extents)], depth=new[len(nest.extents) :])
+        values = rewritten(nest.values, lambda load: moved.get(load, load), table=lambda load: load)
+        return [*copies, replace(nest, values=tuple(values))]
 
 
 def _sources(value: Lazy) -> list[Load]:

@@ -22,20 +22,21 @@ def _joined(steps: list[Any], machine: Machine) -> list[Any]:
     done: list[Any] = []
     written: dict[Buffer, int] = {}  # by which of `done` each buffer was last written, and last touched
     touched: dict[Buffer, int] = {}
+    barriers: dict[Any, int] = {}  # the last touch of a buffer before the first piece of a concatenation
     for step in steps:
-        at = len(done)
+        at, whole = len(done), getattr(step, "whole", None) or step
+        barrier = max((barriers.setdefault((b, whole), touched.get(b, -1)) for b in step.writes), default=-1)
         if isinstance(step, Loop):
             step.body = _joined(step.body, machine)
         elif isinstance(step, Nest) and step.fold is None:
             producer = max((written.get(buffer, -1) for buffer in step.reads), default=-1)
-            movable = all(touched.get(buffer, -1) <= producer for buffer in step.writes)
-            candidate = producer >= 0 and movable and isinstance(done[producer], Nest)
+            candidate = producer >= max(0, barrier) and isinstance(done[producer], Nest)
             if candidate and (both := _one_nest(done[producer], step, machine)):
                 at, done[producer] = producer, both
         if at == len(done):
             done.append(step)
-        written.update(dict.fromkeys(step.writes, at))
-        touched.update({buffer: max(at, touched.get(buffer, -1)) for buffer in step.reads | step.writes})
+        for last, buffers in ((written, step.writes), (touched, step.reads | step.writes)):
+            last.update({buffer: max(at, last.get(buffer, -1)) for buffer in buffers})
     return done
 
 

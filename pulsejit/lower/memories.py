@@ -8,9 +8,9 @@ import numpy as np
 
 from pulsejit.lower.emitter import Emitter
 from pulsejit.lower.expressions import Buffer, shifted
-from pulsejit.lower.tensors import Lazy, Tensor, dense_strides, view
+from pulsejit.lower.tensors import Joined, Lazy, Tensor, dense_strides, view
 
-_PAGE = 4096
+_CONFLICT_BYTES = 1024  # rows a multiple of this apart would compete for a few cache sets
 
 
 @dataclass
@@ -34,29 +34,35 @@ def dense(shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
 class Ring:
     """The last `history` frames and the pulse, always contiguous in time, written once by their producer.
 
-    A short history is copied to the front after each turn:   | history | pulse |
-    A long one never moves. Each pulse is stored in its slot of both halves, so that the frames before
-    the one in the upper half are in order:                   | 0 1 2 3 | 0 1 2 3 |
+    A history no longer than the pulse is put before it in scratch memory, which stays in the cache:
+        | history | pulse |
+    A longer one never moves. Each pulse is stored in its slot of both halves of a ring, so that the
+    frames before the one in the upper half are in order:
+        | 0 1 2 3 | 0 1 2 3 |
     """
 
     def __init__(self, emitter: Emitter, name: str, value: Lazy, axis: int, history: int, fill: Any) -> None:
-        self.emitter, self.axis, self.history = emitter, axis, history
-        self.shape, self.pulse = list(value.shape), value.shape[axis]
-        self.slots = 0 if history <= self.pulse else -(-history // self.pulse) + 1
-        frames = 2 * self.slots * self.pulse or history + self.pulse
+        self.axis, self.history, self.shape = axis, history, value.shape
+        self.pulse = pulse = value.shape[axis]
+        self.slots = 0 if history <= pulse else -(-history // pulse) + 1
+        frames = 2 * self.slots * pulse or history + pulse
         order = emitter.layout(value)
-        if order[-1] != axis or self.pulse == 1:
+        if order[-1] != axis or pulse == 1:
             order = [axis, *(other for other in order if other != axis)]
-        elif frames * value.dtype.itemsize % (_PAGE // 4) == 0:
-            frames += emitter.machine.width  # rows a power of two apart would share cache sets
+        elif frames * value.dtype.itemsize % _CONFLICT_BYTES == 0:
+            frames += emitter.machine.width
         self.strides = dense_strides(self._with_frames(frames), order)
-        self.buffer = Buffer(value.dtype, math.prod(self._with_frames(frames)))
-        logical = self._with_frames(history)
-        self.memory = Memory(name, self.buffer, logical, self.strides, fill, axis, self.pulse, self.slots)
-        self.now = self.frames(0, self.pulse)
-        emitter.store(
-            [self.now, *[self.frames(self.slots * self.pulse, self.pulse)] * bool(self.slots)], value
-        )
+        self.buffer = Buffer(value.dtype, math.prod(self._with_frames(frames)), scratch=not self.slots)
+        self.now, logical = self.frames(0, pulse), self._with_frames(history)
+        if self.slots:
+            self.memory = Memory(name, self.buffer, logical, self.strides, fill, axis, pulse, self.slots)
+            emitter.store([self.now, self.frames(self.slots * pulse, pulse)], value)
+            return
+        kept = Buffer(value.dtype, math.prod(logical))
+        self.memory = Memory(name, kept, logical, dense_strides(logical, order), fill)
+        past = view(kept, logical, self.memory.strides)
+        emitter.store([self.frames(history, history + pulse)], Joined(axis, (past, value)))
+        emitter.store([past], self.frames(history - pulse, history))
 
     def _with_frames(self, count: int) -> tuple[int, ...]:
         return (*self.shape[: self.axis], count, *self.shape[self.axis + 1 :])
@@ -68,11 +74,5 @@ class Ring:
         tensor = view(self.buffer, self._with_frames(count), self.strides, start * step)
         if not self.slots:
             return tensor
-        return Tensor(
-            tensor.axes, shifted(tensor.expression, ("*", ("%", "turn", self.slots), self.pulse * step))
-        )
-
-    def finish_turn(self) -> None:
-        if not self.slots:
-            newest = self.frames(self.history - self.pulse, self.history)
-            self.emitter.store([self.frames(self.history, self.history)], newest)
+        slot = ("*", ("%", "turn", self.slots), self.pulse * step)
+        return Tensor(tensor.axes, shifted(tensor.expression, slot))

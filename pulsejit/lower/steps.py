@@ -18,6 +18,7 @@ class Nest:
     targets: tuple[Load, ...]
     values: tuple[Any, ...]
     origins: tuple[str, ...] = ()
+    whole: object = None  # nests with the same one store different parts of a buffer
 
     @property
     def size(self) -> int:
@@ -43,9 +44,8 @@ class Nest:
         def move(load: Load) -> Load:
             return replace(load, strides=tuple(strides(load.strides)))
 
-        return Nest(
-            tuple(extents), tuple(map(move, self.targets)), tuple(rewritten(self.values, move)), self.origins
-        )
+        targets, values = tuple(map(move, self.targets)), tuple(rewritten(self.values, move))
+        return replace(self, extents=tuple(extents), targets=targets, values=values)
 
     def coalesced(self) -> "Nest":
         """With axes merged wherever they follow each other in every buffer."""

@@ -196,7 +196,7 @@ class Masked:
     axis: int
     first: Any  # formulas of the stream's clock
     length: Any
-    fill: Literal
+    fill: Any  # a Literal, or a function from a frame's place to that of the frame that it copies
     stored = False
 
     @property

@@ -13,6 +13,7 @@ from pulsejit.machine import Machine
 TILE_SLOTS = 32  # as many accumulators as the contraction kernel has
 _IN_FLIGHT = 8  # independent multiply-adds that keep the units busy: two pipes, four cycles
 _CALL = 12.0
+_STREAMING = 1.3  # cycles per vector of weights that come from a far cache
 _HEAVY = 12  # arithmetic past which latency, not memory, bounds a map
 _CACHED_BYTES = 16 << 10
 
@@ -104,6 +105,7 @@ def _best_tile(
         fetched = sum((r if by_row else 1) * (v if by_lane else 1) for by_row, by_lane in shapes)
         chains = chain_count(r * v, depth)
         step = max(r * v / 2, fetched / 2, _IN_FLIGHT / 2 / chains) + 0.08 * fetched + 0.3 / chains
+        step = max(step, _STREAMING * v * (streamed and r == rows))
         return depth * (step + 0.25 * (r * v * chains <= _IN_FLIGHT)) + r * v * chains / 2 + 6
 
     def total(r: int, v: int) -> float:

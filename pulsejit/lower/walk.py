@@ -1,10 +1,11 @@
 """Walking a pulsed graph into steps. A value stays lazy until two readers, a ring or a loop need it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from pulsejit.errors import ModelError
-from pulsejit.formula import ENDLESS
+from pulsejit.formula import ENDLESS, Formula
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.compute import DimValue
 from pulsejit.graph.op import INT, State
@@ -33,8 +34,6 @@ class Walk:
             emitter.store([port], values[wire])
         emitter.origins = ("(state)",)
         self._replace([*self._states.values()], [values[graph.feedback[wire]] for wire in self._states])
-        for ring in self._rings.values():
-            ring.finish_turn()
 
     def _values(self, graph: Graph, inputs: Sequence[Tensor]) -> dict[Wire, Lazy]:
         emitter, readers = self.emitter, graph.readers()
@@ -81,8 +80,11 @@ class Walk:
             return [scalar]
         if isinstance(op, PulsePad):
             first = ("+", ("*", "turn", op.pulse), -op.delay)
-            length = ENDLESS << 16 if op.length is None else self._formula(op.length)
-            return [Masked(inputs[0], op.axis, first, length, literal(op.value, output.dtype))]
+            length = ENDLESS << 14 if op.length is None else self._formula(op.length)
+            fill: Any = literal(op.value, output.dtype)
+            if op.mode != "constant":
+                fill = partial(_copied_frame, op, first, length, output.shape[op.axis])
+            return [Masked(inputs[0], op.axis, first, length, fill)]
         if emitter.in_loop:
             raise ModelError(f"node {node.origin!r}: {op} cannot keep state inside a Scan's body")
         if isinstance(op, Delay):
@@ -144,6 +146,18 @@ class Walk:
         copy = self.emitter.scratch(value.shape, value.dtype)
         self.emitter.store([copy], value)
         return copy
+
+
+def _copied_frame(op: PulsePad, first: Formula, length: Formula, count: int, place: Formula) -> Formula:
+    """Which of `count` frames from `first` an edge or a reflection copies to `place`."""
+
+    def minus(a: Formula, b: Formula) -> Formula:
+        return ("+", a, ("*", b, -1))
+
+    index, last = ("+", first, place), ("+", length, -1)
+    index = ("max", index, 0 if op.mode == "edge" else minus(0, index))
+    index = ("min", index, last if op.mode == "edge" else minus(("*", last, 2), index))
+    return ("min", ("max", minus(index, first), 0), count - 1)
 
 
 def _ring_key(wire: Wire, op: Delay) -> Any:

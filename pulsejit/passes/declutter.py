@@ -230,10 +230,10 @@ def index_within_length(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
             spans.append((wire.op.value, wire.op.value))
         else:
             return None
-    (low, high), (other_low, other_high), strict = *spans, op.function == "less"
+    (low, high), (other_low, other_high), strict = *spans, int(op.function == "less")
     always, never = (
         _never_negative(other_low - high - strict),
-        _never_negative(low - other_high - (not strict)),
+        _never_negative(low - other_high - (1 - strict)),
     )
     return graph.full(op.infer(*(w.fact for w in inputs)).shape, always, bool) if always or never else None
 

@@ -30,8 +30,6 @@ def _cheaper(graph: Graph) -> Graph:
         op = node.op
         if isinstance(op, Scan):
             return target.add(replace(op, body=_cheaper(op.body)), *inputs)
-        if isinstance(op, PulsePad) and op.mode != "constant":
-            return op.expand(target, *inputs)
         if op == Map("div"):
             # A reciprocal is off by an ulp, which rounding to an integer would turn into a whole step.
             stepped = any(

@@ -84,7 +84,7 @@ def pulsify(graph: Graph, pulse: Any = None, symbol: str | None = None) -> Graph
     for (name, original), value in zip(source.outputs.items(), translate(clock, source, inputs)):
         with pulsed.named(f"{name}.output", name):
             if isinstance(value, Signal):
-                value = clock.plain(value, original, clock.lead * value.pulse)
+                value = clock.plain(value, original, clock.lead_frames(value.pulse))
                 pulsed.output(name, clock.masked(value, 0))
             else:
                 ended = pulsed.dim_value(dims.symbol(symbol)) < formula.ENDLESS
@@ -104,7 +104,7 @@ def _source(clock: Clock, name: str, wire: Any) -> Value:
     if clock.time_axis(wire) is None:
         return clock.graph.input(name, wire.shape, wire.dtype)
     timing = clock.timing(wire)
-    timing = replace(timing, delay=clock.lead * timing.pulse)
+    timing = replace(timing, delay=clock.lead_frames(timing.pulse))
     port = clock.graph.input(name, wire.fact.spliced(timing.axis, 1, timing.pulse).shape, wire.dtype)
     port.timing = timing
     return Signal(port, timing)

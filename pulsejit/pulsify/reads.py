@@ -40,6 +40,8 @@ def slice_(clock: Clock, node: Node, x: Signal | Wire) -> Value:
             "slice from a fixed start, forward",
         )
     if isinstance(x, Signal):
+        if x.border and x.border.mode == "constant" and op.step == 1 and op.start <= x.border.before:
+            return replace(x, border=replace(x.border, before=x.border.before - op.start))
         frames, timing = _strided(clock, node, x, op.start, 1, op.step)
         return Signal(graph.slice(frames, op.axis, 0, timing.pulse, op.step), timing)
     size = x.shape[op.axis]
@@ -130,8 +132,9 @@ def reshape(clock: Clock, node: Node, x: Signal) -> Value:
     if axis is None or any(d != 1 for d in source.shape[op.axis : x.axis] + result.shape[op.axis : axis]):
         refuse(
             node,
-            f"reshaping {source.fact} to {result.fact} puts another axis outside time",
-            "transpose so that time is the outermost of the axes that are merged or split",
+            f"reshaping {source.fact} to {result.fact} lays all of time out once per index of an outer axis",
+            "transpose so that time is outermost or, if this begins a group or instance norm, whose "
+            "statistics span all of time, use a per-frame or cumulative norm",
         )
     inner = dims.product(source.shape[x.axis + 1 : op.axis + op.count])
     ratio = Fraction(inner, dims.product(result.shape[axis + 1 : op.axis + len(op.extents)]))

@@ -89,6 +89,10 @@ class Clock:
         assert rate is not None
         return dims.floordiv(growth * rate.numerator, rate.denominator)
 
+    def lead_frames(self, pulse: Dim) -> int:
+        """The frames of the turns that run before the signal; there are none if the pulse is symbolic."""
+        return dims.dim(self.lead * pulse)
+
     def timing(self, original: Wire, delay: int = 0) -> Timing:
         """The timing of the pulsed form of `original`, no earlier than `delay` or than the end rule."""
         axis = self.time_axis(original)
@@ -99,7 +103,7 @@ class Clock:
         unsure = self.frames(length, self.SETTLED * self.unit) - dims.substitute(
             length, {self.symbol: self.known}
         )
-        return Timing(axis, pulse, max(delay, 0, unsure + self.lead * pulse), length)
+        return Timing(axis, pulse, max(delay, 0, unsure + self.lead_frames(pulse)), length)
 
     def require(self, slack: Dim, reason: str, exact: bool = False) -> None:
         low, high = dims.bounds(slack)

@@ -1,0 +1,101 @@
+"""tract and onnxruntime, each called in its cheapest way. A peer that cannot run a model gives None."""
+
+import ctypes
+import multiprocessing
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from tests.support import random_inputs
+
+
+def _feeds(entry, length):
+    feeds = random_inputs(entry, length)
+    zeros = {p["name"]: np.zeros(p["shape"], "f") for p in entry["inputs"] if p["name"] not in feeds}
+    return {**feeds, **zeros, **{name: np.array(v) for name, v in entry.get("constants", {}).items()}}
+
+
+def _without_declared_shapes(entry):
+    model = onnx.load(entry["path"])
+    del model.graph.value_info[:]
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return model
+
+
+def onnxruntime_call(entry, length):
+    """Fixed dims and bound buffers. A whole-signal model gets no history: a wrong answer, but a lower bound."""
+    model, feeds = _without_declared_shapes(entry), _feeds(entry, length)
+    for port in model.graph.input:
+        for extent, value in zip(port.type.tensor_type.shape.dim, np.shape(feeds.get(port.name))):
+            extent.dim_value = value
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = 1, 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        results = session.run(None, feeds)
+    except Exception:
+        return None
+    binding = session.io_binding()
+    values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in (*feeds.values(), *results)]
+    for name, value in zip(feeds, values):
+        binding.bind_ortvalue_input(name, value)
+    for port, value in zip(session.get_outputs(), values[len(feeds) :]):
+        binding.bind_ortvalue_output(port.name, value)
+    return lambda keep=(values, feeds, results): session.run_with_iobinding(binding)
+
+
+def _tract_call(entry, length):
+    import tract
+    from tract.bindings import check, lib
+
+    feeds = _feeds(entry, length)
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(_without_declared_shapes(entry), Path(folder) / "model.onnx")
+        model = tract.onnx().load(Path(folder) / "model.onnx")
+    shapes = {port["name"]: port["shape"] for port in entry["inputs"]}
+    names = [model.input_name(index) for index in range(model.input_count())]
+    for index, name in enumerate(names):
+        extents = [str(entry.get("dims", {}).get(d, d)) for d in shapes.get(name, ())]
+        model.set_input_fact(index, ",".join([*extents, "f32" if name in shapes else "i64"]))
+    model = model.into_model()
+    if entry["expect"] == "stream":
+        model.transform(tract.Pulse(length, symbol=entry["symbol"]))
+    state = model.into_runnable().spawn_state()
+    tensors = [tract.Tensor.from_numpy(feeds[name]) for name in names]
+    inputs = (ctypes.c_void_p * len(tensors))(*(tensor.ptr for tensor in tensors))
+    outputs = (ctypes.c_void_p * state.output_count())()
+    slots = [ctypes.byref(outputs, 8 * index) for index in range(len(outputs))]
+    check(lib.tract_state_run(state.ptr, inputs, outputs))
+
+    def call(keep=tensors):
+        for slot in slots:
+            lib.tract_tensor_destroy(slot)
+        return lib.tract_state_run(state.ptr, inputs, outputs)
+
+    return call
+
+
+def _try_tract(entry, length):
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    call = _tract_call(entry, length)
+    os._exit(any(call() for _ in range(20)))
+
+
+def tract_call(entry, length):
+    """Through tract's C API, on ready tensors. It aborts on some models, so a child process tries first."""
+    child = multiprocessing.get_context("fork").Process(target=_try_tract, args=(entry, length))
+    child.start()
+    child.join()
+    return _tract_call(entry, length) if child.exitcode == 0 else None
+
+
+def calls(entry, length):
+    if entry["path"].suffix != ".onnx":
+        return {}
+    found = {"tract": tract_call(entry, length), "onnxruntime": onnxruntime_call(entry, length)}
+    return {name: call for name, call in found.items() if call}

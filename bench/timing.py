@@ -1,0 +1,43 @@
+"""Timing calls one by one, with the contestants taking turns so that drift falls on all alike."""
+
+import gc
+import platform
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+
+from pulsejit.machine import select
+
+
+def race(calls, seconds=0.6, rounds=12):
+    """For each named call, every duration in microseconds. Each round starts by warming the caches."""
+    samples = {name: [] for name in calls}
+    clock = time.perf_counter_ns
+    gc.disable()
+    try:
+        for _ in range(rounds):
+            for name, call in calls.items():
+                for _ in range(5):
+                    call()
+                end, last = clock() + seconds / rounds * 1e9, 0
+                while last < end:
+                    start = clock()
+                    call()
+                    last = clock()
+                    samples[name].append(last - start)
+    finally:
+        gc.enable()
+    return {name: np.array(values) / 1000 for name, values in samples.items()}
+
+
+def medians(calls, **options):
+    return {name: float(np.median(values)) for name, values in race(calls, **options).items()}
+
+
+def cpu():
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    machine = select()
+    return f"{found[1] if found else platform.processor()} ({machine.cpu}, {machine.width * 32}-bit vectors)"

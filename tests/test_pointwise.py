@@ -1,0 +1,84 @@
+"""Every native recipe against its NumPy reference, special values included."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import pulsejit
+from pulsejit import Graph
+from pulsejit.graph.op import DTYPES
+from pulsejit.graph.pointwise import FUNCTIONS
+
+FLOATS = [
+    0.0,
+    -0.0,
+    1,
+    -1,
+    2,
+    -2,
+    0.5,
+    -0.5,
+    2.5,
+    3,
+    -3,
+    1e-4,
+    -1e-4,
+    1e-30,
+    0.3,
+    7.7,
+    -9.3,
+    20,
+    -20,
+    80,
+    -80,
+]
+SPECIAL = [np.inf, -np.inf, np.nan]
+
+
+def compiled(graph, *arrays):
+    return pulsejit.compile(graph, state={}).stream().step(*arrays)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int32", "int8", "uint8", "bool"])
+def test_functions_match_numpy(dtype):
+    kind = np.dtype(dtype).kind
+    values = np.array(FLOATS + SPECIAL if kind == "f" else [0, 1, 2, 3, 7, 100, -1, -2, -7]).astype(dtype)
+    pairs = np.array(list(itertools.product(values, repeat=2)), dtype)
+    g = Graph()
+    a, b = (g.input(name, [len(pairs)], dtype) for name in "ab")
+    for name, function in FUNCTIONS.items():
+        if kind in function.kinds:
+            g.output(name, g.map(name, *(g.cast(a, bool), a, b)[-function.arity :]))
+    for name, actual, expected in zip(g.outputs, compiled(g, *pairs.T), g.run(*pairs.T)):
+        defined = np.ones(len(pairs), bool)
+        if name in ("pow", "mod", "fmod", "floordiv", "div") and kind != "f":
+            defined = (pairs[:, 1] > 0) & (pairs[:, 1] < 3) | (name != "pow") & (pairs[:, 1] != 0)
+        elif name in ("pow", "mod", "fmod", "floordiv"):
+            defined = np.isfinite(pairs).all(1) & (abs(pairs) > 0.1).all(1) & ~(abs(expected) > 1e37)
+            defined &= ~((abs(expected) < 1e-37) & (name == "pow"))
+            defined &= (name == "pow") | ~np.isin(pairs[:, 1], values[[14, 15, 16]])
+        tolerance = 2e-5 if name == "pow" else 2e-6
+        np.testing.assert_allclose(actual[defined], expected[defined], tolerance, 1e-37, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "atan"]
+)
+def test_series_are_accurate_everywhere(name):
+    x = np.r_[np.linspace(-30, 30, 20001), np.geomspace(1e-20, 80, 4000), -np.geomspace(1e-20, 80, 4000)]
+    x = x.astype("f")
+    g = Graph()
+    g.output("y", g.map(name, g.input("x", x.shape)))
+    with np.errstate(all="ignore"):
+        expected = FUNCTIONS[name].reference(x.astype(float))
+    np.testing.assert_allclose(compiled(g, x)[0], expected, rtol=2e-6)
+
+
+def test_every_cast():
+    g, values = Graph(), np.array([0, 1, 2.75, 100, 0.5])
+    x = g.input("x", [5], "float64")
+    for source, target in itertools.product(sorted(DTYPES, key=str), repeat=2):
+        g.output(f"{source} to {target}", g.cast(g.cast(x, source), target))
+    for actual, expected in zip(compiled(g, values), g.run(values)):
+        np.testing.assert_array_equal(actual, expected, strict=True)

@@ -1,0 +1,91 @@
+"""Lanes: each equals a plain stream, whatever the others do."""
+
+import pickle
+
+import numpy as np
+import pytest
+from models import network, noise, stepped
+from random_graphs import random_graph
+from support import assert_law
+
+import pulsejit
+
+
+def churn(program, turns=40, seed=0):
+    """Lanes open, close, reset, end and step at random, each shadowed by a plain stream."""
+    rng, pool, shadows = np.random.default_rng(seed), program.pool(), {}
+    for _ in range(turns):
+        for _ in range(rng.integers(program.lanes - len(shadows) + 1)):
+            shadows[pool.open()] = program.stream()
+        some = [lane for lane in shadows if rng.random() < 0.8]
+        for lane in some:
+            for port, twin in zip(lane.inputs, shadows[lane].inputs):
+                port[...] = twin[...] = rng.standard_normal(port.shape) / 4
+        pool.step(some)
+        for lane in some:
+            assert_law(lane.outputs, shadows[lane].step())
+            fate = rng.integers(25)
+            if fate == 0:
+                lane.reset()
+                shadows[lane].reset()
+            elif fate == 1:
+                lane.close()
+                del shadows[lane]
+
+
+@pytest.mark.parametrize(("pulse", "lanes", "width"), [(1, 7, 8), (3, 37, 16), (2, 5, 4)])
+def test_lanes_come_and_go(pulse, lanes, width):
+    program = pulsejit.compile(network(size=67), pulse, lanes=lanes, width=width)
+    assert b"shared" in bytes(program.artifact.code)
+    churn(program)
+
+
+@pytest.mark.parametrize("seed", range(1, 18, 3))
+def test_lanes_of_random_graphs(seed):
+    churn(pulsejit.compile(random_graph(seed)[0], lanes=6), turns=15)
+
+
+@pytest.fixture
+def pool():
+    return pulsejit.compile(network(size=67), 1, lanes=4).pool()
+
+
+def test_lanes_end_alone_and_keep_nan_to_themselves(pool):
+    signals = [noise(1, 3, length, seed=length) for length in (9, 20, 14, 20)]
+    signals[3][...] = np.nan
+    lanes = [pool.open() for _ in signals]
+    parts = [[] for _ in signals]
+    for turn in range(20):
+        live = [i for i, x in enumerate(signals) if turn < x.shape[2]]
+        for i in live:
+            lanes[i].inputs[0][...] = signals[i][..., turn : turn + 1]
+        pool.step()
+        for i in live:
+            parts[i].append(lanes[i].outputs[0].copy())
+            parts[i] += lanes[i].flush() if turn + 1 == signals[i].shape[2] else ()
+    for x, pieces in zip(signals[:3], parts):
+        assert_law([np.concatenate(pieces, 2)[..., 1:]], network(size=67).run(x))
+
+
+def test_a_lane_pickles_as_a_stream(pool):
+    lane, x = pool.open(), noise(1, 3, 30)
+    stepped(lane, x)
+    np.testing.assert_array_equal(stepped(pickle.loads(pickle.dumps(lane)), x), stepped(lane, x))
+
+
+def test_misuse_is_explained(pool):
+    lanes = [pool.open() for _ in range(4)]
+    with pytest.raises(pulsejit.Error, match="pool is full"):
+        pool.open()
+    lanes[1].close()
+    for call in (lanes[1].step, lanes[1].reset, lanes[1].close, lambda: pool.step(lanes)):
+        with pytest.raises(pulsejit.Error, match="lane is closed"):
+            call()
+    with pytest.raises(pulsejit.Error, match="listed twice"):
+        pool.step([lanes[0], lanes[0]])
+    with pytest.raises(pulsejit.Error, match="this pool opened"):
+        pool.step([pool.program.pool().open()])
+    with pytest.raises(pulsejit.Error, match="no lanes"):
+        pulsejit.compile(network()).pool()
+    assert pool.open().index == 1
+    assert lanes[0].snapshot().turn == 0
