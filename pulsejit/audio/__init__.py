@@ -1,0 +1,36 @@
+"""Audio around a model: graph blocks that go from wave to wave, and streaming a file through it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pulsejit.audio.blocks import frames, istft, magnitude, mel, mel_filters, overlap_add, stft
+    from pulsejit.audio.compose import chain, spectral
+    from pulsejit.audio.running import run
+
+# Names load on first use: building graphs needs sympy, and a warm `run` does not.
+_HOMES = {
+    "blocks": ("frames", "istft", "magnitude", "mel", "mel_filters", "overlap_add", "stft"),
+    "compose": ("chain", "spectral"),
+    "running": ("run",),
+}
+
+__all__ = [
+    "chain",
+    "frames",
+    "istft",
+    "magnitude",
+    "mel",
+    "mel_filters",
+    "overlap_add",
+    "run",
+    "spectral",
+    "stft",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,34 @@
+"""Between audio, which is [time, channel], and the arrays of a port."""
+
+import numpy as np
+
+from pulsejit.artifact import Port
+
+# Raw PCM is little-endian and interleaved. Each format has its dtype and its full scale.
+PCM = {"f32": (np.dtype("<f4"), 1), "s16": (np.dtype("<i2"), 1 << 15), "s32": (np.dtype("<i4"), 1 << 31)}
+PIPE = "-"
+
+
+def channels(port: Port) -> int | None:
+    """None if the port cannot carry audio: it must stream floats, with one other axis at most."""
+    wide = [extent for extent in port.with_frames(1) if extent != 1]
+    return None if port.axis is None or port.dtype.kind != "f" or len(wide) > 1 else max(wide, default=1)
+
+
+def described(port: Port) -> str:
+    extents = ("time" if axis == port.axis else str(extent) for axis, extent in enumerate(port.shape))
+    return f"{port.name!r}, {port.dtype}[{', '.join(extents)}]"
+
+
+def to_port(port: Port, audio: np.ndarray) -> np.ndarray:
+    others = [extent for axis, extent in enumerate(port.shape) if axis != port.axis]
+    return np.moveaxis(audio.reshape(len(audio), *others), 0, port.axis or 0)
+
+
+def to_audio(port: Port, array: np.ndarray) -> np.ndarray:
+    return np.moveaxis(array, port.axis or 0, 0).reshape(-1, channels(port) or 1)
+
+
+def frames_of(port: Port, array: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Part of a streamed port's array, or all of any other's."""
+    return array if port.axis is None else array[*[slice(None)] * port.axis, start:stop]

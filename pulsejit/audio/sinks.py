@@ -1,0 +1,154 @@
+"""Where a run's output goes: an audio file, raw PCM on standard output, or NumPy files."""
+
+import math
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import soundfile
+import soxr
+
+from pulsejit.artifact import Port
+from pulsejit.audio import layout
+from pulsejit.errors import UsageError
+
+ARRAY_FORMATS = ("NPY", "NPZ")
+_ALIASES = {"AIF": "AIFF", "OGA": "OGG"}
+_SUBTYPES = {"FLOAT": None, "PCM_24": "rounded to 24 bits", "PCM_16": "rounded to 16 bits"}
+_SMALL_FORMATS, _SMALL_BYTES = ("WAV", "AIFF"), (1 << 32) - (1 << 16)  # their sizes are 32-bit fields
+_ENCODER_FRAMES = 1 << 15  # the Vorbis encoder puts a whole write on the stack
+_COPY_BYTES = 1 << 22
+
+
+def format_of(name: str) -> str:
+    """What an output's extension asks for: `layout.PIPE`, one of `ARRAY_FORMATS`, or a libsndfile format."""
+    kind = name if name == layout.PIPE else Path(name).suffix[1:].upper()
+    kind = _ALIASES.get(kind, kind)
+    if kind not in (layout.PIPE, *ARRAY_FORMATS, *soundfile.available_formats()):
+        raise UsageError(f"cannot tell what to write to {name}; end it in .wav, .flac, .ogg, .npy or .npz")
+    return kind
+
+
+class AudioSink:
+    """Takes [time, channel] at the model's rate. What it must change in the samples, it reports."""
+
+    def __init__(self, channels: int, model_rate: float | None, rate: float | None) -> None:
+        self.channels, self.written, self.clipped, self.peak = channels, 0, 0, 0.0
+        self.change: str | None = None  # None if floats are stored as they are
+        self.resampler = soxr.ResampleStream(model_rate, rate, channels) if model_rate != rate else None
+
+    def write(self, audio: np.ndarray) -> None:
+        audio = np.ascontiguousarray(audio, np.float32)
+        self._put(self.resampler.resample_chunk(audio) if self.resampler else audio)
+
+    def finish(self, length: int | None, notify: Callable[[str], Any]) -> None:
+        """Resampling there and back may gain or lose a frame: `length` is how many there should be."""
+        if self.resampler:
+            tail = self.resampler.resample_chunk(np.zeros((0, self.channels), np.float32), last=True)
+            count = len(tail) if length is None else max(length - self.written, 0)
+            self._put(np.pad(tail[:count], ((0, max(count - len(tail), 0)), (0, 0))))
+        if self.change:
+            notify(f"the samples were {self.change}; .wav keeps them as floats")
+        if self.clipped:
+            notify(f"{self.clipped} samples were clipped, or were not numbers; the peak was {self.peak:.3g}")
+
+    def _put(self, audio: np.ndarray) -> None:
+        if self.change:
+            self.clipped += int(np.count_nonzero(~(np.abs(audio) <= 1)))
+            self.peak = float(np.nanmax(np.abs(audio), initial=self.peak))
+            audio = np.nan_to_num(audio).clip(-1, 1)
+        self.written += len(audio)
+        self._store(audio)
+
+    def _store(self, audio: np.ndarray) -> None:
+        raise NotImplementedError
+
+
+class Pipe(AudioSink):
+    def __init__(self, pcm: str, channels: int, model_rate: float | None, rate: float | None) -> None:
+        super().__init__(channels, model_rate, rate)
+        self.dtype, self.scale = layout.PCM[pcm]
+        self.change = None if self.dtype.kind == "f" else f"rounded to {8 * self.dtype.itemsize} bits"
+
+    def _store(self, audio: np.ndarray) -> None:
+        if self.change:
+            audio = np.minimum(np.rint(audio.astype(float) * self.scale), self.scale - 1)
+        sys.stdout.buffer.write(audio.astype(self.dtype, copy=False).tobytes())
+        sys.stdout.buffer.flush()
+
+
+class AudioFile(AudioSink):
+    """In the most faithful encoding that its format has."""
+
+    def __init__(
+        self, path: Path, kind: str, files: ExitStack, channels: int, model_rate: float, rate: float
+    ) -> None:
+        super().__init__(channels, model_rate, rate)
+        subtype = next((name for name in _SUBTYPES if soundfile.check_format(kind, name)), None)
+        self.change = _SUBTYPES[subtype] if subtype else "encoded with loss"
+        path.touch()  # the system says why a file cannot be made, and libsndfile does not
+        self.file = files.enter_context(
+            soundfile.SoundFile(path, "w", round(rate), channels, subtype, None, kind)
+        )
+
+    def _store(self, audio: np.ndarray) -> None:
+        if self.file.format in _SMALL_FORMATS and self.written * self.channels * 4 > _SMALL_BYTES:
+            raise UsageError(
+                f"the output is past the 4 GB that {self.file.format} holds; write .rf64 or .w64"
+            )
+        for start in range(0, len(audio), _ENCODER_FRAMES):
+            self.file.write(audio[start : start + _ENCODER_FRAMES])
+
+
+class ArraySink:
+    """One output in the model's own layout, with the streams on a new first axis if there are several.
+
+    Its length is known only at the end, so frames wait in a scratch file, time first.
+    """
+
+    def __init__(self, port: Port, streams: int, folder: Path, files: ExitStack) -> None:
+        self.port, self.streams, self.frames = port, streams, 0
+        self.spool = files.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+
+    def write(self, arrays: Sequence[np.ndarray | None]) -> None:
+        """Takes an array for each stream; a final output has None until the flush."""
+        if arrays[0] is None:
+            return
+        stacked = np.stack(arrays)  # type: ignore[arg-type]
+        frames = stacked[None] if self.port.axis is None else np.moveaxis(stacked, self.port.axis + 1, 0)
+        self.frames += len(frames)
+        self.spool.write(frames.tobytes())
+
+    def save(self, file: IO[bytes]) -> None:
+        port = self.port
+        shape = (self.streams,) * (self.streams > 1) + port.with_frames(self.frames)
+        header = {"descr": port.dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        # The file is [row, time, item], and the spool [time, row, item].
+        rows = self.streams * math.prod(port.shape[: port.axis or 0])
+        item = port.dtype.itemsize * math.prod(port.with_frames(1)[port.axis or 0 :])
+        origin, count = file.tell(), max(1, _COPY_BYTES // max(rows * item, 1))
+        self.spool.seek(0)
+        for start in range(0, self.frames if rows * item else 0, count):
+            block = np.frombuffer(self.spool.read(count * rows * item), f"V{item}").reshape(-1, rows)
+            for row in range(rows):
+                file.seek(origin + (row * self.frames + start) * item)
+                file.write(block[:, row].tobytes())
+
+
+def save_arrays(sinks: Sequence[ArraySink], path: Path, kind: str) -> None:
+    if kind == "NPY":
+        with path.open("wb") as file:
+            sinks[0].save(file)
+        return
+    with zipfile.ZipFile(path, "w") as archive:
+        for sink in sinks:
+            with tempfile.NamedTemporaryFile(dir=path.parent) as member:
+                sink.save(member)
+                member.flush()
+                archive.write(member.name, f"{sink.port.name}.npy")

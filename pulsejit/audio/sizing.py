@@ -1,0 +1,73 @@
+"""Choosing a pulse before compiling, and a signal length that a program accepts."""
+
+import math
+import os
+from typing import Any
+
+from pulsejit import api, cache, limits
+from pulsejit.errors import UsageError
+from pulsejit.runtime import lengths
+from pulsejit.runtime.program import Program
+
+# A fast pulse shares each pass over the weights among many frames, yet keeps its tensors in the cache.
+_FEWEST_UNITS, _MOST_UNITS = 16, 512
+_CACHED_ELEMENTS = 1 << 15
+_MOST_TRIES = 1 << 16
+
+
+def fast_pulse(model: Any, symbol: str | None = None, **options: Any) -> int | None:
+    """A pulse for throughput. None if the model's own is fixed."""
+    unit, widest = _measured(model, symbol, options)
+    if not unit:
+        return None
+    units = min(max(_CACHED_ELEMENTS // widest, _FEWEST_UNITS), _MOST_UNITS, max(limits.PULSE // unit, 1))
+    return unit << (units.bit_length() - 1)
+
+
+def pulse_near(frames: int, model: Any, symbol: str | None = None, **options: Any) -> int | None:
+    """The longest legal pulse within `frames`, or else the smallest. None if the model's own is fixed."""
+    unit, _ = _measured(model, symbol, options)
+    return unit * max(frames // unit, 1) if unit else None
+
+
+def _measured(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[int, int]:
+    """`_measure`, remembered for files so that a warm start reads no model."""
+    if not (isinstance(model, str | os.PathLike) and os.path.isfile(model)):
+        return _measure(model, symbol, options)
+    status = os.stat(model)
+    key = cache.key("pulse", os.path.abspath(model), status.st_size, status.st_ctime_ns, symbol, options)
+    if entry := cache.read(key):
+        return tuple(entry[0])
+    measures = _measure(model, symbol, options)
+    cache.write(key, measures, {})
+    return measures
+
+
+def _measure(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[int, int]:
+    """The smallest pulse, zero if the model is pulsed already, and the most elements it puts on one wire."""
+    from pulsejit.graph import dims
+    from pulsejit.pulsify import prepare, smallest_pulse
+
+    graph = api.load(model, **options)
+    if graph.schedule:
+        return 0, 0
+    time = graph.time_symbol(symbol)
+    graph = prepare(graph, time)
+    unit, _ = smallest_pulse(graph, time)
+    widest = max(
+        math.prod(
+            unit * (dims.slope(extent, time) or 1) if dims.symbols(extent) else extent for extent in shape
+        )
+        for shape in {wire.shape for node in graph.live_nodes() for wire in node.outputs}
+        if dims.symbols(*shape)
+    )
+    return unit, max(int(widest), 1)
+
+
+def accepted_length(program: Program, least: int) -> int:
+    """The first value of the time symbol, from `least` on, at which the whole-signal model has an output."""
+    for length in range(least, least + max(_MOST_TRIES, 2 * program.smallest_pulse)):
+        if lengths.unmet(program.artifact, length) is None:
+            return length
+    reason = lengths.unmet(program.artifact, least)
+    raise UsageError(f"the model has no output for a signal of length {least}, or near it: {reason}")

@@ -1,0 +1,40 @@
+"""The `pulsejit` command. Each subcommand is a module with a `main`, imported only when it is chosen."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from pulsejit.cli.parser import EXAMPLES, build_parser
+from pulsejit.errors import Error
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, 1 for bad input or a failed check, 2 for bad usage."""
+    try:
+        arguments = build_parser().parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    try:
+        import_module(f"pulsejit.cli.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes standard output again at exit, which must find somewhere to write.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except (Error, OSError, MemoryError) as error:
+        print(f"pulsejit: error: {_with_flags(str(error) or 'out of memory')}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _with_flags(message: str) -> str:
+    """The library's remedies name keyword arguments; add how each is spelled here."""
+    names = dict.fromkeys(name for name in re.findall(r"\b(\w+)=", message) if name in EXAMPLES)
+    flags = ", ".join(f"--{name} {EXAMPLES[name]}" for name in names)
+    return f"{message}\n(on the command line: {flags})" if flags else message

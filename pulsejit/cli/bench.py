@@ -1,0 +1,83 @@
+"""`pulsejit bench`: the time that each pulse takes."""
+
+import json
+from argparse import Namespace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pulsejit.audio.paths import require_writable
+from pulsejit.cli import display, measuring
+from pulsejit.cli.model import Model
+from pulsejit.errors import UsageError
+from pulsejit.files import replacing
+
+_MOST_NODES = 3
+
+
+def main(arguments: Namespace) -> None:
+    figure = _blank_figure(arguments.plot, arguments.model) if arguments.plot else None
+    model = Model(arguments)
+    program = model.compile()
+    with display.status() as show:
+        show("measuring")
+        times = measuring.step_times(program, arguments.seconds)
+        found = measuring.summary(program, times)
+        if arguments.profile:
+            show("profiling")
+            profile = import_module("pulsejit.profiling").profile
+            found["profile"] = profile(model.source, model.pulse, symbol=model.symbol, **model.options)
+    if figure:
+        _draw(figure, times, found, Path(arguments.model).name)
+        with replacing(arguments.plot) as temporary:
+            figure.savefig(temporary, format=Path(arguments.plot).suffix[1:].lower())
+    if arguments.json:
+        print(json.dumps(found, indent=2))
+        return
+    lanes = [("lanes", program.lanes)] if program.lanes else []
+    print(display.table([("pulse", program.pulse), *lanes, *measuring.summary_rows(found)]))
+    if arguments.profile:
+        print(f"\n{_profile_table(found['profile'])}")
+
+
+def _profile_table(kernels: list[dict[str, Any]]) -> str:
+    total = sum(kernel["microseconds"] for kernel in kernels) or 1
+    rows = [("µs", "of step", "kernel", "multiply-adds", "weights", "of limit", "nodes")]
+    for kernel in sorted(kernels, key=lambda kernel: -kernel["microseconds"]):
+        nodes, spent = list(kernel["nodes"]), kernel["microseconds"]
+        more = f" and {len(nodes) - _MOST_NODES} more" if len(nodes) > _MOST_NODES else ""
+        work = f"{kernel['multiply_adds']:,}", display.size(kernel["weight_bytes"])
+        share, names = f"{kernel['share_of_limit'] or 0:.0%}", ", ".join(nodes[:_MOST_NODES]) + more
+        rows.append((f"{spent:.2f}", f"{spent / total:.0%}", kernel["kernel"], *work, share, names))
+    return display.table(rows)
+
+
+def _blank_figure(path: str, model: str) -> Any:
+    """Made before measuring, so that a plot which cannot be written is refused at once."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise UsageError("--plot needs matplotlib: pip install 'pulsejit[plot]'") from error
+    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"cannot tell what kind of plot {path} is; end it in .png, .svg or .pdf")
+    require_writable(path, model)
+    return Figure(figsize=(8, 4), layout="constrained")
+
+
+def _draw(figure: Any, times: np.ndarray, found: dict[str, Any], name: str) -> None:
+    axes = figure.subplots()
+    low, high = min(times.min(), found["budget_us"] or np.inf), max(times.max(), found["budget_us"] or 0)
+    axes.hist(times, np.geomspace(max(low, 0.01) / 1.2, high * 1.2, 120), log=True, color="tab:blue")
+    for key, label, style in (
+        ("median_us", "median", "k-"),
+        ("p99_us", "p99", "k:"),
+        ("budget_us", "real-time budget", "r--"),
+    ):
+        if found[key]:
+            axes.axvline(
+                found[key], color=style[0], linestyle=style[1:], label=f"{label}, {found[key]:.1f} µs"
+            )
+    axes.set(xscale="log", xlabel="µs per pulse", ylabel="steps", title=f"{name}, pulse {found['pulse']}")
+    axes.legend()

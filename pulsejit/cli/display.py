@@ -1,0 +1,42 @@
+"""Text for people: progress, tables and units."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+
+@contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """A line of standard error that each call rewrites, gone at the end. Only a terminal gets it."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            # The cursor goes back to the margin, so whatever is printed next replaces the line.
+            line = text[: shutil.get_terminal_size().columns - 1]
+            print(f"\r\x1b[K{line}\r", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        show("")
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Columns aligned to the left, two spaces apart."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count:g} B"
+
+
+def duration(frames: float, milliseconds: float | None) -> str:
+    return f"{frames:.10g} frame{'s' * (frames != 1)}" + (
+        "" if milliseconds is None else f" ({milliseconds:.4g} ms)"
+    )

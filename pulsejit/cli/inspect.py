@@ -1,0 +1,135 @@
+"""`pulsejit inspect`: whether a model streams, how late, and because of which nodes."""
+
+import json
+import math
+from argparse import Namespace
+from collections import defaultdict
+from fractions import Fraction
+from typing import Any
+
+from pulsejit.artifact import Port
+from pulsejit.cli import display, measuring
+from pulsejit.cli.model import Model
+from pulsejit.errors import StreamError
+from pulsejit.graph import Graph, Wire
+from pulsejit.graph.op import Const
+from pulsejit.runtime.program import Program
+
+
+def main(arguments: Namespace) -> None:
+    try:
+        model = Model(arguments)
+        if arguments.transform:
+            graph = _transformed(model, arguments.transform)
+            print(json.dumps({"nodes": _nodes(graph)}, indent=2) if arguments.json else graph)
+            return
+        program = model.compile()
+    except StreamError as error:
+        print(
+            json.dumps({"streams": False, "reason": str(error)}, indent=2)
+            if arguments.json
+            else "streams  no"
+        )
+        raise
+    found = _findings(program)
+    # The summary comes last, where a long listing leaves it on the screen.
+    print(json.dumps(found, indent=2) if arguments.json else f"{program.graph}\n\n{_summary(found)}")
+
+
+def _transformed(model: Model, names: list[str]) -> Graph:
+    graph, symbol = model.load(), {"symbol": model.symbol} if model.symbol else {}
+    options = {"pulse": {"pulse": model.pulse, **symbol}, "blockify": symbol}
+    for name in names:
+        graph = graph.transform(name, **options.get(name, {}))
+    return graph
+
+
+def _findings(program: Program) -> dict[str, Any]:
+    graph, artifact = program.graph, program.artifact
+    return {
+        "streams": True,
+        "pulse": program.pulse,
+        "pulse_ms": measuring.pulse_ms(program),
+        "smallest_pulse": program.smallest_pulse,
+        "longest": program.longest and program.longest[0],
+        "inputs": [_port(port) for port in program.inputs],
+        "outputs": [{**_port(port), "causes": _causes(graph, port)} for port in program.outputs],
+        "state_bytes": program.state_bytes,
+        "memory_bytes": sum(math.prod(memory.shape) * memory.dtype.itemsize for memory in artifact.memories),
+        "weight_bytes": len(artifact.weights),
+        "nodes": _nodes(graph),
+    }
+
+
+def _port(port: Port) -> dict[str, Any]:
+    fields = ("name", "shape", "axis", "rate", "delay", "delay_ms", "final")
+    return {**{name: getattr(port, name) for name in fields}, "dtype": port.dtype.name}
+
+
+def _nodes(graph: Graph) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": wire.name,
+            "origin": node.origin,
+            "op": str(node.op),
+            "shape": [extent if isinstance(extent, int) else str(extent) for extent in wire.shape],
+            "delay": wire.timing and wire.timing.delay,
+            "history": getattr(node.op, "history", 0),
+        }
+        for node in graph.live_nodes()
+        for wire in node.outputs
+        if not isinstance(node.op, Const)
+    ]
+
+
+def _causes(graph: Graph, port: Port) -> list[dict[str, Any]]:
+    """What each node on the latest path to an output adds to its delay. The parts sum to the whole."""
+    schedule = graph.schedule
+    assert schedule
+    lateness: dict[Wire, Fraction] = {}  # in pulses, of the wires that an input reaches
+    for node in graph.live_nodes():
+        inherited = [lateness[wire] for wire in node.inputs if wire in lateness]
+        for wire in node.outputs if inherited or node.outputs[0] in graph.inputs.values() else ():
+            timing = wire.timing
+            lateness[wire] = (
+                Fraction(schedule.latency(timing), timing.pulse)
+                if timing
+                else max(inherited, default=Fraction())
+            )
+    added: dict[str, Fraction] = defaultdict(Fraction)
+    wire, late = graph.outputs[port.name], Fraction(port.delay, port.frames or 1)
+    while port.delay and (earlier := [source for source in wire.node.inputs if source in lateness]):
+        origin, wire = wire.node.origin, max(earlier, key=lateness.__getitem__)
+        added[origin] += (late - lateness[wire]) * port.frames
+        late = lateness[wire]
+    return [
+        {"node": name, "frames": float(frames), "ms": port.rate and float(1000 * frames / port.rate)}
+        for name, frames in reversed(added.items())
+        if frames
+    ]
+
+
+def _summary(found: dict[str, Any]) -> str:
+    pulse_ms = "" if found["pulse_ms"] is None else f" ({found['pulse_ms']:.4g} ms)"
+    rows = [
+        ("streams", "yes" + (f", up to a length of {found['longest']}" if found["longest"] else "")),
+        ("pulse", f"{found['pulse']}{pulse_ms}"),
+        ("smallest pulse", found["smallest_pulse"]),
+    ]
+    for side in ("input", "output"):
+        for port in found[f"{side}s"]:
+            flow = "at the flush" if port["final"] else "whole at each step"
+            flow = flow if port["axis"] is None else f"time on axis {port['axis']}"
+            rate = f", {port['rate']:g} frames/s" if port["rate"] else ""
+            rows.append((side, f"{port['name']}: {port['dtype']}{list(port['shape'])}, {flow}{rate}"))
+            if side == "output" and port["axis"] is not None:
+                rows.append(("  latency", display.duration(port["delay"], port["delay_ms"])))
+                rows += [
+                    ("", f"{display.duration(c['frames'], c['ms'])} from {c['node']}") for c in port["causes"]
+                ]
+    kept = display.size(found["memory_bytes"])
+    rows.append(("state", f"{display.size(found['state_bytes'])} a stream; histories and carries are {kept}"))
+    rows.append(("weights", display.size(found["weight_bytes"])))
+    if found["pulse_ms"] is None and any(port["axis"] is not None for port in found["inputs"]):
+        rows.append(("rate", "unknown; give --rate to see milliseconds"))
+    return display.table(rows)

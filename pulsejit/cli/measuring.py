@@ -1,0 +1,76 @@
+"""Random input for a program, and the time that its steps take."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pulsejit.artifact import Port
+from pulsejit.runtime.program import Program
+
+_WARM_STEPS, _FEWEST_STEPS, _MOST_STEPS = 20, 20, 1_000_000
+
+
+def random_input(port: Port, shape: tuple[int, ...], rng: np.random.Generator, scale: float) -> np.ndarray:
+    """Noise, or integers that are valid indices."""
+    if port.dtype.kind == "f":
+        return np.asarray(rng.standard_normal(shape) * scale, port.dtype)
+    return np.asarray(rng.integers(0, min(port.indices or 2, 1 << 31), shape)).astype(port.dtype)
+
+
+def pulse_ms(program: Program) -> float | None:
+    """How long the signal of one pulse lasts, which is the time that a step may take."""
+    return next((1000 * port.frames / port.rate for port in program.inputs if port.rate), None)
+
+
+def step_times(program: Program, seconds: float) -> np.ndarray:
+    """Microseconds for each of the steps that fit in `seconds`. With lanes, a step advances them all."""
+    rng = np.random.default_rng(0)
+    pulses = [random_input(port, port.shape, rng, 0.3) for port in program.inputs]
+    step: Callable[..., Any]
+    if program.lanes:
+        pool = program.pool()
+        streams: list[Any] = [pool.open() for _ in range(program.lanes)]
+        step, arguments = pool.step, []
+    else:
+        streams = [program.stream()]
+        step, arguments = streams[0].step, pulses
+    # A model with a table of positions starts again before it runs out.
+    lifetime = max(program.longest[0] // program.pulse, 1) if program.longest else _MOST_STEPS
+    times: list[int] = []
+    clock = time.perf_counter_ns
+    end, deadline = 0, clock() + seconds * 1e9
+    while len(times) < _WARM_STEPS + _FEWEST_STEPS or (end < deadline and len(times) < _MOST_STEPS):
+        for stream in () if len(times) % lifetime else streams:
+            stream.reset()
+            for target, pulse in zip(stream.inputs, pulses):
+                target[...] = pulse
+        start = clock()
+        step(*arguments)
+        end = clock()
+        times.append(end - start)
+    return np.array(times[_WARM_STEPS:]) / 1000
+
+
+def summary(program: Program, times: np.ndarray) -> dict[str, Any]:
+    """The real-time factor is the median step over the pulse's duration: under 1 keeps up."""
+    median, budget = float(np.median(times)), pulse_ms(program)
+    return {
+        "pulse": program.pulse,
+        "lanes": program.lanes or 1,
+        "steps": len(times),
+        "median_us": median,
+        "p99_us": float(np.percentile(times, 99)),
+        "worst_us": float(times.max()),
+        "budget_us": budget and 1000 * budget,
+        "real_time_factor": budget and median / (1000 * budget),
+    }
+
+
+def summary_rows(found: dict[str, Any]) -> list[tuple[str, str]]:
+    spread = ", ".join(f"{name} {found[f'{name}_us']:.1f} µs" for name in ("median", "p99", "worst"))
+    factor, verdict = found["real_time_factor"], "unknown; it needs a time axis and --rate"
+    if factor:
+        verdict = f"{factor:.3g} of the {found['budget_us']:.0f} µs budget ({1 / factor:,.1f}x real time)"
+    return [("per pulse", f"{spread}, over {found['steps']:,} steps"), ("real-time factor", verdict)]

@@ -1,0 +1,155 @@
+"""The command line's grammar. It imports nothing heavy, so that help and usage errors come at once."""
+
+import argparse
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+EXAMPLES = {
+    "pulse": "N",
+    "symbol": "NAME",
+    "dims": "SYMBOL=N",
+    "shapes": "INPUT=1,80,T",
+    "constants": "INPUT=VALUE",
+    "state": "INPUT=OUTPUT",
+    "axes": "PORT=AXIS",
+    "context": "INPUT=FRAMES",
+    "inputs": "TENSOR",
+    "outputs": "TENSOR",
+    "rate": "HZ",
+    "settle": "FRAMES",
+    "lanes": "N",
+    "stft": "SIZE,HOP[,WINDOW[,mask|spectrum]]",
+}
+
+
+def _converter(expected: str, convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    def converted(text: str) -> Any:
+        try:
+            return convert(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}") from None
+
+    return converted
+
+
+def _positive(kind: type) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        if not 0 < kind(text) < math.inf:
+            raise ValueError
+        return kind(text)
+
+    return _converter("a positive whole number" if kind is int else "a positive number", convert)
+
+
+def _pair(text: str, convert: Callable[[str], Any]) -> tuple[str, Any]:
+    name, _, value = text.rpartition("=")
+    if not name or not value:
+        raise ValueError
+    return name, convert(value)
+
+
+def _pairs(convert: Callable[[str], Any]) -> Callable[[str], list[tuple[str, Any]]]:
+    return lambda text: [_pair(part, convert) for part in text.split(",")]
+
+
+def _shape(text: str) -> tuple[int | str, ...]:
+    return tuple(int(extent) if extent.strip().isdigit() else extent.strip() for extent in text.split(","))
+
+
+def _constant(text: str) -> Any:
+    """A number, numbers with commas, a nested list, or the name of a .npy file, which stays text."""
+    if text.lower().endswith(".npy"):
+        return text
+    values = json.loads(f"[{text}]")
+    return values[0] if len(values) == 1 else values
+
+
+def _stft(text: str) -> tuple[Any, ...]:
+    size, hop, *names = text.split(",")
+    if len(names) > 2:
+        raise ValueError
+    return int(size), int(hop), *names
+
+
+def _model_flags() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("model", metavar="MODEL", help="an .onnx, .nam or NNEF model")
+    group = parser.add_argument_group("model options", "Those that take a name may be repeated.")
+
+    def flag(name: str, convert: Callable[[str], Any], help: str, action: str = "store") -> None:
+        example = EXAMPLES[name]
+        kind = _converter(example, convert)
+        group.add_argument(f"--{name}", type=kind, action=action, metavar=example, help=help)
+
+    flag("pulse", int, "how much the time symbol grows each step")
+    flag("symbol", str, "the time symbol (default: the only unbound one)")
+    flag("dims", _pairs(int), "bind another symbol", "extend")
+    flag("shapes", lambda text: _pair(text, _shape), "replace an input's declared shape", "append")
+    flag("constants", lambda text: _pair(text, _constant), "pin an input to numbers or a .npy file", "append")
+    flag("state", _pairs(str), "feed an output back to an input, for a model streamed by hand", "extend")
+    flag("axes", _pairs(int), "the time axis of a port of a model streamed by hand", "extend")
+    flag("context", _pairs(int), "how many old frames that model takes before the new ones", "extend")
+    flag("inputs", lambda text: text.split(","), "start the graph at this tensor", "extend")
+    flag("outputs", lambda text: text.split(","), "end the graph at this tensor", "extend")
+    flag("rate", _positive(float), "frames per second of the first streamed input")
+    flag("settle", int, "start as after this many frames of silence")
+    flag("lanes", int, "compile for this many streams at once")
+    flag("stft", _stft, "wrap a model of spectra, from wave to wave, as in 512,256,sqrt-hann")
+    return parser
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pulsejit", description="Stream a whole-signal neural audio model a pulse at a time."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    model_flags, count, number = _model_flags(), _positive(int), _positive(float)
+
+    def command(name: str, help: str, model: bool = True) -> Callable[..., Any]:
+        description, parents = f"{help[0].upper()}{help[1:]}.", [model_flags] * model
+        return commands.add_parser(name, help=help, description=description, parents=parents).add_argument
+
+    command("demo", "stream a small built-in model, check it and print its latency", model=False)
+
+    flag = command("inspect", "say whether a model streams, how late and why")
+    flag("--transform", action="append", metavar="NAME", help="only print the graph after this transform")
+    flag("--json", action="store_true", help="print JSON")
+
+    flag = command(
+        "verify", "compare streamed with whole-signal output, and name the first node that differs"
+    )
+    flag("--length", type=count, metavar="N", help="of the signal; calls, for a model without a time axis")
+    flag("--scale", type=number, default=0.3, help="standard deviation of the input (default: %(default)s)")
+    flag("--seed", type=count, default=1, help="of the random input")
+
+    flag = command("bench", "time each pulse")
+    flag("--seconds", type=number, default=2, help="how long to measure (default: %(default)s)")
+    flag("--profile", action="store_true", help="show each fused kernel's time and work")
+    flag("--plot", metavar="FILE", help="draw the distribution against the real-time budget")
+    flag("--json", action="store_true", help="print JSON")
+
+    flag = command("run", "stream a file through a model")
+    flag("input", metavar="IN", help="audio, .npy, .npz, or - for raw PCM")
+    flag("-o", "--output", required=True, metavar="OUT", help="audio, .npy, .npz, or - for raw PCM")
+    flag("--sample-rate", type=number, metavar="HZ", help="of raw PCM, or of audio made from arrays")
+    flag("--channels", type=count, default=1, metavar="N", help="of raw PCM input (default: %(default)s)")
+    flag("--pcm", choices=("f32", "s16", "s32"), default="f32", help="raw samples (default: %(default)s)")
+
+    flag = command("live", "run a model from microphone to speaker")
+    flag("--device", type=lambda text: int(text) if text.isdecimal() else text, help="its name or number")
+    flag("--block", type=count, metavar="FRAMES", help="per audio callback (default: the device's choice)")
+    flag("--seconds", type=number, help="stop after this long (default: at Ctrl-C)")
+
+    flag = command("export", "write a C library, a state-passing ONNX model or NNEF")
+    flag(
+        "-o", "--output", required=True, metavar="FILE", help=".so, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz"
+    )
+    flag("--cpu", help="an LLVM processor, such as x86-64-v3 or cortex-a72 (default: this one)")
+    flag("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: this machine)")
+    flag("--pulsed", action="store_true", help="write NNEF of the pulsed graph; --pulse implies it")
+
+    flag = command("cache", "show or clear the compile cache", model=False)
+    flag("--clear", action="store_true", help="remove every entry")
+    return parser
