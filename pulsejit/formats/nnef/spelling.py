@@ -1,5 +1,6 @@
 """The ops that NNEF or tract has a word for, which the reader turns back into the same op."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from pulsejit.formats.nnef.operations.layers import REDUCTION_OF
 from pulsejit.formats.nnef.operations.pointwise import FUNCTION_OF
-from pulsejit.graph import Node, Op, dims
+from pulsejit.graph import Node, Op, Wire, dims
 from pulsejit.graph.composite import Conv, CumSum, Pool, Softmax
 from pulsejit.graph.compute import Cast, DimValue, Einsum, Map, Reduce
 from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -55,6 +56,14 @@ def _pointwise(function: str, dtype: np.dtype) -> str | None:
 
 def are_widths(pads: Any) -> bool:
     return all(isinstance(width, int) and width >= 0 for pair in pads for width in pair)
+
+
+def adds_bias(node: Node, readers: Mapping[Wire, list[Node | None]]) -> bool:
+    """Whether `node` can be the third argument of the `conv` before it, where tract expects a bias."""
+    if node.op != Map("add") or type(node.inputs[0].op) is not Conv or not spelling(node.inputs[0].node):
+        return False
+    y, bias = node.inputs
+    return readers[y] == [node] and bias.shape == (1, y.shape[1], *[1] * (y.rank - 2))
 
 
 def spelling(node: Node) -> Call | None:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-
 from pulsejit.formats.nnef.operations.layers import swapped_channels
 from pulsejit.formats.nnef.spelling import BORDER_OF, Call, Operand, are_widths
 from pulsejit.graph import Graph, Wire, dims
@@ -214,6 +213,13 @@ def scan_step(op: Scan, body: str, graph: Graph, *inputs: Wire) -> list[Wire]:
 def scan(op: Scan, step: str, lasting: bool, graph: Graph, *inputs: Wire) -> tuple[Wire, ...]:
     """`step` is the fragment of `scan_step`. A `lasting` loop keeps its carries from turn to turn."""
     chunk = -1 if op.reverse else 1
+    # tract knows a mask's formula, and in a body would apply it to the chunk's own coordinates.
+    inputs = tuple(
+        graph.gather(x, graph.range(0, x.shape[0]), 0)
+        if x.dtype.kind != "f" and 0 <= index - op.carries < op.scanned
+        else x
+        for index, x in enumerate(inputs)
+    )
     carries, scanned, full = op.split([(f"in{index}", Operand(index)) for index in range(len(inputs))])
     results = [f"out{index}" for index in range(len(op.body.outputs))]
     named = {

@@ -61,7 +61,7 @@ def _tagged(kind: str) -> Any:
 class _Builder(lark.Transformer):
     """Called as the parser reduces each rule, so no tree is ever built."""
 
-    names = body = targets = parameters = loops = staticmethod(list)
+    names = body = targets = parameters = loops = staticmethod(list[Any])
     parameter = staticmethod(tuple)
     choice, binary, unary, item, span = map(_tagged, ("choice", "binary", "unary", "item", "span"))
     variable, array, comprehension = map(_tagged, ("variable", "array", "comprehension"))
@@ -76,7 +76,7 @@ class _Builder(lark.Transformer):
         return Document(extensions, dict(reversed(fragments)), graph)
 
     def fragment(self, parts: list[Any]) -> Fragment:
-        name, parameters, results, *body = parts
+        name, parameters, results, *body = (part for part in parts if not isinstance(part, lark.Token))
         parameters = _distinct(parameters, f"parameters of {name!r}")
         return Fragment(name, parameters, [result for result, _ in results], body[0] if body else None)
 

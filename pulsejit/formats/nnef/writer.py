@@ -6,6 +6,7 @@ rebuilds the op from those; tract runs the fragment's body.
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from pulsejit.formats.nnef import container, stand_ins, tensors
 from pulsejit.formats.nnef.header import HEADER_FRAGMENT, PROPERTIES_FRAGMENT, VERSION_EXTENSION, Header
 from pulsejit.formats.nnef.interpreter import OWN_PREFIX
 from pulsejit.formats.nnef.operations.own import STORED_OPS
-from pulsejit.formats.nnef.spelling import Call, datum_type, spelling
+from pulsejit.formats.nnef.spelling import Call, adds_bias, datum_type, spelling
 from pulsejit.formats.nnef.text import Names, fields_of, literal
 from pulsejit.formats.nnef.version import FORMAT_VERSION
 from pulsejit.graph import Composite, Graph, Node, Wire, dims
@@ -63,7 +64,7 @@ class _Document:
         self.symbols = dict(self.identifiers)  # how the nodes' arguments spell each symbol
 
     def text(self) -> str:
-        graph, body = self.graph, _Body(self)
+        graph, body = self.graph, _Body(self, outermost=True)
         inputs = [body.names.new(name) for name in graph.inputs]
         outputs = [body.names.new(name) for name in graph.outputs]
         for name, wire in zip(inputs, graph.inputs.values()):
@@ -214,8 +215,8 @@ def _block(heading: str, lines: Sequence[str]) -> str:
 class _Body:
     """The assignments of the graph or of one fragment."""
 
-    def __init__(self, document: _Document, taken: Sequence[str] = ()) -> None:
-        self.document, self.lines = document, list[str]()
+    def __init__(self, document: _Document, taken: Sequence[str] = (), outermost: bool = False) -> None:
+        self.document, self.lines, self.outermost = document, list[str](), outermost
         self.names = Names([*taken, *document.identifiers.values()])
 
     def assign(self, stems: Sequence[str], value: str) -> list[str]:
@@ -237,7 +238,12 @@ class _Body:
                 for state, last in zip(node.inputs[: node.op.carries], node.outputs)
             )
         }
+        biased = {node.inputs[0].node: node for node in nodes if adds_bias(node, readers)}
         for node in nodes:
+            if node in biased:
+                continue
+            if node.inputs and (conv := node.inputs[0].node) in biased:
+                node = replace(conv, inputs=(*conv.inputs, node.inputs[1]), outputs=node.outputs)
             with blaming(f"node {node.origin!r}"):
                 operands = [known[wire] for wire in node.inputs]
                 known.update(zip(node.outputs, self._node(node, operands, node in lasting)))
@@ -262,7 +268,11 @@ class _Body:
         foreign = type(op).__module__.partition(".")[0] != "pulsejit"
         call = None if foreign else spelling(node)
         if call is None and type(op) is Scan:
-            call = document.loop(node, lasting)
+            # When tract pulses a loop over time, it keeps the flag that it finds here.
+            over_time = (
+                self.outermost and not schedule and not isinstance(node.inputs[op.carries].shape[0], int)
+            )
+            call = document.loop(node, lasting or over_time)
         elif call is None and type(op) in _STORED_NAMES:
             call = document.stored(node)
         elif call is None:

@@ -98,10 +98,10 @@ def _bordered(nnef: Interpreter, x: Wire, pads: Pads, border: str) -> Wire:
     return nnef.apply("pad", x, [(0, 0)] * (x.rank - len(pads)) + pads, border)
 
 
-def _bias(nnef: Interpreter, bias: Wire | None, x: Wire) -> Wire | None:
-    if bias is None or (bias.value is not None and not bias.value.any()):
-        return None
-    return nnef.graph.reshape(nnef.graph.cast(bias, x.dtype), [-1])
+def _biased(nnef: Interpreter, y: Wire, bias: Wire | None) -> Wire:
+    if bias is None or (bias.value is not None and not bias.value.any() and not nnef.source.own):
+        return y
+    return y + nnef.graph.reshape(nnef.graph.cast(bias, y.dtype), [1, -1, *[1] * (y.rank - 2)])
 
 
 @operation()
@@ -114,8 +114,9 @@ def conv(
     pads: Pads | None = _pads(padding, input.shape[2:], stride, spans)
     if border not in ("constant", "ignore"):
         input, pads = _bordered(nnef, input, pads or [], border), None
-    options = {"strides": stride, "dilations": dilation, "pads": pads, "groups": groups or input.shape[1]}
-    return nnef.graph.conv(input, nnef.graph.cast(filter, input.dtype), _bias(nnef, bias, input), **options)
+    filter, groups = nnef.graph.cast(filter, input.dtype), groups or input.shape[1]
+    y = nnef.graph.conv(input, filter, strides=stride, dilations=dilation, pads=pads, groups=groups)
+    return _biased(nnef, y, bias)
 
 
 @operation()
@@ -131,8 +132,9 @@ def deconv(
         filter = swapped_channels(filter, groups)
     stride, dilation, spans = _geometry(filter.shape[2:], stride, dilation)
     pads = _crops(padding, input.shape[2:], stride, spans, output_shape)
-    options = {"strides": stride, "dilations": dilation, "pads": pads, "groups": groups}
-    return graph.deconv(input, graph.cast(filter, input.dtype), _bias(nnef, bias, input), **options)
+    filter = graph.cast(filter, input.dtype)
+    y = graph.deconv(input, filter, strides=stride, dilations=dilation, pads=pads, groups=groups)
+    return _biased(nnef, y, bias)
 
 
 def swapped_channels(weights: Wire, groups: int) -> Wire:
@@ -143,8 +145,9 @@ def swapped_channels(weights: Wire, groups: int) -> Wire:
 
 def _pool(kind: str) -> Callable[..., Wire]:
     def apply(
-        nnef: Interpreter, input: Wire, size: list[int], border: str = "constant", padding: Pads | None = None,
-        stride: list[int] | None = None, dilation: list[int] | None = None, normalize: bool = False,
+        nnef: Interpreter, input: Wire, size: list[int], border: str = "constant",
+        padding: Pads | None = None, stride: list[int] | None = None, dilation: list[int] | None = None,
+        normalize: bool = False,
     ) -> Wire:  # fmt: skip
         graph = nnef.graph
         one_each(input.rank, size=size)
