@@ -1,0 +1,145 @@
+"""blockify: bounded attention loses its second time axis and keeps its values; the rest is refused."""
+
+import numpy as np
+import pytest
+from attention_models import DEPTH, HEADS, REFUSED, STREAMABLE, TABLED, Attention, T, key_mask
+from support import assert_law
+
+from pulsejit.errors import StreamError
+from pulsejit.graph import Graph, dims
+from pulsejit.graph.compute import DimValue, Map, Range
+from pulsejit.graph.movement import Window
+from pulsejit.passes.attention import blockify
+from pulsejit.passes.declutter import declutter
+
+MODELS = STREAMABLE | TABLED
+
+
+def signals(length):
+    return list(np.random.default_rng(length).standard_normal((3, HEADS, length, DEPTH), np.float32))
+
+
+def ops(graph, kind):
+    return [node.op for node in graph.live_nodes() if isinstance(node.op, kind)]
+
+
+def assert_equal_without_matrices(graph, result, lengths):
+    result.check()
+    shapes = [wire.shape for node in result.live_nodes() for wire in node.outputs]
+    assert all(sum(bool(dims.symbols(extent)) for extent in shape) <= 1 for shape in shapes)
+    for length in lengths:
+        assert_law(result.run(*signals(length)), graph.run(*signals(length)))
+
+
+@pytest.mark.parametrize("prepare", [Graph.rebuild, declutter])
+@pytest.mark.parametrize("name", MODELS)
+def test_blocks_equal_the_whole_matrix(name, prepare):
+    model, size, _ = MODELS[name]
+    graph = Attention.of(model)
+    result = blockify(prepare(graph), "T")
+    assert_equal_without_matrices(graph, result, (1, 2, 3, 4, 5, 8, 13, 40))
+    assert not ops(result, DimValue)
+    assert result.properties["blockify.chunk_size"] == size
+    assert result.properties["blockify.original_symbol"] == "T"
+    assert result.properties.get("longest") in ((None,) if name in STREAMABLE else (None, (40, "attention")))
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_unbounded_attention_is_refused(name):
+    model, reason = REFUSED[name]
+    with pytest.raises(StreamError, match=f"cannot stream node 'attention' over time: .*{reason}"):
+        blockify(declutter(Attention.of(model)), "T")
+
+
+def test_a_graph_without_matrices_is_returned_as_it_is():
+    graph = Attention.of(lambda g: g.q + g.k)
+    assert blockify(graph, "T") is graph
+
+
+def test_rows_that_data_empties_are_nan_in_both():
+    graph = Attention.of(lambda g: g.attend(key_mask(g)))
+    assert np.isnan(graph.run(*signals(60))[0]).any()
+    assert_equal_without_matrices(graph, blockify(graph, "T"), [60])
+
+
+def test_a_sum_over_both_axes():
+    graph = Attention.of(lambda g: g.reduce("sum", g.scores * g.real(g.chunked()), [1, 2]))
+    assert_equal_without_matrices(graph, blockify(graph, "T"), [1, 10])
+    graph = Attention.of(lambda g: g.einsum("hij,ij->h", g.scores, g.real(g.chunked())))
+    assert_equal_without_matrices(graph, blockify(graph, "T"), [1, 10])
+
+
+@pytest.mark.parametrize(
+    ("mask", "window"),
+    [
+        (lambda g: g.near(4095), Window(1, 4096, 1)),
+        (lambda g: g.near(100_000, 7), Window(1, 100_008, 1)),
+        (lambda g: g.near(2) | g.map("equal", g.i - g.j, 5000), Window(1, 5001, 1)),
+        (lambda g: g.near(2) | g.near(9) & g.map("equal", g.i, 10**6), Window(1, 10, 1)),
+        (
+            lambda g: (g.j >= g.map("max", (g.i / 16 - 255) * 16, 0)) & (g.j < (g.i / 16 + 1) * 16),
+            Window(1, 4096, 16),
+        ),
+    ],
+)
+def test_the_band_is_tight_at_any_size(mask, window):
+    assert window in ops(blockify(Attention.of(lambda g: g.attend(mask(g))), "T"), Window)
+
+
+@pytest.mark.parametrize(
+    "name", ["sliding", "additive", "chunked", "clamped_chunks", "alibi", "buckets", "shaw", "skew_chunked"]
+)
+def test_positions_become_constants(name):
+    assert not ops(declutter(blockify(declutter(Attention.of(MODELS[name][0])), "T")), Range)
+
+
+@pytest.mark.parametrize("name", ["sliding", "additive", "chunked", "clamped_chunks", "sliding_table"])
+def test_a_mask_that_fills_its_band_vanishes(name):
+    result = blockify(declutter(Attention.of(MODELS[name][0])), "T")
+    assert ops(result, Map) == [Map("where")]  # the one that hides the padding
+
+
+def random_mask(g, rng):
+    """A formula of comparisons between rounded, clamped and shifted positions."""
+
+    def position(x):
+        size, shift = int(rng.integers(1, 5)), int(rng.integers(-6, 7))
+        forms = [
+            lambda: x + shift,
+            lambda: (x + shift) // size * size,
+            lambda: (x + shift) / size * size,
+            lambda: x - x % size + shift,
+            lambda: g.map("max", x + shift, size),
+            lambda: g.where(x < 3 * size, x, x + shift),
+        ]
+        return forms[rng.integers(len(forms))]()
+
+    def test():
+        size = int(rng.integers(2, 6))
+        forms = [
+            lambda: position(g.i) < position(g.j),
+            lambda: position(g.j) <= position(g.i),
+            lambda: g.map("equal", position(g.i), position(g.j)),
+            lambda: g.map("abs", position(g.i) - position(g.j)) < size,
+            lambda: g.map("equal", g.j % size, 0),
+            lambda: position(g.j) < size,
+            lambda: position(g.i) < size,
+        ]
+        return forms[rng.integers(len(forms))]()
+
+    return g.broadcast(test() & test() | test() & test() & test(), (T, T))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_masks_are_accepted_exactly_if_bounded(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(25):
+        graph = Attention.of(
+            lambda g: g.mix(g.scores * g.real(g.labels.setdefault("m", random_mask(g, rng))))
+        )
+        rows, columns = graph.evaluator([graph.labels["m"]], {"T": 200})({})[0].nonzero()
+        if (abs(rows - columns) > 100).any():
+            with pytest.raises(StreamError):
+                blockify(graph, "T")
+        else:
+            assert_equal_without_matrices(graph, blockify(graph, "T"), [3, 101])
