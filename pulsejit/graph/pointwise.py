@@ -144,7 +144,8 @@ def _floordiv(m: Any, a: Any, b: Any) -> Any:
 def _fmod(m: Any, a: Any, b: Any) -> Any:
     if a.dtype.kind != "f":
         return a - a / b * b
-    return m.like(m.double(a) - m.trunc(m.double(a) / m.double(b)) * m.double(b), a)
+    rest = m.like(m.double(a) - m.trunc(m.double(a) / m.double(b)) * m.double(b), a)
+    return m.where(m.abs(a) < m.abs(b), a, rest)  # an infinite divisor leaves `a`
 
 
 def _mod(m: Any, a: Any, b: Any) -> Any:
