@@ -188,23 +188,25 @@ class Interpreter:
             case AttributeProto.TENSOR:
                 return self.storage.array(attribute.t)
             case AttributeProto.GRAPH:
-                run, literal = (partial(f, attribute.g, scope) for f in (self._run_subgraph, self._literal))
-                return Subgraph(attribute.g, run, literal)  # type: ignore[arg-type]
+                inner = attribute.g
+                return Subgraph(
+                    inner, partial(self._run_subgraph, inner, scope), partial(self._literal, inner, scope)
+                )
         return onnx.helper.get_attribute_value(attribute)
 
 
 def _opset(imports: Sequence[onnx.OperatorSetIdProto], default: int) -> int:
     version = next((entry.version for entry in imports if entry.domain in _STANDARD), default)
-    return min(version, onnx.defs.onnx_opset_version())
+    return max(0, min(version, onnx.defs.onnx_opset_version()))
 
 
 @lru_cache(maxsize=1024)
 def _schema(op: str, opset: int) -> tuple[Any, list[str], dict[str, AttributeProto]]:
     """An op's schema, the names of its inputs and the defaults of its attributes."""
-    if opset < _OLDEST_OPSET:
-        raise ModelError(f"opset {opset} is too old: export with opset 11 or later")
     try:
         schema = onnx.defs.get_schema(op, opset)
+        if schema.since_version < onnx.defs.get_schema(op, max(opset, _OLDEST_OPSET)).since_version:
+            raise ModelError(f"{op} of opset {opset} is too old: export with opset 11 or later")
     except onnx.defs.SchemaError as error:
         raise ModelError(f"onnx {onnx.__version__} has no op {op} in opset {opset}") from error
     defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}

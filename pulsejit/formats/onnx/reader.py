@@ -40,11 +40,8 @@ def read(
     path = None if isinstance(model, onnx.ModelProto) else Path(model)
     try:
         proto: Any = load_model(path) if path else model
-        reader = _Reader(proto, Storage(path and path.parent))
-        reader.configure(
-            _mapping("shapes", shapes), _mapping("dims", dims), _mapping("constants", constants), inputs
-        )
-        return reader.read(outputs)
+        options = _mapping("shapes", shapes), _mapping("dims", dims), _mapping("constants", constants)
+        return _Reader(proto, Storage(path and path.parent), *options, inputs).read(outputs)
     except ModelError as error:
         if path is None or isinstance(error, StreamError):
             raise
@@ -52,7 +49,15 @@ def read(
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, storage: Storage) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        storage: Storage,
+        shapes: Mapping[str, Any],
+        dims: Mapping[str, Any],
+        constants: Mapping[str, Any],
+        inputs: Any,
+    ) -> None:
         graph = model.graph
         if not graph.output:
             raise ModelError("it has no graph with outputs, so it is not an ONNX model")
@@ -63,10 +68,6 @@ class _Reader:
         self.tensors = {*self.ports, *self.weights, *self.inner}
         self.declared = {port.name: port.type for port in (*graph.value_info, *graph.output, *graph.input)}
         self.bare = {d.dim_param for port in graph.input for d in port.type.tensor_type.shape.dim}
-
-    def configure(
-        self, shapes: Mapping[str, Any], dims: Mapping[str, Any], constants: Mapping[str, Any], inputs: Any
-    ) -> None:
         self.chosen = None if inputs is None else _names("inputs", inputs, "tensor", self.tensors)
         self.sources = list(dict.fromkeys([*(self.chosen or ()), *self.ports]))
         _names("shapes", list(shapes), "input", self.sources)
@@ -131,7 +132,7 @@ class _Reader:
 
     def _upstream(self, name: str) -> Fact | None:
         """The fact of a tensor that is cut at, if the part that is cut off can be imported."""
-        if name in self.ports:
+        if name not in self.inner:
             return None
         used = topology.needed(self.model.graph.node, [name], ())[1]
         try:
@@ -148,7 +149,7 @@ class _Reader:
             array = np.asarray(self.constants[name], dtype)
             if shape is None:
                 return array
-            shape = [substitute(extent, self.bound) for extent in shape]
+            shape = tuple(substitute(extent, self.bound) for extent in shape)
             given = (1,) * (len(shape) - array.ndim) + array.shape
             pairs = zip(shape, given, strict=True)
             return np.broadcast_to(array, [d if isinstance(d, int) else size for d, size in pairs])

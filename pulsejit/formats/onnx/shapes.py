@@ -24,8 +24,12 @@ _MOVERS: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Pad", "Reshape"), (0,)),
     **dict.fromkeys(("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"), (0,)),
 }
-_REDUCERS = {"ReduceProd": dims.product, "ReduceSum": sum}
-_REDUCERS |= {f"Reduce{op}": lambda items, op=op: symbolic.ORDERED[op](*items) for op in ("Min", "Max")}  # type: ignore[misc]
+_REDUCERS: dict[str, Callable[[list[symbolic.Item]], symbolic.Item]] = {
+    "ReduceMax": lambda items: symbolic.ORDERED["Max"](*items),
+    "ReduceMin": lambda items: symbolic.ORDERED["Min"](*items),
+    "ReduceProd": dims.product,
+    "ReduceSum": sum,
+}
 
 
 def evaluate(node: Call) -> Any:

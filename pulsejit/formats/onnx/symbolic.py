@@ -87,12 +87,21 @@ def ceil(item: Item) -> Dim:
 
 
 def truncate(item: Item) -> Dim:
+    """Toward zero, with the sign that the item has for long signals."""
+    low, high = dims.bounds(fraction(item)[0], long=True)
+    return floor(item) if low >= 0 else ceil(item) if high <= 0 else truncate_exactly(item)
+
+
+def truncate_exactly(item: Item) -> Dim:
     above, below = fraction(item)
-    low, high = dims.bounds(above, long=True)
-    if low >= 0:
-        return dims.floordiv(above, below)
-    negative = -dims.floordiv(-above if high <= 0 else dims.maximum(-above, 0), below)
-    return dims.dim(negative if high <= 0 else negative + dims.floordiv(dims.maximum(above, 0), below))
+    if below == 1:
+        return above
+    return dims.dim(dims.floordiv(_most(above, 0), below) - dims.floordiv(_most(-above, 0), below))
+
+
+def _most(a: Dim, b: Dim) -> Dim:
+    """`dims.maximum` without its assumption that symbols are 1 or more."""
+    return dims.Most(a, b) if dims.symbols(a, b) else max(a, b)
 
 
 def grows(value: Dim) -> bool:
@@ -181,6 +190,11 @@ ORDERED: dict[str, Callable[..., Item | None]] = {
     "Min": _pick(dims.minimum),
     "Max": _pick(dims.maximum),
     "Where": lambda condition, a, b: b + condition * (a - b),
+}
+# Min and Max with nothing decided, for formulas of positions.
+BOUNDS: dict[str, Callable[..., Item | None]] = {
+    "Min": _pick(lambda a, b: -_most(-a, -b)),
+    "Max": _pick(_most),
 }
 TESTS: dict[str, Callable[..., Item | None]] = {
     "Less": less,

@@ -125,7 +125,7 @@ def _trip_limits(body: Target, condition: Value) -> list[Dim]:
             body.formulas.get(side) if side.value is None else side.value.item() for side in wire.node.inputs
         )
         if low is not None and high is not None and wire.node.inputs[0].dtype.kind == "i":
-            limit = dims.dim(high - low + dims.symbol(body.counter) + (wire.op == Map("less_equal")))
+            limit = dims.dim(high - low + dims.symbol(body.counter) + int(wire.op == Map("less_equal")))
             if not counters(limit):
                 return [symbolic.long_maximum(limit, 1)]
     raise ModelError("a Loop that ends on a condition of its data is not supported: give it a trip count")

@@ -8,6 +8,8 @@ from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph.composite import Pool
+from pulsejit.graph.compute import neutral
 from pulsejit.graph.dims import Dim
 
 Pads = list[tuple[Dim, Dim]]
@@ -92,7 +94,7 @@ def causal_conv(graph: Graph, node: Call) -> tuple[Wire, Wire]:
 
 
 @rule("MaxPool", "AveragePool", "LpPool")
-def pool(graph: Graph, node: Call) -> Wire:
+def pool(graph: Graph, node: Call) -> Wire | tuple[Wire, Wire]:
     x, kernel = node.wire(), node.ints("kernel_shape")
     geometry = Geometry.of(node, kernel)
     pads = declared = geometry.pads_for(x)
@@ -101,7 +103,11 @@ def pool(graph: Graph, node: Call) -> Wire:
         reach = zip(declared, geometry.strides, geometry.spans)
         pads = [(before, min(after + stride - 1, span - 1)) for (before, after), stride, span in reach]
     if node.op == "MaxPool":
-        return graph.pool("max", x, kernel, **geometry.options(pads))
+        y = graph.pool("max", x, kernel, **geometry.options(pads))
+        if node.output_count == 1 or node["storage_order"]:
+            return y
+        op = Pool(tuple(geometry.strides), tuple(geometry.dilations), tuple(pads), "max", tuple(kernel))
+        return y, _max_indices(graph, op, x, y)
     if node.op == "LpPool":
         total = graph.pool("sum", graph.map("abs", x) ** node["p"], kernel, **geometry.options(pads))
         return total ** (1 / node["p"])
@@ -110,6 +116,21 @@ def pool(graph: Graph, node: Call) -> Wire:
             x = graph.pad(x, axis, before, after)
         pads = [(0, after - counted) for (_, after), (_, counted) in zip(pads, declared)]
     return graph.pool("mean", x, kernel, **geometry.options(pads))
+
+
+def _max_indices(graph: Graph, op: Pool, x: Wire, y: Wire) -> Wire:
+    """Where in the flattened `x` the first maximum of each window lies, given the pool's output `y`."""
+    index = graph.const(0)
+    for axis, extent in enumerate(x.shape):
+        if extent != 1:
+            step = graph.dim_value(dims.product(x.shape[axis + 1 :]))
+            index = index + graph.along(graph.range(0, extent) * step, axis, x.rank)
+    beyond = 1 << 62
+    values = op.windows(graph, x, op.kernel, neutral("max", x.dtype))
+    places = op.windows(graph, graph.with_rank(index, x.rank), op.kernel, beyond)
+    taps = range(3, values.rank, 2)
+    found = graph.map("equal", values, graph.unsqueeze(y, *taps))
+    return graph.reduce("min", graph.where(found, places, beyond), taps, keepdims=False)
 
 
 @rule("Col2Im")

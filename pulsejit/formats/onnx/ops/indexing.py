@@ -8,6 +8,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.onnx import affine, symbolic
 from pulsejit.formats.onnx.affine import Affine
 from pulsejit.formats.onnx.call import Call, rule
+from pulsejit.formats.onnx.ops import sampling
 from pulsejit.formats.onnx.ops.sources import fixed_distance
 from pulsejit.formats.onnx.symbolic import Symbolic, long_maximum, long_minimum
 from pulsejit.formats.onnx.target import Target, Value, counters
@@ -50,7 +51,7 @@ def _position(index: Dim, extent: Dim, least: int, most: Dim) -> Dim:
     if isinstance(extent, int) and symbolic.grows(index):
         # A table is assumed to be long enough. A falling index counts from the back, as in table[-T:],
         # unless it sets out from well inside, as in table[centre-T:].
-        return dims.dim(index + extent * (4 * dims.bounds(index)[1] < extent))
+        return dims.dim(index + (extent if 4 * dims.bounds(index)[1] < extent else 0))
     return long_minimum(long_maximum(index + extent * symbolic.less(index, 0), least), most)
 
 
@@ -91,9 +92,11 @@ def gather(target: Target, x: Wire, indices: Value, axis: int) -> Wire:
         return graph.reshape(y, x.fact.spliced(axis, 1, *indices.shape).shape)
     index = target.wire(indices)
     form = from_front(affine.of_wire(target, index), index.shape, x.shape[axis])
-    if form and (y := affine.view(graph, x, axis, form, index.shape)):
-        return y
-    if isinstance(index.op, Reshape) and index.op.count > 1:
+    if form and (view := affine.view(graph, x, axis, form, index.shape)):
+        return view
+    if resampled := sampling.gather(target, x, index, axis):
+        return resampled
+    if isinstance(index.op, Reshape) and dims.symbols(*index.shape):
         y = gather(target, x, index.node.inputs[0], axis)
         return graph.add(Reshape(axis + index.op.axis, index.op.count, index.op.extents), y)
     check_indices(target.constant(index), x.shape[axis])
@@ -101,8 +104,9 @@ def gather(target: Target, x: Wire, indices: Value, axis: int) -> Wire:
 
 
 def check_indices(indices: np.ndarray | None, extent: Dim) -> None:
-    known = indices is not None and indices.size and isinstance(extent, int)
-    if known and not -extent <= np.min(indices) <= np.max(indices) < extent:  # type: ignore[arg-type]
+    if indices is None or not indices.size or not isinstance(extent, int):
+        return
+    if not -extent <= indices.min() <= indices.max() < extent:
         raise ModelError(f"an index does not fit an axis of extent {extent}")
 
 

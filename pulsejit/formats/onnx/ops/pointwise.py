@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import RULES, Call, rule
 from pulsejit.formats.onnx.ops.layout import repeat

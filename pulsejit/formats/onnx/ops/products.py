@@ -15,11 +15,9 @@ def matmul(graph: Graph, node: Call) -> Wire:
 
 @rule("Gemm")
 def gemm(graph: Graph, node: Call) -> Wire:
-    left, right = "km" if node["transA"] else "mk", "nk" if node["transB"] else "kn"
     a, b = node.wire(0), node.wire(1)
-    if (a.shape[left.index("k")] == 1) != (b.shape[right.index("k")] == 1):
-        raise ModelError(f"cannot multiply the matrices {a.fact} and {b.fact}")
-    y = graph.einsum(f"{left},{right}->mn", a, b)
+    a = graph.move_axis(a, -1, -2) if node["transA"] and a.rank > 1 else a
+    y = graph.matmul(a, graph.transpose(b, (1, 0) if node["transB"] else (0, 1)))
     y = y if node["alpha"] == 1 else y * node["alpha"]
     if not node.has(2) or node["beta"] == 0:
         return y

@@ -141,8 +141,7 @@ def _run(graph: Graph, cell: Cell, x: Wire, direction: int, reverse: bool) -> tu
     def body(inner: Graph, *wires: Any) -> list[Wire]:
         old, (frame, *real) = wires[: len(carries)], wires[len(carries) : -len(weights)]
         new = getattr(cell, node.op.lower())(inner, frame, *old, *wires[-len(weights) :])
-        return (
-            [inner.where(*real, *pair) for pair in zip([*new, new[0]], [*old, 0])] if real else [*new, new[0]]
-        )  # type: ignore[call-arg]
+        results, idle = [*new, new[0]], [*old, 0]
+        return [inner.where(real[0], *pair) for pair in zip(results, idle)] if real else results
 
     return graph.loop(body, carries, scanned, weights, reverse)

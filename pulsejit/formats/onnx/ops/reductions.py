@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.graph import Graph, Wire
+from pulsejit.graph.compute import neutral
+
+_MOST_RANKED = 256
 
 
 def _log_sum_exp(graph: Graph, x: Wire, axes: Sequence[int]) -> Wire:
@@ -55,6 +59,23 @@ def arg_extreme(graph: Graph, node: Call) -> Wire:
     axis = node.axis(x.rank)
     y = _position_of(graph, node.op[3:].lower(), x, axis, node.get("select_last_index", 0))
     return y if node["keepdims"] else graph.squeeze(y, axis)
+
+
+@rule("TopK")
+def top_k(graph: Graph, node: Call) -> tuple[Wire, Wire]:
+    x, count = node.wire(), node.integer("k" if node.has("k") else "K")
+    axis, kind = node.axis(x.rank), "max" if node.get("largest", 1) else "min"
+    limits.require("the k of TopK", count, _MOST_RANKED)
+    index = graph.along(graph.range(0, x.shape[axis]), axis, x.rank)
+    last, free, places = graph.dim_value(x.shape[axis] - 1), graph.full(x.shape, True, bool), []
+    for _ in range(count):
+        best = graph.reduce(kind, graph.where(free, x, neutral(kind, x.dtype)), [axis])
+        places.append(
+            graph.reduce("min", graph.where(free & graph.map("equal", x, best), index, last), [axis])
+        )
+        free &= ~graph.map("equal", index, places[-1])
+    indices = graph.concat(places, axis)
+    return graph.take(x, indices, axis), indices
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax")
@@ -145,9 +166,9 @@ def rms_normalization(graph: Graph, node: Call) -> Wire:
 @rule("MeanVarianceNormalization")
 def mean_variance_normalization(graph: Graph, node: Call) -> Wire:
     x = node.wire()
-    axes = node.axes(x.rank)
+    axes = node.axes(x.rank) or range(x.rank)
     centred = x - graph.reduce("mean", x, axes)
-    return centred / (_root_mean_square(graph, centred, axes, 0) + 1e-9)
+    return centred / (_root_mean_square(graph, centred, axes, 0) + node.get("epsilon", 1e-9))
 
 
 @rule("LpNormalization")

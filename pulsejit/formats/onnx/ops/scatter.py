@@ -1,6 +1,7 @@
 """Scatters. Exporters write slice assignments with them, and those are recovered."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from pulsejit.formats.onnx import affine
 from pulsejit.formats.onnx.affine import Affine
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.ops.indexing import flat_index, from_front
+from pulsejit.formats.onnx.target import Deferred
 from pulsejit.graph import Graph, Wire, dims
-from pulsejit.graph.compute import neutral
+from pulsejit.graph.compute import Cast, neutral
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.movement import Concat
+from pulsejit.graph.movement import Concat, Reshape
 from pulsejit.graph.op import INT
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
@@ -43,13 +45,14 @@ def _assign(graph: Graph, x: Wire, box: Sequence[Run], update: Wire, reduction: 
             graph.slice(x, axis, start + count, extent - start - count),
         )
         return graph.concat([before, new, after], axis)
+
     # Two streams cannot be joined end to end, but a choice between them by position streams.
-    spread = graph.merge_axes(graph.pad(graph.unsqueeze(new, axis + 1), axis + 1, 0, step - 1), axis)
-    offset = graph.range(-start, extent)
-    covered = (offset >= 0) & (offset < graph.dim_value(count * step))
-    covered = covered if step == 1 else covered & graph.map("equal", offset % step, 0)
-    spread = graph.pad(spread, axis, start, extent - start - count * step)
-    return graph.where(graph.along(covered, axis, x.rank), spread, x)
+    def spread(wire: Wire) -> Wire:
+        spaced = graph.merge_axes(graph.pad(graph.unsqueeze(wire, axis + 1), axis + 1, 0, step - 1), axis)
+        return graph.pad(spaced, axis, start, extent - start - count * step)
+
+    covered = spread(graph.full([count if at == axis else 1 for at in range(x.rank)], True, bool))
+    return graph.where(covered, spread(new), x)
 
 
 def _scatter_rows(graph: Graph, node: Call, x: Wire, index: Wire, updates: Wire, reduction: str) -> Wire:
@@ -107,8 +110,77 @@ def _box(forms: Sequence[Affine | None], shape: Sequence[Dim], extents: Sequence
     return box if followed == [axis for axis, extent in enumerate(shape) if extent != 1] else None
 
 
+def _overlap_add(node: Call, x: Wire, index: Wire, updates: Wire) -> Wire | None:
+    """x[index] += updates, if the indices are those of overlapping frames, as in an inverse STFT."""
+    graph, rank = node.target.graph, index.rank
+    while isinstance(index.op, Reshape | Cast) and sum(extent != 1 for extent in index.shape) != 2:
+        index = index.node.inputs[0]
+    form = from_front(affine.of_wire(node.target, index), index.shape, x.shape[0])
+    varying = [axis for axis, extent in enumerate(index.shape) if extent != 1]
+    if form is None or len(varying) != 2 or min(form.steps[axis] for axis in varying) < 1:
+        return None
+    taps, positions = sorted(
+        varying, key=lambda axis: (not isinstance(index.shape[axis], int), form.steps[axis])
+    )
+    if not isinstance(index.shape[taps], int):
+        return None
+    frames = graph.reshape(updates, (*(index.shape[axis] for axis in varying), *updates.shape[rank:]))
+    frames = graph.move_axis(frames, 0, int(taps < positions))
+    return _added(x, graph.overlap_add(frames, 0, form.steps[positions], form.steps[taps]), form.offset)
+
+
+def _added(x: Wire, rows: Wire, start: Dim) -> Wire:
+    return x + x.graph.pad(rows, 0, start, x.shape[0] - rows.shape[0] - start)
+
+
+@dataclass(frozen=True)
+class Overlaps(Deferred):
+    """x[start + w :: step] += taps[w] for each w: an overlap-add that an exporter wrote one tap at a time."""
+
+    x: Wire
+    start: int
+    step: int
+    taps: tuple[Wire, ...]
+
+    def joined(self, run: Run, update: Wire) -> "Overlaps | None":
+        """With one more tap, if it lies next to the others."""
+        if (run.step, update.fact, update.graph) != (self.step, self.taps[0].fact, self.x.graph):
+            return None
+        if run.start == self.start - 1:
+            return Overlaps(self.x, run.start, self.step, (update, *self.taps))
+        follows = run.start == self.start + len(self.taps)
+        return Overlaps(self.x, self.start, self.step, (*self.taps, update)) if follows else None
+
+    def build(self) -> Wire:
+        graph = self.x.graph
+        frames = graph.concat([graph.unsqueeze(tap, 1) for tap in self.taps], 1)
+        return _added(self.x, graph.overlap_add(frames, 0, self.step), self.start)
+
+
+def _next_tap(node: Call) -> Overlaps | None:
+    """The ScatterND as a tap of an overlap-add, if it adds to every n-th row of a signal."""
+    earlier, indices, update = node.value(0), node.wire(1), node.wire(2)
+    if (
+        node.get("reduction") != "add"
+        or indices.shape[1:] != (1,)
+        or indices.fact.concrete
+        or update.dtype.kind != "f"
+    ):
+        return None
+    form = affine.of_wire(node.target, indices)
+    if form is None or not isinstance(form.offset, int) or form.offset < 0 or form.steps[0] < 1:
+        return None
+    run = Run(form.offset, indices.shape[0], form.steps[0])
+    chained = earlier.joined(run, update) if isinstance(earlier, Overlaps) else None
+    if chained or not 0 < update.rank == node.wire(0).rank:
+        return chained
+    return Overlaps(node.wire(0), run.start, run.step, (update,))
+
+
 @rule("ScatterND")
-def scatter_nd(graph: Graph, node: Call) -> Wire:
+def scatter_nd(graph: Graph, node: Call) -> Wire | Overlaps:
+    if overlaps := _next_tap(node):
+        return overlaps
     x, indices, updates = node.wires()
     depth, reduction = indices.shape[-1], node.choice("reduction", "none", *_REDUCTIONS)
     if not isinstance(depth, int) or not 0 < depth <= x.rank:
@@ -116,6 +188,9 @@ def scatter_nd(graph: Graph, node: Call) -> Wire:
     if box := _box(_coordinates(node, indices), indices.shape[:-1], x.shape):
         update = graph.reshape(updates, (*(run.count for run in box), *x.shape[depth:]))
         return _assign(graph, x, box, update, reduction)
+    adds_rows = (depth, reduction, x.dtype.kind) == (1, "add", "f")
+    if adds_rows and (total := _overlap_add(node, x, graph.squeeze(indices, -1), updates)):
+        return total
     index = graph.reshape(flat_index(graph, indices, x.shape[:depth]), [-1])
     updates = graph.reshape(updates, (*index.shape, *x.shape[depth:]))
     rows = _scatter_rows(graph, node, graph.merge_axes(x, 0, depth), index, updates, reduction)

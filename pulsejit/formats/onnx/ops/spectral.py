@@ -61,7 +61,8 @@ def cosine_window(graph: Graph, node: Call) -> Wire:
     size = node.integer("size")
     limits.require("a window's size", size, limits.SETTLE)
     angles = np.arange(size) * (2 * math.pi / max(1, size if node["periodic"] else size - 1))
-    window = sum(weight * np.cos(order * angles) for order, weight in enumerate(_COSINE_TERMS[node.op]))
+    terms = (node["alpha"], -node["beta"]) if node.has("alpha") else _COSINE_TERMS[node.op]
+    window = sum(weight * np.cos(order * angles) for order, weight in enumerate(terms))
     return graph.const(window, dtype_of(node["output_datatype"]))
 
 
