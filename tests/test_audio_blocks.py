@@ -67,6 +67,11 @@ def test_the_round_trip_is_exact_at_both_ends(size, hop, window, pulses):
         assert_law([*graph.run(wave), *streamed(program, [wave])], [wave, wave])
 
 
+def test_a_window_that_starts_at_zero_costs_only_its_overlap():
+    graph = audio.spectral(graph_of(lambda x: x / (x + 1), "T", BINS), SIZE, 8, "sqrt-hann")
+    assert pulsejit.compile(graph).outputs[0].delay == SIZE - 8
+
+
 def test_past_the_last_frame_is_silence():
     graph = graph_of(lambda x: audio.istft(audio.stft(x, 8, 8, "rect"), 8, 8, "rect", length="T"), "T")
     wave = noise(23)

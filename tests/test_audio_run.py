@@ -210,6 +210,7 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(fir, tmp_path, monkeyp
     [
         ("in.wav", "in.wav", "overwrite"),
         ("in.wav", "link.wav", "overwrite"),
+        ("empty.wav", "out.flac", "is empty"),
         ("in.wav", "out.txt", "end it in"),
         ("in.wav", "none/out.wav", "no folder"),
         ("in.wav", "folder.wav", "not a regular file"),
@@ -222,6 +223,7 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(fir, tmp_path, monkeyp
 )
 def test_bad_files(fir, source, output, message, tmp_path):
     saved(noise(10, 1))
+    saved(noise(0, 1), "empty.wav")
     np.save("wide.npy", noise(10, 2))
     (tmp_path / "link.wav").symlink_to("in.wav")
     (tmp_path / "folder.wav").mkdir()

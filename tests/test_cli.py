@@ -179,7 +179,7 @@ def test_live_shows_load_and_dropouts(cli, monkeypatch):
     class Live(types.SimpleNamespace):
         def __init__(self, program, device, block):
             assert (program.pulse, device, block) == (4, 3, 4)
-            super().__init__(load=0.25, dropouts=2, latency_ms=5.0)
+            super().__init__(load=0.25, dropouts=2, latency_ms=5.0, active=True)
 
         def __enter__(self):
             return self

@@ -48,8 +48,11 @@ def stft(wave: Wire, size: int, hop: int, window: str | np.ndarray = "hann", cen
     _require_hop(size, hop)
     graph, taper = wave.graph, window_values(window, size)
     with graph.named("stft"):
-        padded = graph.pad(wave, -1, size // 2, size // 2, "reflect") if center else wave
-        return graph.rfft(frames(padded, size, hop) * taper)
+        # The first sample of frame 0 is a reflection of sample size // 2, which may come a whole hop after
+        # the frame's others. Where the window is zero there, leaving it out saves that hop of latency.
+        unused = int(center and taper[0] == 0)
+        padded = graph.pad(wave, -1, size // 2 - unused, size // 2, "reflect") if center else wave
+        return graph.rfft(graph.pad(frames(padded, size - unused, hop) * taper[unused:], -1, unused, 0))
 
 
 def istft(

@@ -133,7 +133,8 @@ def spectral(
                 answer = graph.slice(answer, 0, 0, spectrum.shape[0])
             spectrum = _applied(answer, spectrum, gives)
         restored = blocks.istft(spectrum, size, hop, window, length=wave.shape[1])
-        graph.output("audio_out", graph.unsqueeze(restored, 0))
+        with graph.named("istft"):
+            graph.output("audio_out", graph.unsqueeze(restored, 0))
     for name, wire in results.items():
         graph.output(name, wire)
     return load(graph, rate=rate or inner.properties.get("rate"), settle=settle)

@@ -5,7 +5,11 @@ import numpy as np
 from pulsejit.artifact import Port
 
 # Raw PCM is little-endian and interleaved. Each format has its dtype and its full scale.
-PCM = {"f32": (np.dtype("<f4"), 1), "s16": (np.dtype("<i2"), 1 << 15), "s32": (np.dtype("<i4"), 1 << 31)}
+PCM: dict[str, tuple[np.dtype, int]] = {
+    "f32": (np.dtype("<f4"), 1),
+    "s16": (np.dtype("<i2"), 1 << 15),
+    "s32": (np.dtype("<i4"), 1 << 31),
+}
 PIPE = "-"
 
 

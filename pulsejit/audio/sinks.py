@@ -21,6 +21,7 @@ ARRAY_FORMATS = ("NPY", "NPZ")
 _ALIASES = {"AIF": "AIFF", "OGA": "OGG"}
 _SUBTYPES = {"FLOAT": None, "PCM_24": "rounded to 24 bits", "PCM_16": "rounded to 16 bits"}
 _SMALL_FORMATS, _SMALL_BYTES = ("WAV", "AIFF"), (1 << 32) - (1 << 16)  # their sizes are 32-bit fields
+_HEADERLESS_IF_EMPTY = ("FLAC", "MP3")  # libsndfile would leave a file that nothing can open
 _ENCODER_FRAMES = 1 << 15  # the Vorbis encoder puts a whole write on the stack
 _COPY_BYTES = 1 << 22
 
@@ -52,7 +53,7 @@ class AudioSink:
             tail = self.resampler.resample_chunk(np.zeros((0, self.channels), np.float32), last=True)
             count = len(tail) if length is None else max(length - self.written, 0)
             self._put(np.pad(tail[:count], ((0, max(count - len(tail), 0)), (0, 0))))
-        if self.change:
+        if self.change and self.written:
             notify(f"the samples were {self.change}; .wav keeps them as floats")
         if self.clipped:
             notify(f"{self.clipped} samples were clipped, or were not numbers; the peak was {self.peak:.3g}")
@@ -95,6 +96,11 @@ class AudioFile(AudioSink):
         self.file = files.enter_context(
             soundfile.SoundFile(path, "w", round(rate), channels, subtype, None, kind)
         )
+
+    def finish(self, length: int | None, notify: Callable[[str], Any]) -> None:
+        super().finish(length, notify)
+        if not self.written and self.file.format in _HEADERLESS_IF_EMPTY:
+            raise UsageError(f"the output is empty, which cannot be written as {self.file.format}; use .wav")
 
     def _store(self, audio: np.ndarray) -> None:
         if self.file.format in _SMALL_FORMATS and self.written * self.channels * 4 > _SMALL_BYTES:

@@ -160,7 +160,7 @@ def _read_pipe(count: int, channels: int, pcm: str) -> np.ndarray:
     """The whole frames that have arrived, so that a slow producer is not kept waiting for a full block."""
     (dtype, scale), pipe = layout.PCM[pcm], sys.stdin.buffer
     size = channels * dtype.itemsize
-    data = pipe.read1(count * size)  # type: ignore[attr-defined]
+    data = pipe.read1(count * size)  # type: ignore[union-attr]
     data += pipe.read(-len(data) % size)
     if len(data) % size:
         raise UsageError(

@@ -37,6 +37,6 @@ def size(count: float) -> str:
 
 
 def duration(frames: float, milliseconds: float | None) -> str:
-    return f"{frames:.10g} frame{'s' * (frames != 1)}" + (
+    return f"{round(frames, 2):.10g} frame{'s' * (frames != 1)}" + (
         "" if milliseconds is None else f" ({milliseconds:.4g} ms)"
     )

@@ -24,7 +24,7 @@ class Model:
         flags = {name: value for name, value in vars(arguments).items() if value is not None}
         self.source: Any = arguments.model
         self.pulse, self.symbol, self.lanes = arguments.pulse, arguments.symbol, arguments.lanes
-        self.options = {name: dict(flags[name]) for name in _BY_NAME if name in flags}
+        self.options: dict[str, Any] = {name: dict(flags[name]) for name in _BY_NAME if name in flags}
         self.options |= {name: flags[name] for name in _PLAIN if name in flags}
         for name, value in self.options.get("constants", {}).items():
             self.options["constants"][name] = _array(value) if isinstance(value, str) else value
