@@ -154,6 +154,11 @@ STREAMABLE = {
         4,
         3,
     ),
+    "clamped_to_length": (
+        lambda g: g.attend((g.j >= g.i - 5) & (g.j < g.clip(g.i + 3, 0, g.dim_value(T))), fill=-1e4),
+        1,
+        2,
+    ),
     "float_chunks": (
         lambda g: g.attend(g.map("equal", *(g.map("floor", g.real(x) / 3) for x in (g.i, g.j)))),
         3,

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from attention_models import DEPTH, HEADS, REFUSED, STREAMABLE, TABLED, Attention, T, key_mask
-from support import assert_law
+from support import assert_law, needs_shared, onnx_session, random_inputs, shared_models, streamed
 
+import pulsejit
 from pulsejit.errors import StreamError
 from pulsejit.graph import Graph, dims
 from pulsejit.graph.compute import DimValue, Map, Range
@@ -97,6 +98,58 @@ def test_positions_become_constants(name):
 def test_a_mask_that_fills_its_band_vanishes(name):
     result = blockify(declutter(Attention.of(MODELS[name][0])), "T")
     assert ops(result, Map) == [Map("where")]  # the one that hides the padding
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "look_ahead",
+        "causal_chunks",
+        "clamped_to_length",
+        "manual_softmax_chunked",
+        "guarded",
+        "sum_of_rows",
+        "two_layers",
+        "shaw_on_queries",
+        "skew_chunked",
+    ],
+)
+def test_blocks_stream_with_the_least_delay(name):
+    model, size, look_ahead = MODELS[name]
+    graph = Attention.of(model)
+    program = pulsejit.compile(graph)
+    assert program.outputs[0].delay == look_ahead // size * size
+    for length in (1, 6, 23):
+        assert_law(streamed(program, signals(length)), graph.run(*signals(length)))
+
+
+@pytest.mark.parametrize("name", TABLED)
+def test_a_stream_ends_with_its_table(name):
+    graph = Attention.of(TABLED[name][0])
+    program = pulsejit.compile(graph)
+    assert_law(streamed(program, signals(40)), graph.run(*signals(40)))
+    with pytest.raises(pulsejit.Error, match="40 frames at most"):
+        streamed(program, signals(41))
+
+
+def test_positions_stay_exact_past_the_integers_of_float32():
+    graph = Attention.of(lambda g: g.attend(g.near(1), g.real(g.j) - g.real(g.i)))
+    pulse = 1 << 12
+    stream, arrays = pulsejit.compile(graph, pulse=pulse).stream(), signals(pulse)
+    for _ in range((1 << 24) // pulse + 2):
+        (late,) = stream.step(*arrays)
+    assert_law([late[:, 1:50]], [graph.run(*(x[:, :50] for x in arrays))[0][:, 1:]])
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["swa_transformer", "conformer_chunked"])
+def test_the_zoo_keeps_its_values(name):
+    (entry,) = (entry for entry in shared_models() if entry["path"].stem == name)
+    graph = pulsejit.load(entry["path"]).concretize(entry.get("dims", {}))
+    blocked = graph.transform("blockify")
+    for length in (7, 90):
+        arrays = random_inputs(entry, length)
+        assert_law(blocked.run(arrays), onnx_session(entry["path"]).run(None, arrays))
 
 
 def random_mask(g, rng):

@@ -1,5 +1,6 @@
 """Attention with a bounded mask, rewritten so that no wire has two time axes.
 
+clamps    takes the length out of masks that are clamped to it
 views     follows the rows and columns of a matrix over time through ops
 forms     says how a data-free wire depends on its coordinates
 samples   evaluates such wires on the finitely many coordinates that show all they do

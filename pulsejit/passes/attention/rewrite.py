@@ -12,6 +12,7 @@ from pulsejit.graph.compute import Einsum, Reduce, neutral
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Slice, Take
 from pulsejit.passes.attention.blocks import Blocks
+from pulsejit.passes.attention.clamps import split_clamped_comparisons
 from pulsejit.passes.attention.forms import Forms
 from pulsejit.passes.attention.region import Band, Contraction, find_band
 from pulsejit.passes.attention.views import (
@@ -34,6 +35,7 @@ def blockify(graph: Graph, symbol: str) -> Graph:
             reason = f"the port {name!r}, {wire.fact}, grows with the square of the length"
             remedy = "compute masks inside the model, and leave attention weights out with outputs="
             raise refusal(wire.node, reason, remedy)
+    graph = split_clamped_comparisons(graph)
     rewrite = _Rewrite(Tracer(graph, symbol))
     if crosswise := rewrite.crosswise_softmaxes():
         expanded = graph.rebuild(lambda new, node, x: node.op.expand(new, *x) if node in crosswise else None)
