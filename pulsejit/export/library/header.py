@@ -1,0 +1,141 @@
+"""A library's header, in C99 that is also C++. Text from the model appears only in escaped strings."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pulsejit import abi
+from pulsejit.artifact import Artifact, Port
+from pulsejit.export.library.interface import can_end, tick_frames
+from pulsejit.runtime import lengths
+from pulsejit.runtime.adapter import latencies
+
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
+
+_OPENING = """\
+/* A streaming model, exported by pulsejit. The code allocates nothing, takes no lock and leaves the
+ * floating-point mode as it found it. Any number of states may run at once, each on one thread at a time.
+ *
+ * `inputs` and `outputs` hold one pointer per port, in order, to row-major arrays of the port's TYPE.
+ * Cast the pointer where that is not float. SHAPE, ELEMENTS and FRAMES describe one pulse. AXIS is that
+ * of time, or -1 for a port that does not stream. RATE is in frames per second, and 0 if unknown. DELAY
+ * and LATENCY are in the port's own frames. A FINAL output is zero until the signal has ended. An input
+ * with INDICES takes values in [-INDICES, INDICES). Past MAX_FRAMES of an input, outputs are meaningless.
+ */
+#ifndef {NAME}_PULSEJIT_H
+#define {NAME}_PULSEJIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+{macros}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* The caller owns the state: this many bytes, aligned to {NAME}_STATE_ALIGNMENT. It may be copied. */
+size_t {name}_state_size(void);
+
+/* Start a signal. The state may be uninitialised; this touches every page of it and of the weights. */
+void {name}_reset(void *state);
+
+/* One pulse in and one out, DELAY frames late. Frames that are not real are zero. */
+void {name}_step(void *state, const float *const *inputs, float *const *outputs);
+"""
+
+_PROCESS = """
+/* A block of any length in, and one that lasts as long out, LATENCY frames late. `frames` counts those
+ * of the first streamed input. Arrays have the port's SHAPE but for the time axis. Inputs that do not
+ * stream are read whole, and such outputs are not written. Returns 0, or -1 with nothing done if `frames`
+ * is not a multiple of {NAME}_BLOCK_MULTIPLE. Use one of step, process and process_fixed per signal. */
+int {name}_process(void *state, const float *const *inputs, float *const *outputs, size_t frames);
+
+/* The same with less latency, for a host that passes the same `frames` in every call. */
+int {name}_process_fixed(void *state, const float *const *inputs, float *const *outputs, size_t frames);
+
+/* The latency of {name}_process_fixed on one output, in its frames or in milliseconds; -1 if it has none. */
+int64_t {name}_fixed_latency(size_t output, size_t frames);
+double {name}_fixed_latency_ms(size_t output, size_t frames);
+"""
+
+_END = """
+/* End the signal, before any frame past its end goes in. `input_frames` gives each streamed input's total,
+ * in port order, and `output_frames` receives each output's. Returns how many more steps bring everything
+ * out: feed them what is left of the signal, then zeros. After the last, FINAL outputs have their values.
+ * Returns -1 with nothing done if the signal has ended already, if more frames than these have been
+ * stepped, or if the model has no output at this length. */
+int64_t {name}_end(void *state, const int64_t *input_frames, int64_t *output_frames);
+"""
+
+_CLOSING = """
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def _string(text: str) -> str:
+    """A literal of the text's UTF-8, without a character that could start an escape, trigraph or comment."""
+    encoded = text.encode(errors="replace")
+    plain = (
+        chr(byte) if bytes([byte]).isalnum() or byte in b" _-.:" else f"\\{byte:03o}" for byte in encoded
+    )
+    return '"' + "".join(plain) + '"'
+
+
+def _port(port: Port) -> dict[str, Any]:
+    return {
+        "NAME": _string(port.name),
+        "TYPE": _C_TYPES.get(port.dtype.name, f"{port.dtype.name}_t"),
+        "DTYPE": _string(port.dtype.name),
+        "RANK": len(port.shape),
+        "SHAPE": "{" + ", ".join(map(str, port.shape or (1,))) + "}",  # C99 has no empty initialiser
+        "ELEMENTS": math.prod(port.shape),
+        "AXIS": "(-1)" if port.axis is None else port.axis,
+        "FRAMES": port.frames,
+        "RATE": float(port.rate or 0),
+    }
+
+
+def _latency(port: Port, frames: int) -> dict[str, Any]:
+    return {"LATENCY": frames, **({"LATENCY_MS": float(1000 * frames / port.rate)} if port.rate else {})}
+
+
+def _groups(artifact: Artifact) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The macros, by their common prefix."""
+    tick, longest = tick_frames(artifact), lengths.longest(artifact)
+    waits = [
+        _latency(port, frames) if port.frames else {}
+        for port, frames in zip(artifact.outputs, latencies(artifact, 1) if tick else ())
+    ]
+    first = next((port for port in artifact.inputs if port.frames), None)
+    yield "", {
+        "TARGET": _string(artifact.machine.triple),
+        "CPU": _string(artifact.machine.cpu),
+        "STATE_SIZE": artifact.block_bytes,
+        "STATE_ALIGNMENT": abi.ALIGNMENT,
+        "INPUTS": len(artifact.inputs),
+        "OUTPUTS": len(artifact.outputs),
+        "PULSE": artifact.pulse,
+        **({"RATE": float(first.rate or 0), "BLOCK_MULTIPLE": tick} if first else {}),
+        **next(filter(None, waits), {}),
+    }  # fmt: skip
+    for index, port in enumerate(artifact.inputs):
+        indices = {"INDICES": port.indices} if port.indices else {}
+        limit = {"MAX_FRAMES": port.total_frames(longest[0])} if longest and port.frames else {}
+        yield f"INPUT{index}_", _port(port) | indices | limit
+    for index, port in enumerate(artifact.outputs):
+        timing = {"DELAY": port.delay, "FINAL": int(port.final), **(waits[index] if waits else {})}
+        yield f"OUTPUT{index}_", _port(port) | timing
+
+
+def header(artifact: Artifact, name: str) -> str:
+    macros = "\n\n".join(
+        "\n".join(f"#define {name.upper()}_{prefix}{key} {value}" for key, value in group.items())
+        for prefix, group in _groups(artifact)
+    )
+    template = _OPENING + _PROCESS * bool(tick_frames(artifact)) + _END * can_end(artifact) + _CLOSING
+    return template.format(name=name, NAME=name.upper(), macros=macros)

@@ -1,0 +1,176 @@
+"""Rewrites that leave only ops with an ONNX twin, in the types that onnxruntime has kernels for."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pulsejit.export.onnx.recipes import Recipes
+from pulsejit.graph import Graph, Node, Wire
+from pulsejit.graph.compute import Einsum, Map, OverlapAdd, Reduce
+from pulsejit.graph.movement import Pad, Reshape, Slice, Take, Transpose, Window
+from pulsejit.graph.op import BOOL, DOUBLE, FLOAT
+from pulsejit.graph.scan import Scan
+from pulsejit.passes.declutter import REWRITES
+from pulsejit.passes.rewriting import Rewrites, apply
+
+_FEW_TAPS = 16  # up to which slices beat a gather
+_FEW_ROWS = 16  # up to which weights are better on the right of a product, where they are packed once
+_LOGICAL = (Map("and"), Map("or"), Map("xor"), Map("not"))
+
+
+def _matrix(graph: Graph, x: Wire, labels: str, groups: Sequence[Sequence[str]]) -> Wire:
+    """`x` with one axis per group of labels. Axes in no group are summed."""
+    kept = [labels.index(label) for group in groups for label in group]
+    others = [axis for axis in range(x.rank) if axis not in kept]
+    shape = [math.prod(x.shape[labels.index(label)] for label in group) for group in groups]
+    x = graph.reduce("sum", x, [axis for axis in others if x.shape[axis] != 1])
+    return _reshaped(graph, graph.transpose(x, _with_units(kept, others)), shape)
+
+
+def _with_units(order: Sequence[int], units: Sequence[int]) -> list[int]:
+    """A full order of axes in which those of extent 1 stay where they are."""
+    result = list(order)
+    for axis in units:
+        result.insert(axis, axis)
+    return result
+
+
+def _reshaped(graph: Graph, x: Wire, shape: Sequence[int]) -> Wire:
+    """In one node, where the builder would use one per group of axes."""
+    return x if x.shape == tuple(shape) else graph.add(Reshape(0, x.rank, tuple(shape)), x)
+
+
+def _as_matmul(graph: Graph, op: Einsum, a: Wire, b: Wire) -> Wire:
+    extents = op.extents(a.fact, b.fact)
+    operands = []
+    for x, labels in ((a, op.left), (b, op.right)):
+        while isinstance(x.op, Transpose):
+            x, labels = x.node.inputs[0], "".join(labels[x.op.order.index(axis)] for axis in range(x.rank))
+        operands.append((x, labels, [label for label, extent in zip(labels, x.shape) if extent != 1]))
+    result = [label for label in op.result if extents[label] != 1]
+    weights, data = sorted(operands, key=lambda operand: operand[0].value is None)
+    shared = [label for label in data[2] if label in weights[2]]
+    batch, summed = [label for label in result if label in shared], [c for c in shared if c not in result]
+    own = [label for label in result if label not in weights[2]]
+    theirs = [label for label in result if label not in data[2]]
+    data_first = math.prod(extents[label] for label in own) < _FEW_ROWS or result[-1] in theirs
+    left, right, rows, columns = (data, weights, own, theirs) if data_first else (weights, data, theirs, own)
+    outer = [batch] if batch else []
+    product = graph.matmul(
+        _matrix(graph, *left[:2], [*outer, rows, summed]),
+        _matrix(graph, *right[:2], [*outer, summed, columns]),
+    )
+    made = batch + rows + columns
+    product = _reshaped(graph, product, [extents[label] for label in made])
+    return _reshaped(
+        graph, graph.transpose(product, map(made.index, result)), [extents[c] for c in op.result]
+    )
+
+
+def _window(graph: Graph, op: Window, x: Wire) -> Wire:
+    count = op.infer(x.fact).shape[op.axis]
+    if count <= min(op.size, _FEW_TAPS):
+        pieces = [graph.slice(x, op.axis, at * op.stride, op.size, op.dilation) for at in range(count)]
+        return graph.split_axis(graph.concat(pieces, op.axis), op.axis, count, op.size)
+    if op.size <= _FEW_TAPS:
+        pieces = [graph.slice(x, op.axis, tap * op.dilation, count, op.stride) for tap in range(op.size)]
+        taps = graph.split_axis(graph.concat(pieces, op.axis), op.axis, op.size, count)
+        return graph.move_axis(taps, op.axis, op.axis + 1)
+    index = replace(op, axis=0).evaluate(np.arange(x.shape[op.axis]))
+    return graph.split_axis(graph.gather(x, index.ravel(), op.axis), op.axis, count, op.size)
+
+
+def _overlap_add(graph: Graph, op: OverlapAdd, x: Wire) -> Wire:
+    """Cut the frames into hops, shift row `r` of them by `r`, and sum the rows."""
+    axis, length, span = op.axis, op.infer(x.fact).shape[op.axis], op.span(x.shape[op.axis + 1])
+    if op.dilation > 1:
+        x = graph.merge_axes(graph.pad(graph.unsqueeze(x, axis + 2), axis + 2, 0, op.dilation - 1), axis + 1)
+    hops = -(-span // op.stride)
+    x = graph.pad(x, axis + 1, 0, hops * op.stride - x.shape[axis + 1])
+    x = graph.split_axis(x, axis + 1, hops, op.stride)
+    x = graph.move_axis(x, axis, axis + 1) if hops < x.shape[axis] else x
+    rows, columns = x.shape[axis : axis + 2]
+    if rows > 1:
+        flat = graph.merge_axes(graph.pad(x, axis + 1, 0, rows), axis)
+        x = graph.split_axis(graph.pad(flat, axis, 0, -rows), axis, rows, rows + columns - 1)
+        x = graph.reduce("sum", x, [axis])
+    return graph.slice(graph.merge_axes(x, axis, 3), axis, 0, length)
+
+
+def _pad(graph: Graph, op: Pad, x: Wire) -> Wire | None:
+    if op.mode == "constant":
+        return None
+    return graph.gather(x, replace(op, axis=0).evaluate(np.arange(x.shape[op.axis])), op.axis)
+
+
+def _take(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire:
+    """Either the index varies along the axis alone, or it has the table's other extents."""
+    shape, size = op.infer(x.fact, index.fact).shape, x.shape[op.axis]
+    # Frames that are not real may hold any index, and a runtime fails on one that is out of range.
+    index = graph.clip(graph.cast(index, "int64"), -size, size - 1)
+    varying = [axis for axis, extent in enumerate(index.shape) if extent != 1]
+    if any(x.shape[axis] != 1 for axis in varying if axis != op.axis):
+        table = graph.broadcast(x, [1 if axis == op.axis else extent for axis, extent in enumerate(shape)])
+        return graph.take(table, graph.broadcast(index, shape), op.axis)
+    rows = graph.gather(x, _reshaped(graph, index, [math.prod(index.shape)]), op.axis)
+    others = [axis for axis in range(x.rank) if axis not in varying]
+    made = [*(a for a in others if a < op.axis), *varying, *(a for a in others if a >= op.axis)]
+    rows = _reshaped(graph, rows, [shape[axis] for axis in made])
+    return graph.transpose(rows, map(made.index, range(x.rank)))
+
+
+_STRUCTURES: dict[type, Callable[..., Any]] = {
+    Einsum: _as_matmul,
+    Window: _window,
+    OverlapAdd: _overlap_add,
+    Pad: _pad,
+    Take: _take,
+}
+
+
+def _structure(graph: Graph, op: Any, *inputs: Wire) -> Wire | None:
+    if isinstance(op, Map):
+        return Recipes(graph).apply(op.function, *inputs).wire
+    return _STRUCTURES[type(op)](graph, op, *inputs) if type(op) in _STRUCTURES else None
+
+
+def _types(graph: Graph, op: Any, *inputs: Wire) -> Wire | None:
+    if not isinstance(op, Map | Reduce | Einsum | Pad) or (op in _LOGICAL and inputs[0].dtype == BOOL):
+        return None
+    dtype, result = inputs[-1].dtype, op.infer(*(wire.fact for wire in inputs)).dtype
+    if op in (Map("sin"), Map("cos")) and dtype == DOUBLE:
+        turns = graph.map("round", inputs[0] * (1 / math.tau))
+        inputs = (graph.cast(inputs[0] - turns * math.tau, FLOAT),)
+    elif op in (Map("erf"), Map("atan")):
+        inputs = (graph.cast(inputs[0], FLOAT),)
+    elif dtype.itemsize < 4:
+        conditions = int(op == Map("where"))
+        inputs = (*inputs[:conditions], *(graph.cast(wire, "int32") for wire in inputs[conditions:]))
+    if op == Map("div") and dtype.kind != "f":  # as in native code, where nothing traps
+        inputs = (inputs[0], graph.where(graph.map("equal", inputs[1], 0), 1, inputs[1]))
+    return graph.cast(graph.add(op, *inputs), result)
+
+
+def _join_reshapes(graph: Graph, op: Reshape, x: Wire) -> Wire | None:
+    shape = op.infer(x.fact).shape
+    return _reshaped(graph, x.node.inputs[0], shape) if isinstance(x.op, Reshape) else None
+
+
+def _translated(graph: Graph, rule: Callable[..., Wire | None]) -> Graph:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+        return rule(target, node.op, *inputs)
+
+    return graph.rebuild(translate)
+
+
+def legalized(graph: Graph) -> Graph:
+    def bodies(target: Graph, op: Any, *inputs: Wire) -> Any:
+        return target.add(replace(op, body=legalized(op.body)), *inputs) if isinstance(op, Scan) else None
+
+    for rule in (bodies, _structure, _types):
+        graph = _translated(graph, rule)
+    views: Rewrites = {kind: REWRITES[kind] for kind in (Transpose, Slice)}
+    return apply(graph, {**views, Reshape: [*REWRITES[Reshape], _join_reshapes]})

@@ -1,0 +1,97 @@
+"""From a pulsed graph to a stateless one, whose states are ports that start at zero."""
+
+from collections.abc import Container, Iterable, Sequence
+
+import numpy as np
+
+from pulsejit import api
+from pulsejit.formula import ENDLESS
+from pulsejit.graph import Graph, Wire
+from pulsejit.graph.op import DOUBLE, FLOAT, INT, State
+from pulsejit.graph.pulsed import Turn
+from pulsejit.graph.timing import Schedule
+from pulsejit.passes.declutter import declutter
+from pulsejit.passes.expand import expand
+from pulsejit.runtime.program import Program
+
+_PIECES = 3  # of float32, whose sum is a float64 to its last bit
+
+
+def _with_outputs(source: Graph, wires: Iterable[Wire]) -> Graph:
+    """A view of `source` with other outputs."""
+    view = Graph()
+    view.nodes, view.inputs, view.feedback = source.nodes, source.inputs, source.feedback
+    view.outputs = {str(index): wire for index, wire in enumerate(wires)}
+    return view
+
+
+def _initial_values(source: Graph, states: Sequence[Wire], lead: int) -> Sequence[np.ndarray]:
+    """The states after `lead` turns of silence. The program keeps its own in another form."""
+    if not (lead and states):
+        return [state.op.initial for state in states]
+    probe = _with_outputs(source, (source.feedback[state] for state in states))
+    probe.schedule = Schedule("T", 1, (None,) * len(probe.inputs), (None,) * len(states))
+    stream = api.compile(probe).stream()
+    for _ in range(lead):
+        stream.step()
+    return stream.outputs
+
+
+def _packed(graph: Graph, value: Wire) -> Wire:
+    if value.dtype != DOUBLE:
+        return graph.cast(value, FLOAT if value.dtype == FLOAT else INT)
+    pieces, rest = [], graph.unsqueeze(value, 0)
+    for _ in range(_PIECES):
+        pieces.append(graph.cast(rest, FLOAT))
+        taken = graph.cast(pieces[-1], DOUBLE)
+        rest = graph.where(graph.map("abs", taken) < np.inf, rest - taken, 0)
+    return graph.concat(pieces, 0)
+
+
+def _unpacked(graph: Graph, name: str, state: Wire) -> Wire:
+    """Declare the input that carries `state`, and return its value."""
+    if state.dtype != DOUBLE:
+        return graph.cast(graph.input(name, state.shape, FLOAT if state.dtype == FLOAT else INT), state.dtype)
+    pieces = graph.cast(graph.input(name, (_PIECES, *state.shape)), DOUBLE)
+    return graph.reduce("sum", pieces, [0], keepdims=False)
+
+
+def _unused(name: str, *taken: Container[str]) -> str:
+    while not name or any(name in names for names in taken):
+        name += "_"
+    return name
+
+
+def state_passing(program: Program) -> Graph:
+    """The ports, then a count of turns, then the other states. The stream never ends."""
+    lead, source = program.artifact.lead, expand(program.graph)
+    assert source.schedule
+    source = declutter(source.concretize({source.schedule.symbol: ENDLESS}))
+    graph = Graph()
+
+    def name(wanted: str) -> str:
+        return _unused(wanted, source.inputs, source.outputs, graph.inputs, graph.outputs)
+
+    wires = {
+        wire: graph.input(port or name(""), wire.shape, wire.dtype) for port, wire in source.inputs.items()
+    }
+    turns = graph.input(name("turn"), (1,), INT)
+    turn = graph.squeeze(turns, 0)
+    states = [node.outputs[0] for node in source.live_nodes() if isinstance(node.op, State)]
+    for index, (state, initial) in enumerate(zip(states, _initial_values(source, states, lead))):
+        wires[state] = _unpacked(graph, name(f"state{index}"), state)
+        if initial.any():
+            wires[state] = graph.where(turn > 0, wires[state], initial)
+
+    # With their next values as outputs, the states are ordinary inputs.
+    ports, feedback = source.outputs, source.feedback
+    body = _with_outputs(source, [*ports.values(), *(feedback[state] for state in states)])
+    body.feedback = {}
+    graph.replay(body, wires, lambda _, node, __: turn + lead if isinstance(node.op, Turn) else None)
+    for port, wire in ports.items():
+        # ONNX has one namespace for inputs and outputs.
+        graph.output(port if port and port not in graph.inputs else name(port), wires[wire])
+    graph.output(name("turn_next"), turns + 1)
+    for index, state in enumerate(states):
+        graph.output(name(f"state{index}_next"), _packed(graph, wires[feedback[state]]))
+    return graph

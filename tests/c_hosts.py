@@ -1,0 +1,105 @@
+"""Building and running C hosts for exported libraries, here or under qemu."""
+
+import platform
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
+needs_cc = pytest.mark.skipif(
+    not shutil.which("cc") or platform.system() != "Linux", reason="needs Linux and a C compiler"
+)
+needs_aarch64 = pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
+    reason="needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user",
+)
+
+
+def run(*command, stdin=b"", cwd=None):
+    result = subprocess.run([*map(str, command)], input=stdin, capture_output=True, cwd=cwd, timeout=120)
+    assert result.returncode == 0, result.stderr.decode(errors="replace")
+    return result.stdout
+
+
+def build(folder, source, *libraries, arm=False):
+    """The command that runs a host, from its C source."""
+    (folder / "host.c").write_text(source)
+    compiler = "aarch64-linux-gnu-gcc" if arm else "cc"
+    run(
+        compiler,
+        *STRICT,
+        folder / "host.c",
+        *(folder / name for name in libraries),
+        "-lm",
+        "-o",
+        folder / "host",
+    )
+    return [*(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"] if arm else []), folder / "host"]
+
+
+# Reads the totals, the number of whole pulses, and the pulses. Writes the pulses, then the totals.
+_ANY_MODEL = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include "model.h"
+
+static const size_t takes[] = {TAKES}, gives[] = {GIVES};
+static float *inputs[MODEL_INPUTS], *outputs[MODEL_OUTPUTS];
+
+static void advance(void *state) {
+    for (int i = 0; i < MODEL_INPUTS; i++)
+        if (fread(inputs[i], 1, takes[i], stdin) != takes[i]) memset(inputs[i], 0, takes[i]);
+    model_step(state, (const float *const *)inputs, outputs);
+    for (int i = 0; i < MODEL_OUTPUTS; i++) fwrite(outputs[i], 1, gives[i], stdout);
+}
+
+int main(void) {
+    int64_t totals[MODEL_INPUTS], lengths[MODEL_OUTPUTS], steps;
+    void *state = aligned_alloc(MODEL_STATE_ALIGNMENT, (model_state_size() + 63) / 64 * 64);
+    for (int i = 0; i < MODEL_INPUTS; i++) inputs[i] = malloc(takes[i]);
+    for (int i = 0; i < MODEL_OUTPUTS; i++) outputs[i] = malloc(gives[i]);
+    if (!fread(totals, sizeof totals, 1, stdin) || !fread(&steps, sizeof steps, 1, stdin)) return 1;
+    memset(state, 0xFF, model_state_size());
+    model_reset(state);
+    while (steps--) advance(state);
+    if ((steps = model_end(state, totals, lengths)) < 0) return 2;
+    while (steps--) advance(state);
+    fwrite(lengths, sizeof lengths, 1, stdout);
+    return 0;
+}
+"""
+
+
+def hosted(program, signals, folder, library="model.so", **machine):
+    """The whole-signal outputs, as a C host gets them from the exported library."""
+    program.export(folder / library, **machine)
+    source = _ANY_MODEL
+    for marker, side, ports in (("TAKES", "INPUT", program.inputs), ("GIVES", "OUTPUT", program.outputs)):
+        sizes = (f"MODEL_{side}{i}_ELEMENTS * sizeof(MODEL_{side}{i}_TYPE)" for i in range(len(ports)))
+        source = source.replace(marker, ", ".join(sizes))
+    arm = (
+        "aarch64" in machine.get("target", program.artifact.machine.triple)
+        and platform.machine() != "aarch64"
+    )
+
+    totals = [signal.shape[port.axis] if port.frames else 0 for port, signal in zip(program.inputs, signals)]
+    whole = min(total // port.frames for port, total in zip(program.inputs, totals) if port.frames)
+    sent = [np.array([*totals, whole], np.int64)]
+    for turn in range(whole + 2 + max(port.delay // port.frames for port in program.outputs if port.frames)):
+        for port, signal, total in zip(program.inputs, signals, totals):
+            index = np.arange(turn * port.frames, (turn + 1) * port.frames)
+            sent.append(signal.take(index % total, port.axis) if port.frames else signal)  # junk past the end
+    received = run(*build(folder, source, library, arm=arm), stdin=b"".join(a.tobytes() for a in sent))
+
+    cut = len(received) - 8 * len(program.outputs)
+    record = np.dtype([(f"output{i}", port.dtype, port.shape) for i, port in enumerate(program.outputs)])
+    steps, lengths = np.frombuffer(received[:cut], record), np.frombuffer(received[cut:], np.int64)
+    return [
+        np.concatenate(steps[name], port.axis).take(np.arange(length) + port.delay, port.axis)
+        if port.frames
+        else steps[name][-1]
+        for name, port, length in zip(record.names, program.outputs, lengths)
+    ]
