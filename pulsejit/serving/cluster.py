@@ -1,0 +1,149 @@
+"""Pools in Ray actors, and streams that move between them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any, Self
+
+from pulsejit.errors import Error, UsageError
+from pulsejit.runtime.program import Program
+from pulsejit.runtime.snapshots import Snapshot
+from pulsejit.serving.host import Host
+
+
+def _ray() -> Any:
+    try:
+        return import_module("ray")
+    except ImportError as error:
+        raise UsageError('a Cluster needs Ray: pip install ".[ray]"') from error
+
+
+def _result(reference: Any) -> Any:
+    """Wait for an actor. Its pulsejit errors are raised as they would be here."""
+    ray = _ray()
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayActorError as error:
+        raise Error(f"the actor has died, and its streams with it: {error}") from error
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, Error):
+            raise error.cause from None
+        raise
+
+
+class Cluster:
+    """`actors` Ray actors, each with a pool of the program's lanes. `options` are Ray's, for each actor.
+
+    Call `ray.init` first: where Ray runs and what it listens on is never decided here.
+    """
+
+    def __init__(self, program: Program, actors: int = 2, **options: Any) -> None:
+        if not isinstance(actors, int) or actors < 1:
+            raise UsageError(f"actors={actors!r} is not an integer of 1 or more")
+        if not isinstance(program, Program) or not program.lanes:
+            raise UsageError("a Cluster takes a program with lanes; compile it with lanes=16, say")
+        ray = _ray()
+        if not ray.is_initialized():
+            raise UsageError("Ray is not running; call ray.init() first")
+        # A thread per lane lets every stream wait in the same batch. A restarted actor would reuse keys.
+        options = {"max_concurrency": program.lanes + 1, **options, "max_restarts": 0}
+        host, shipped = ray.remote(Host).options(**options), ray.put(program)
+        self.program, self._actors = program, [host.remote(shipped) for _ in range(actors)]
+
+    def _actor(self, index: int) -> Any:
+        if not self._actors:
+            raise UsageError("this cluster is closed")
+        if not isinstance(index, int) or not 0 <= index < len(self._actors):
+            raise UsageError(f"actor={index!r} is not one of 0 to {len(self._actors) - 1}")
+        return self._actors[index]
+
+    def loads(self) -> dict[int, int]:
+        """The open streams of each living actor."""
+        loads = {}
+        for index, reference in enumerate([actor.count.remote() for actor in self._actors]):
+            with suppress(Error):
+                loads[index] = _result(reference)
+        return loads
+
+    def open(self, actor: int | None = None) -> "RemoteStream":
+        """A fresh stream, by default on the actor that has the fewest."""
+        loads = self.loads() if actor is None else {actor: 0}
+        # Another thread may take the last lane of an actor first. With no actor alive, the first says why.
+        *preferred, last = sorted(loads, key=loads.__getitem__) or [0]
+        for index in preferred:
+            with suppress(UsageError):
+                return RemoteStream(self, index)
+        return RemoteStream(self, last)
+
+    def close(self) -> None:
+        """End the actors, and every stream on them."""
+        while self._actors:
+            _ray().kill(self._actors.pop())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class RemoteStream:
+    """A lane of an actor, with a stream's methods. They return new arrays. `actor` says where it is."""
+
+    def __init__(self, cluster: Cluster, actor: int) -> None:
+        self.cluster, self.actor = cluster, actor
+        self._key = _result(cluster._actor(actor).open.remote())
+        self._use = threading.Lock()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if not self._use.acquire(blocking=False):
+            raise UsageError("this stream is in use on another thread; give each thread its own")
+        try:
+            yield
+        finally:
+            self._use.release()
+
+    def _send(self, actor: int, key: int, method: str, *arguments: Any) -> Any:
+        return _result(self.cluster._actor(actor).call.remote(key, method, *arguments))
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        with self._alone():
+            return self._send(self.actor, self._key, method, *arguments)
+
+    def _arrays(self, method: str, *arguments: Any) -> tuple[Any, ...]:
+        """Ray's arrays are read-only views of its own memory."""
+        return tuple(None if array is None else array.copy() for array in self._call(method, *arguments))
+
+    def step(self, *pulses: Any) -> tuple[Any, ...]:
+        if self.cluster.program.inputs and not pulses:
+            raise UsageError("a remote stream has no inputs to write in place; pass the pulse to step")
+        return self._arrays("step", *pulses)
+
+    def push(self, *blocks: Any) -> tuple[Any, ...]:
+        return self._arrays("push", *blocks)
+
+    def flush(self) -> tuple[Any, ...]:
+        return self._arrays("flush")
+
+    def reset(self) -> None:
+        self._call("reset")
+
+    def snapshot(self) -> Snapshot:
+        return self._call("snapshot")
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._call("restore", snapshot)
+
+    def close(self) -> None:
+        self._call("close")
+
+    def move(self, actor: int) -> None:
+        """Carry on in another actor, mid-signal. If that one has no room, the stream stays where it is."""
+        with self._alone():
+            target, old = self.cluster._actor(actor), (self.actor, self._key)
+            if actor != self.actor:
+                self.actor, self._key = actor, _result(target.open.remote(self._send(*old, "snapshot")))
+                with suppress(Error):  # an actor that died just now has freed the lane too
+                    self._send(*old, "close")
