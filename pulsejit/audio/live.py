@@ -1,0 +1,111 @@
+"""From microphone to speaker."""
+
+import numbers
+import weakref
+from typing import Any, Self
+
+from pulsejit.audio import devices
+from pulsejit.audio.callback import DROPOUTS, FRAMES, Callback, audio_ports, channels
+from pulsejit.errors import UsageError
+from pulsejit.runtime.program import Program
+
+
+def _close(stream: Any, callback: Callback) -> None:
+    """Holds `callback` until the audio thread has left it."""
+    stream.close()
+
+
+class Live:
+    """Runs a program on PortAudio for the length of a `with` block. No Python runs on the audio thread.
+
+    `device` is a number or part of a name, or an (input, output) pair. `block` fixes the frames per callback;
+    by default the host chooses. `rate` is for a model that has none; by default it is the device's.
+    A model hears the device's first channels, and a mono one plays on the first two.
+    """
+
+    def __init__(
+        self, program: Program, device: Any = None, block: int | None = None, rate: float | None = None
+    ) -> None:
+        self._adapter = program.adapter(block)
+        source, sink = audio_ports(self._adapter)
+        if program.longest:
+            most = source.total_frames(program.longest[0])
+            raise UsageError(
+                f"live audio has no end, but the model takes {most} frames: {program.longest[1]}"
+            )
+        if rate is not None and not (isinstance(rate, numbers.Real) and 0 < rate < float("inf")):
+            raise UsageError(f"rate={rate!r} is not a positive number of frames per second")
+        if rate and source.rate and rate != source.rate:
+            raise UsageError(
+                f"the model runs at {source.rate:g} Hz, not rate={rate:g}; live does not resample"
+            )
+        if block is None and source.frames > program.artifact.ticks:  # a slower output needs whole frames
+            block = source.frames
+            self._adapter = program.adapter(block)
+
+        self._devices = devices.find(device)
+        for kind, port, found in zip(("input", "output"), (source, sink), self._devices):
+            if channels(port) > (most := found[f"max_{kind}_channels"]):
+                raise UsageError(
+                    f"{kind} {port.name!r} has {channels(port)} channels, but device {found['name']!r} has "
+                    f"{most}; choose another device, or wrap a spectral model in an STFT"
+                )
+        speakers = max(channels(sink), min(2, self._devices[1]["max_output_channels"]))
+        self.channels, self.block = (channels(source), speakers), block and int(block)
+        self.rate = float(rate or source.rate or self._devices[1]["default_samplerate"])
+        self.latency = self._adapter.latencies[program.outputs.index(sink)]  # in frames, without the device's
+        self.knobs = {
+            port.name: array
+            for port, array in zip(program.inputs, self._adapter.stream.inputs)
+            if not port.frames
+        }
+        self._callback = Callback(self._adapter, speakers)
+        self._stream: Any = None
+        self._device_seconds = 0.0
+
+    def __enter__(self) -> Self:
+        if self._stream:
+            raise UsageError("this Live is already running")
+        knobs = {name: array.copy() for name, array in self.knobs.items()}
+        self._adapter.reset()
+        for name, value in knobs.items():
+            self.knobs[name][...] = value
+        callback = self._callback
+        callback.counters[:] = 0
+        self._stream = devices.open_duplex(
+            self._devices, self.channels, self.rate, self.block, callback.address, callback.data
+        )
+        self._stop = weakref.finalize(self, _close, self._stream, callback)
+        # JACK can report no latency for a stream whose ports it has yet to connect.
+        least = self._devices[0]["default_low_input_latency"], self._devices[1]["default_low_output_latency"]
+        self._device_seconds = sum(map(max, self._stream.latency, least))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream = None
+        self._stop()
+
+    @property
+    def active(self) -> bool:
+        """False outside the `with` block, and once the device has gone."""
+        return bool(self._stream and self._stream.active)
+
+    @property
+    def load(self) -> float:
+        """The share of real time that recent callbacks took."""
+        return self._stream.cpu_load if self._stream else 0.0
+
+    @property
+    def dropouts(self) -> int:
+        """The callbacks before which PortAudio lost or made up samples."""
+        return int(self._callback.counters[DROPOUTS])
+
+    @property
+    def frames(self) -> int:
+        """How many have been played."""
+        return int(self._callback.counters[FRAMES])
+
+    @property
+    def latency_ms(self) -> float:
+        """From microphone to speaker: `latency`, and once started, what the devices report."""
+        return 1000 * (self.latency / self.rate + self._device_seconds)
