@@ -164,6 +164,11 @@ STREAMABLE = {
         3,
         2,
     ),
+    "truncated_chunks": (
+        lambda g: g.attend(g.map("equal", *(g.map("abs", x) // 3 * g.map("sign", x) for x in (g.i, g.j)))),
+        3,
+        2,
+    ),
     "window_per_head": (lambda g: g.attend(g.map("abs", g.i - g.j) <= np.array([[[1]], [[2]]])), 1, 2),
     "inside_length": (lambda g: g.attend(g.near() & (g.j < g.dim_value(T)), fill=-1e4), 1, 0),
     "additive": (lambda g: g.mix(g.weigh(g.scores + (1 - g.real(g.near())) * -1e4)), 1, 0),

@@ -162,6 +162,7 @@ def random_mask(g, rng):
             lambda: (x + shift) // size * size,
             lambda: (x + shift) / size * size,
             lambda: x - x % size + shift,
+            lambda: g.map("abs", x) // size * g.map("sign", x) * size + shift,
             lambda: g.map("max", x + shift, size),
             lambda: g.where(x < 3 * size, x, x + shift),
         ]

@@ -160,9 +160,10 @@ class Forms:
             case "where":
                 return Form(Pattern(), forms[1].lines | y)
             case "abs":
-                return self._chosen(x, x | _negated(x))
+                return self._chosen(x, x | _negated(_signed(x)))
             case "sign":
-                return self._chosen(x, _bounded(-1, 1))
+                signs = (-1, 0, 1) if _signed(x) else (0, 1)
+                return self._chosen(x, frozenset(Line(sign, sign) for sign in signs))
             case "min" | "max":
                 return self._chosen(_sums(x, _negated(y)), x | y)
             case "equal" | "less" | "less_equal":
@@ -189,8 +190,7 @@ class Forms:
     def _truncated(self, x: frozenset[Line]) -> Form | None:
         """Rounding toward zero also depends on the sign."""
         rounded = _rounded(x)
-        signed = [line for line in x if line.low < 0 or min(line.row, line.column) < 0]
-        sign = self._chosen(signed, x)
+        sign = self._chosen(_signed(x), x)
         return rounded and sign and replace(rounded, pattern=rounded.pattern | sign.pattern)
 
     def _chosen(self, tested: Iterable[Line], lines: frozenset[Line]) -> Form | None:
@@ -249,6 +249,11 @@ def _bounded(low: float, high: float) -> frozenset[Line]:
     return frozenset({Line(low, high)})
 
 
+def _signed(x: Iterable[Line]) -> list[Line]:
+    """The lines that may be negative."""
+    return [line for line in x if line.low < 0 or min(line.row, line.column) < 0 or line.length != 0]
+
+
 def _negated(x: Iterable[Line]) -> frozenset[Line]:
     return frozenset(line.times(Fraction(-1)) for line in x)
 
@@ -258,13 +263,14 @@ def _sums(x: Iterable[Line], y: Iterable[Line]) -> frozenset[Line]:
 
 
 def _product(x: Form, factor: Form) -> Form | None:
-    by = factor.exact
-    if by and by.flat and (by.low % 1 == 0 or all(line.length == 0 for line in x.lines)):
-        return Form(Pattern(), frozenset(line.times(Fraction(by.low)) for line in x.lines))
-    if x.tame and factor.tame:
+    if x.tame and factor.tame and not factor.exact:
         ends = [a * b for one, other in product(x.lines, factor.lines) for a in one[:2] for b in other[:2]]
         return Form(Pattern(), _bounded(min(ends), max(ends))) if np.isfinite(ends).all() else None
-    return None
+    if not factor.tame or not all(by.low == by.high and math.isfinite(by.low) for by in factor.lines):
+        return None
+    if any(by.low % 1 and line.length != 0 for line, by in product(x.lines, factor.lines)):
+        return None
+    return Form(Pattern(), frozenset(a.times(Fraction(by.low)) for a, by in product(x.lines, factor.lines)))
 
 
 def _rounded(x: frozenset[Line]) -> Form | None:
