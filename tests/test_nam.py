@@ -7,9 +7,10 @@ import re
 import numpy as np
 import pytest
 import soundfile
-from support import SHARED, assert_law, needs_shared, streamed
+from support import SHARED, assert_law, needs_shared
 
 import pulsejit
+from pulsejit.cli import main
 from pulsejit.formats import nam
 
 CAPTURES = SHARED / "models" / "nam"
@@ -88,15 +89,15 @@ def impulse_response(x):
 
 @needs_shared
 @pytest.mark.parametrize("name", ["lstm", "wavenet_a1", "wavenet_a2"])
-def test_captures_give_the_players_render(name):
+def test_captures_give_the_players_render(tmp_path, name):
     audio, rate = soundfile.read(CAPTURES / "input.wav", dtype="float32")
     expected = soundfile.read(CAPTURES / f"{name}.expected.wav", dtype="float32")[0][None, None]
     graph = nam.read(CAPTURES / f"{name}.nam")
     assert graph.properties["rate"] == rate
     assert_law(graph.run(audio[None, None, :2000]), [expected[..., :2000]])
-    program = pulsejit.compile(CAPTURES / f"{name}.nam", pulse=64)
-    assert program.outputs[0].delay == 0
-    assert_law(streamed(program, [audio[None, None]]), [expected])
+    arguments = [CAPTURES / f"{name}.nam", CAPTURES / "input.wav", "-o", tmp_path / "out.wav"]
+    assert not main(["run", *map(str, arguments)])
+    assert_law([soundfile.read(tmp_path / "out.wav", dtype="float32")[0][None, None]], [expected])
 
 
 @needs_shared

@@ -185,6 +185,15 @@ def test_clamps_around_an_index_do_not_stop_a_stream(tmp_path):
     assert_law(streamed(program, [X]), [X[..., 2:-3]])
 
 
+def test_a_running_sum_that_starts_from_a_zeroed_frame_streams(tmp_path):
+    head = "fragment plus(frame: tensor<scalar>, old: tensor<scalar>) -> (new: tensor<scalar>)"
+    body = """first = slice(x, axes = [2], begin = [0], end = [1]);
+        y = tract_core_scan(body = 'plus', scan = [('frame', x, 2, 1)], full = [],
+            state = [('old', first - first, 'new')], output = [('new', 'full', 2, 1)]);"""
+    program = pulsejit.compile(model(tmp_path, body, TRACT + head + "{ new = old + frame; }"))
+    assert_law(streamed(program, [X]), [X.cumsum(2)])
+
+
 def test_options_apply_and_inputs_keep_the_declared_order(tmp_path):
     text = """version 1.0; graph g(b, i"a.1") -> (y) { i"a.1" = external(shape = [B, T]);
         b = external<integer>(shape = [1]); middle = i"a.1" * 2.0; y = middle + b; }"""

@@ -97,6 +97,9 @@ class Lengths:
         for node in self._graph.nodes[self._seen :]:
             self._follow(node)
         self._seen = len(self._graph.nodes)
+        return self._value(wire)
+
+    def _value(self, wire: Wire) -> np.ndarray | None:
         value = wire.value
         if value is None or value.size > _MOST_ELEMENTS or not np.isfinite(value).all():
             return self._values.get(wire)
@@ -119,8 +122,7 @@ class Lengths:
             self._values[result] = np.array(op.value, object)
         if not (result and any(wire in self._values for wire in node.inputs) and result.fact.concrete):
             return
-        self._seen = len(self._graph.nodes)
-        operands: list[Any] = [self.of(wire) for wire in node.inputs]
+        operands: list[Any] = [self._value(wire) for wire in node.inputs]
         if dims.product(result.shape) > _MOST_ELEMENTS or any(value is None for value in operands):
             return
         if not self._assumed.isdisjoint(node.inputs):

@@ -9,6 +9,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.interpreter import Interpreter, operation
 from pulsejit.graph import Carried, Graph, Scanned, Wire, Yield, dims
 from pulsejit.graph.builder import axis_of
+from pulsejit.graph.compute import Map
 from pulsejit.graph.op import DOUBLE, Fact
 
 
@@ -32,6 +33,14 @@ def _identifier(name: str, known: Collection[str]) -> str:
     raise ModelError(f"the loop's body has no parameter or result {name!r}")
 
 
+def _initial(state: Wire) -> Wire:
+    """torch-to-nnef makes zeros of the right shape from the signal's first frame, which would not stream."""
+    operands = state.node.inputs
+    cancels = state.op == Map("sub") and operands[0] is operands[1]
+    vanishes = state.op == Map("mul") and any(x.value is not None and not x.value.any() for x in operands)
+    return state.graph.full(state.shape, 0, state.dtype) if cancels or vanishes else state
+
+
 @operation()
 def tract_core_scan(
     nnef: Interpreter, body: str, scan: list[tuple[str, Wire, int, int]], full: list[tuple[str, Wire]],
@@ -44,7 +53,7 @@ def tract_core_scan(
     inputs: list[Any] = []
     for name, wire, _ in state:
         facts[_identifier(name, fragment.parameters)] = Fact(wire.dtype, wire.shape)
-        inputs.append(Carried(wire))
+        inputs.append(Carried(_initial(wire)))
     for name, wire, axis, chunk in scan:
         facts[_identifier(name, fragment.parameters)] = wire.fact.spliced(axis, 1, abs(chunk))
         inputs.append(Scanned(wire, axis, chunk))
