@@ -40,7 +40,7 @@ def borrow(stream: Stream) -> Iterator[Borrowed]:
         native, words = stream.program.native, (ctypes.c_int64 * _WORDS)()
         words.owner = stream  # type: ignore[attr-defined]  # whoever holds the key holds the code too
         key = np.frombuffer(memoryview(words), np.int64)
-        code = ctypes.cast(native.step, ctypes.c_void_p).value
+        code: Any = ctypes.cast(native.step, ctypes.c_void_p).value
         key[:] = key.ctypes.data, code, stream.block.ctypes.data, native.weights_address, _steps_left(stream)
         try:
             yield Borrowed(stream.inputs, stream.outputs, key)
