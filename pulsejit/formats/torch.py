@@ -21,18 +21,23 @@ def from_torch(
     time_axis: int | Sequence[int | None] | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    dynamo: bool = True,
+    dynamo: bool | None = None,
 ) -> onnx.ModelProto:
     """Export `module` in eval mode, with its time axis named T.
 
     `example` is a tensor or an array, or a tuple of them. `time_axis` is one axis for all of them, or
     one each, with None for an input that does not stream. By default it is the first example's longest
     axis that the module lets grow, and in the others an axis of that same length. Examples of unequal
-    lengths get multiples of T. `dynamo=False` selects the TorchScript exporter.
+    lengths get multiples of T. `dynamo` picks the exporter: by default PyTorch's own choice, but
+    TorchScript for a module with recurrent layers, whose length the other often fixes.
     """
-    torch = _torch(dynamo)
+    torch = _imported("torch")
     if not isinstance(module, torch.nn.Module):
         raise UsageError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
+    if dynamo is None:
+        dynamo = not any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
+    if dynamo:
+        _imported("onnxscript")
     try:
         examples = tuple(map(torch.as_tensor, example if isinstance(example, tuple | list) else [example]))
     except (TypeError, ValueError, RuntimeError) as error:
@@ -52,11 +57,9 @@ def from_torch(
     return model
 
 
-def _torch(dynamo: bool) -> Any:
+def _imported(name: str) -> Any:
     try:
-        if dynamo:
-            import_module("onnxscript")
-        return import_module("torch")
+        return import_module(name)
     except ImportError as error:
         raise UsageError(f'from_torch needs {error.name}: pip install ".[torch]"') from error
 
