@@ -19,8 +19,8 @@ def _feeds(entry, length):
     return {**feeds, **zeros, **{name: np.array(v) for name, v in entry.get("constants", {}).items()}}
 
 
-def _without_declared_shapes(entry):
-    model = onnx.load(entry["path"])
+def without_declared_shapes(path):
+    model = onnx.load(path)
     del model.graph.value_info[:]
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
@@ -29,7 +29,7 @@ def _without_declared_shapes(entry):
 
 def onnxruntime_call(entry, length):
     """Fixed dims and bound buffers. A whole-signal model gets no history: a wrong answer, but a lower bound."""
-    model, feeds = _without_declared_shapes(entry), _feeds(entry, length)
+    model, feeds = without_declared_shapes(entry["path"]), _feeds(entry, length)
     for port in model.graph.input:
         for extent, value in zip(port.type.tensor_type.shape.dim, np.shape(feeds.get(port.name))):
             extent.dim_value = value
@@ -55,7 +55,7 @@ def _tract_call(entry, length):
 
     feeds = _feeds(entry, length)
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(_without_declared_shapes(entry), Path(folder) / "model.onnx")
+        onnx.save(without_declared_shapes(entry["path"]), Path(folder) / "model.onnx")
         model = tract.onnx().load(Path(folder) / "model.onnx")
     shapes = {port["name"]: port["shape"] for port in entry["inputs"]}
     names = [model.input_name(index) for index in range(model.input_count())]

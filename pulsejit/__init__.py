@@ -6,13 +6,20 @@ from typing import TYPE_CHECKING, Any
 from pulsejit.errors import Error, ModelError, StreamError, UsageError
 
 if TYPE_CHECKING:
-    from pulsejit.api import compile, load
-    from pulsejit.graph import Carried, Composite, Graph, Scanned, Yield
+    from pulsejit import audio
+    from pulsejit.api import compile, from_torch, load
+    from pulsejit.artifact import Port
+    from pulsejit.graph import Carried, Composite, Graph, Scanned, Wire, Yield
+    from pulsejit.runtime.program import Program
+    from pulsejit.runtime.stream import Stream
 
 # Names load on first use, so that a warm start imports neither onnx, sympy nor Numba.
 _HOMES = {
-    "pulsejit.api": ("compile", "load"),
-    "pulsejit.graph": ("Carried", "Composite", "Graph", "Scanned", "Yield"),
+    **dict.fromkeys(("compile", "from_torch", "load"), "api"),
+    **dict.fromkeys(("Carried", "Composite", "Graph", "Scanned", "Wire", "Yield"), "graph"),
+    "Port": "artifact",
+    "Program": "runtime.program",
+    "Stream": "runtime.stream",
 }
 
 __all__ = [
@@ -21,17 +28,24 @@ __all__ = [
     "Error",
     "Graph",
     "ModelError",
+    "Port",
+    "Program",
     "Scanned",
+    "Stream",
     "StreamError",
     "UsageError",
+    "Wire",
     "Yield",
+    "audio",
     "compile",
+    "from_torch",
     "load",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(module), name)
-    raise AttributeError(f"module 'pulsejit' has no attribute {name!r}")
+    if name == "audio":
+        return import_module("pulsejit.audio")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pulsejit' has no attribute {name!r}")
+    return getattr(import_module(f"pulsejit.{_HOMES[name]}"), name)

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from pulsejit.graph import Graph
 
 
+_EXPORT_OPTIONS = ("time_axis", "input_names", "output_names", "dynamo")
+
+
 def load(model: Any, **options: Any) -> "Graph":
     """The typed graph of a path, `Graph` or ONNX `ModelProto`.
 
@@ -74,6 +77,17 @@ def compile(
     description, blobs = artifact.split()
     cache.write(key, [description, files], blobs)
     return Program(artifact, lanes or 0)
+
+
+def from_torch(module: Any, example: Any, pulse: int | None = None, **options: Any) -> Program:
+    """Export a `torch.nn.Module` by running it on `example`, and compile it.
+
+    `time_axis`, `input_names`, `output_names` and `dynamo` steer the export; other options are `compile`'s.
+    """
+    from pulsejit.formats import torch
+
+    steering = {name: options.pop(name) for name in _EXPORT_OPTIONS if name in options}
+    return compile(torch.from_torch(module, example, **steering), pulse, **options)
 
 
 def _count(name: str, value: Any, most: int, least: int = 1) -> Any:

@@ -30,11 +30,15 @@ def options_of(entry):
 def random_inputs(entry, length=1, seed=0):
     rng = np.random.default_rng(seed)
     sizes = {entry.get("symbol"): length, **entry.get("dims", {})}
+
+    def draw(port):
+        shape = [sizes.get(extent, extent) for extent in port["shape"]]
+        if "below" in port:
+            return rng.integers(port["below"], size=shape)
+        return rng.standard_normal(shape, np.float32) * port["scale"]
+
     return {
-        port["name"]: rng.standard_normal([sizes.get(d, d) for d in port["shape"]], np.float32)
-        * port["scale"]
-        for port in entry["inputs"]
-        if port["name"] not in entry.get("state", {})
+        port["name"]: draw(port) for port in entry["inputs"] if port["name"] not in entry.get("state", {})
     }
 
 

@@ -57,6 +57,21 @@ def strided_broadcast(g, x):
     return y + g.broadcast(g.const(noise(1, 2, 1)), (1, 2, 1 + dims.floordiv(T, 2)))
 
 
+def pre_emphasis(g, x):
+    return g.concat([g.slice(x, 2, 0, 1), g.pad(x, 2, -1, 0) - 0.9 * g.pad(x, 2, 0, -1)], 2)
+
+
+def smoothed(g, x):
+    frames = g.move_axis(late(g, x), 2, 0)
+    _, y = g.loop(lambda _, s, v: [0.9 * s + 0.1 * v] * 2, [g.index(frames, 0, 0)], [frames])
+    return g.move_axis(y, 0, 2)
+
+
+def merged_rows(g, x):
+    rows = g.matmul(g.reshape(late(g, x), (-1, 1)), noise(1, 3))
+    return g.reshape(g.map("tanh", rows + g.reshape(x, (-1, 1))), (2, T, 3))
+
+
 # name: (what to build, a pulse, the least delay)
 STREAMS = {
     "causal layer": (lambda g, x: conv3(g, g.pad(x, 2, 2, 0)), 1, 0),
@@ -115,6 +130,11 @@ STREAMS = {
         2,
         1,
     ),
+    "prefix of later frames": (lambda g, x: g.concat([g.slice(y := late(g, x), 2, 2, 2), y], 2), 2, 4),
+    "pre-emphasis keeps the first frame": (pre_emphasis, 3, 0),
+    "first frame as an offset": (lambda g, x: x - g.slice(late(g, x, 3), 2, 0, 1), 2, 2),
+    "first frame as an initial state": (smoothed, 2, 1),
+    "rows merged outside time, and split again": (merged_rows, 2, 1),
     "length mask that is always true": (lambda g, x: g.where(g.range(0, T) < g.dim_value(T), x, 0), 2, 0),
 }
 
@@ -134,7 +154,7 @@ REFUSED = {
     "known only at the end": lambda g, x: g.softmax(x, 2),
     "over all of time": lambda g, x: g.normalize(conv3(g, x, pads=[(2, 0)]), [2]),
     "total length of time": lambda g, x: x / g.cast(g.dim_value(T), "float32"),
-    "fixed place in time": lambda g, x: g.concat([g.slice(x, 2, 5, 2), x], 2),
+    "fixed place in time": lambda g, x: g.concat([g.slice(x, 2, T - 2, 2), x], 2),
     "time is outermost": lambda g, x: g.merge_axes(x, 1),
     "end to end in time": lambda g, x: g.concat([x, late(g, x)], 2),
     "modulo the stride": lambda g, x: conv3(g, x, strides=2, pads=[(dims.mod(T, 2), 1)]),
@@ -153,6 +173,12 @@ def test_refusals_name_the_node_and_the_reason(reason):
 
     with pytest.raises(pulsejit.StreamError, match=f"cannot stream node 'culprit.*{reason}"):
         pulsejit.compile(graph_of(SHAPE, build))
+
+
+def test_an_accumulated_phase_keeps_its_precision():
+    graph = graph_of(("T",), lambda g, x: g.map("sin", g.cumsum(x, 0) * 2))
+    x = np.full(1 << 20, 0.7, "f")
+    assert_law(streamed(pulsejit.compile(graph, 64), [x]), [np.sin(2 * np.cumsum(x, dtype=float))])
 
 
 def test_unequal_rates_cannot_meet():

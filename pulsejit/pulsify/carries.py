@@ -1,13 +1,14 @@
 """Ops that carry a value through time. A carry advances only on real frames."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.compute import REDUCTIONS, neutral
 from pulsejit.graph.op import BOOL, DOUBLE
-from pulsejit.graph.pulsed import Turn, positions
+from pulsejit.graph.pulsed import positions
 from pulsejit.pulsify.signals import Clock, Final, Signal, Value, refuse, wire_of
 
 
@@ -28,9 +29,8 @@ def scan_over_time(clock: Clock, node: Node, values: Sequence[Value], last_is_re
     for wire in initial:
         value = graph.constant_value(wire)
         states.append(graph.state(np.zeros(wire.shape, wire.dtype) if value is None else value))
-        current.append(
-            states[-1] if value is not None else graph.where(graph.add(Turn()) > 0, states[-1], wire)
-        )
+        started = graph.squeeze(positions(graph, 0, 1, timing.pulse, delay, 1) > 0, 0)
+        current.append(states[-1] if value is not None else graph.where(started, states[-1], wire))
     if op.carries and (delay or last_is_read):
         every_frame = Signal(graph.full([timing.pulse], True, BOOL), timing)
 
@@ -92,7 +92,8 @@ def fixed_frames(clock: Clock, node: Node, x: Signal) -> Value:
     passing = graph.take(x.wire, graph.clip(place, 0, end), x.axis)
     graph.feedback[caught] = graph.where((place >= 0) & (place <= end), passing, caught)
     clock.horizons.append(x.timing)
-    return Final(graph.feedback[caught], node.origin, "frames from a fixed place in time")
+    ready = None if from_end or not isinstance(x.pulse, int) else (x.delay + last) // x.pulse
+    return Final(graph.feedback[caught], node.origin, "frames from a fixed place in time", ready)
 
 
 def scan_across_time(
@@ -103,9 +104,7 @@ def scan_across_time(
     values, delay = clock.synced(node, values)
 
     def body(inner: Graph, *wires: Wire) -> list[Wire]:
-        nested = Clock(
-            inner, clock.symbol, clock.pulse, clock.unit, clock.known, clock.lead, clock.requirements
-        )
+        nested = replace(clock, graph=inner)
         inputs = [
             wire if clock.time_axis(source) is None else Signal(wire, clock.timing(source, delay))
             for source, wire in zip(op.body.inputs.values(), wires)

@@ -133,8 +133,7 @@ def reshape(clock: Clock, node: Node, x: Signal) -> Value:
         refuse(
             node,
             f"reshaping {source.fact} to {result.fact} lays all of time out once per index of an outer axis",
-            "transpose so that time is outermost or, if this begins a group or instance norm, whose "
-            "statistics span all of time, use a per-frame or cumulative norm",
+            "transpose so that time is outermost among the axes that are merged or split",
         )
     inner = dims.product(source.shape[x.axis + 1 : op.axis + op.count])
     ratio = Fraction(inner, dims.product(result.shape[axis + 1 : op.axis + len(op.extents)]))

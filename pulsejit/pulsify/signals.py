@@ -1,6 +1,7 @@
 """Streamed wires, and the one rule that schedules every read of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -21,6 +22,7 @@ class Border:
     value: float = 0
     prefix: Wire | None = None
     suffix: Wire | None = None
+    ready: int = 0  # the first turn on which they are known
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Final:
     wire: Wire
     cause: str
     what: str
+    ready: int | None = None  # if it depends on the first frames alone: the turn that brings the last of them
 
 
 Value = Signal | Final | Wire  # a plain wire does not stream
@@ -74,6 +77,7 @@ class Clock:
     unit: int  # the smallest legal pulse
     known: int  # the least that the symbol can be once `SETTLED` units have been fed
     lead: int = 0
+    first_turn: int = 0
     requirements: list[Requirement] = field(default_factory=list)
     horizons: list[Timing] = field(default_factory=list)
     _masks: dict[Wire, dict[PulsePad, Wire]] = field(default_factory=dict)
@@ -89,6 +93,13 @@ class Clock:
         assert rate is not None
         return dims.floordiv(growth * rate.numerator, rate.denominator)
 
+    @contextmanager
+    def not_before(self, turn: int) -> Iterator[None]:
+        """No wire scheduled in this block has a real frame before `turn`."""
+        self.first_turn = turn
+        yield
+        self.first_turn = 0
+
     def lead_frames(self, pulse: Dim) -> int:
         """The frames of the turns that run before the signal; there are none if the pulse is symbolic."""
         return dims.dim(self.lead * pulse)
@@ -103,7 +114,12 @@ class Clock:
         unsure = self.frames(length, self.SETTLED * self.unit) - dims.substitute(
             length, {self.symbol: self.known}
         )
-        return Timing(axis, pulse, max(delay, 0, unsure + self.lead_frames(pulse)), length)
+        return Timing(
+            axis,
+            pulse,
+            max(delay, 0, unsure + self.lead_frames(pulse), dims.dim(self.first_turn * pulse)),
+            length,
+        )
 
     def require(self, slack: Dim, reason: str, exact: bool = False) -> None:
         low, high = dims.bounds(slack)
@@ -114,6 +130,8 @@ class Clock:
     def earliest(self, signal: Signal, reach: int = 0, stride: int = 1) -> int:
         """The least delay of an output whose frame j needs `signal` up to frame `j*stride + reach`."""
         delay, border, timing = (signal.delay + reach) // stride, signal.border, signal.timing
+        if border and border.ready:
+            delay = max(delay, border.ready * timing.pulse // stride)
         if border and border.before and border.mode in ("edge", "reflect"):
             # Start rule: nothing leaves before the frame that the left border copies has come.
             needed = timing.delay + (border.before if border.mode == "reflect" else 0)
@@ -198,7 +216,7 @@ class Clock:
         return synced, delay
 
     def bordered(self, signal: Signal, original: Wire, border: Border) -> Signal:
-        return replace(self.plain(signal, original), border=border)
+        return replace(self.plain(signal, original), border=replace(border, ready=self.first_turn))
 
 
 def wire_of(value: Value) -> Wire:

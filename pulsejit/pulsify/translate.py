@@ -42,13 +42,19 @@ def _translate_node(
 ) -> Sequence[Value]:
     op = node.op
     signals = [value for value in operands if isinstance(value, Signal)]
-    final = next((value for value in operands if isinstance(value, Final)), None)
+    finals = [value for value in operands if isinstance(value, Final)]
+    final = max(finals, key=lambda value: (value.ready is None, value.ready), default=None)
     if final and (signals or any(clock.time_axis(wire) is not None for wire in node.outputs)):
-        refuse(
-            final.cause,
-            f"it gives {final.what}, which is known only at the end, yet node {node.origin!r} streams with it",
-            "use a causal form, such as a cumulative or per-frame statistic, or make the value an output",
-        )
+        if final.ready is None:
+            reader = "it" if node.origin == final.cause else f"node {node.origin!r}"
+            refuse(
+                final.cause,
+                f"it gives {final.what}, which is known only at the end, yet {reader} needs it on every frame",
+                "use a causal form, such as a cumulative or per-frame statistic, or make the value an output",
+            )
+        known = [value.wire if isinstance(value, Final) else value for value in operands]
+        with clock.not_before(final.ready):
+            return _translate_node(clock, node, known, readers)
     if not signals and clock.symbol not in op.symbols():
         wires = clock.graph.copy_node(node, [wire_of(value) for value in operands])
         return [replace(final, wire=wire) for wire in wires] if final else wires
