@@ -45,7 +45,7 @@ def test_wiring_infers_facts_and_rejects_mistakes():
     g.add(Map("tanh"), x, name="act")
     with pytest.raises(pulsejit.Error, match="already called 'act'"):
         g.add(Map("exp"), x, name="act")
-    with pytest.raises(pulsejit.Error, match="node 'mix'.*4 and 5"), g.named("mix"):
+    with pytest.raises(pulsejit.Error, match=r"node 'mix'.*4 and 5"), g.named("mix"):
         x + noise(5, 1)
     with pytest.raises(pulsejit.Error, match="not a wire of this graph"):
         Graph().add(Map("tanh"), x)

@@ -214,7 +214,7 @@ def test_an_illegal_pulse_names_the_node_and_a_legal_one():
         with g.named("frames"):
             return g.rfft(g.window(x, 2, 8, 4))
 
-    with pytest.raises(pulsejit.Error, match="pulse=6.*'frames.*multiple of 4; try pulse=8"):
+    with pytest.raises(pulsejit.Error, match=r"pulse=6.*'frames.*multiple of 4; try pulse=8"):
         pulsejit.compile(graph_of(SHAPE, build), 6)
     assert pulsejit.compile(graph_of(SHAPE, build)).pulse == 4
 
@@ -224,7 +224,7 @@ def test_an_exhausted_table_raises_and_keeps_the_stream():
         graph = graph_of(("T",), lambda g, x, read=read: x + read(g, g.const(noise(10))))
         stream = pulsejit.compile(graph, 4).stream()
         (head,) = stream.push(noise(10)[:9])
-        with pytest.raises(pulsejit.Error, match="10 frames at most.*table of 10"):
+        with pytest.raises(pulsejit.Error, match=r"10 frames at most.*table of 10"):
             stream.push(noise(2))
         assert_law([np.r_[head, stream.push(noise(10)[9:])[0], stream.flush()[0]]], [2 * noise(10)])
 
@@ -268,7 +268,7 @@ def test_a_model_needs_one_time_symbol():
     with pytest.raises(pulsejit.Error, match="cannot stream: no input has the time symbol"):
         pulsejit.compile(graph_of((1, 2, 3), lambda g, x: x), 4)
     graph = graph_of(("B", "T"), lambda g, x: x)
-    with pytest.raises(pulsejit.Error, match='unbound symbols B.*dims={"B": 1}'):
+    with pytest.raises(pulsejit.Error, match=r'unbound symbols B.*dims={"B": 1}'):
         pulsejit.compile(graph, symbol="T")
     assert pulsejit.compile(graph, 3, dims={"B": 2}).inputs[0].shape == (2, 3)
 

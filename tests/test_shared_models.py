@@ -60,7 +60,7 @@ def test_silero_gets_its_old_samples():
 
 @each("refuse")
 def test_refused_because_of_time(entry):
-    with pytest.raises(pulsejit.Error, match="cannot stream node '.+'.*time"):
+    with pytest.raises(pulsejit.Error, match=r"cannot stream node '.+'.*time"):
         pulsejit.compile(entry["path"], entry["pulse"], **options_of(entry))
 
 

@@ -4,10 +4,15 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+# Numba's annotations know neither that an intrinsic drops its first parameter, nor njit's private options.
+intrinsic: Any = extending.intrinsic
+njit: Any = numba.njit
 
 WIDTH = int(os.environ.get("PULSEJIT_KERNEL_WIDTH", "8"))
 SLOTS = 32  # vectors in a stack array

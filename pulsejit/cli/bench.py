@@ -59,7 +59,7 @@ def _blank_figure(path: str, model: str) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise UsageError("--plot needs matplotlib: pip install 'pulsejit[plot]'") from error
+        raise UsageError("--plot needs matplotlib: pip install '.[plot]'") from error
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"cannot tell what kind of plot {path} is; end it in .png, .svg or .pdf")
     require_writable(path, model)

@@ -33,12 +33,12 @@ class Composite(Op):
         inputs = [graph.input(f"input{index}", fact.shape, fact.dtype) for index, fact in enumerate(facts)]
         return graph, self.expand(graph, *inputs)
 
-    def infer(self, *facts: Fact) -> Any:
+    def infer(self, *facts: Any) -> Any:
         _, result = self._expansion(facts)
         outputs = tuple(Fact(wire.dtype, wire.shape) for wire in as_tuple(result))
         return outputs if isinstance(result, tuple) else outputs[0]
 
-    def evaluate(self, *arrays: np.ndarray) -> Any:
+    def evaluate(self, *arrays: Any) -> Any:
         graph, result = self._expansion(arrays)
         return tuple(graph.evaluator(as_tuple(result), {})(dict(zip(graph.inputs.values(), arrays))))
 

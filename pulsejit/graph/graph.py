@@ -24,7 +24,7 @@ class Graph(Layers):
     def run(self, *arrays: Any, **named: Any) -> list[np.ndarray]:
         """Evaluate a whole signal in NumPy. Takes arrays in input order, or by name."""
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
-            arrays, named = (), {**arrays[0], **named}
+            named, arrays = {**arrays[0], **named}, arrays[1:]
         given = {**dict(zip(self.inputs, arrays)), **named}
         if set(given) != set(self.inputs) or len(arrays) + len(named) != len(self.inputs):
             raise UsageError(f"the graph takes the inputs {', '.join(self.inputs)}")

@@ -195,11 +195,11 @@ class Layers(Builder):
         if not reset_every_turn:
             self.feedback.update(zip(states, ends))
         exposed = []
-        for index, item in enumerate(outputs):
+        for number, item in enumerate(outputs):
             if item.axis is not None:
-                exposed.append(self._joined(ends[len(kept) + stacked.index(index)], item, scanned[0]))
+                exposed.append(self._joined(ends[len(kept) + stacked.index(number)], item, scanned[0]))
             if item.last:
-                exposed.append(ends[kept.index(index)])
+                exposed.append(ends[kept.index(number)])
         return tuple(exposed)
 
     def _chunked(self, item: Scanned, reverse: bool) -> Wire:

@@ -25,7 +25,8 @@ def _sizes(extents: Sequence[int]) -> list[int]:
 
 def _indices(builder: ir.IRBuilder, counters: Sequence[Any], extents: Sequence[int]) -> list[Any]:
     """The index of each of `extents`, from the counters of `_sizes(extents)`."""
-    flat, outer = counters[0], []
+    flat = counters[0]
+    outer: list[Any] = []
     for extent in extents[1 : 1 - _LOOPS][::-1]:
         outer.insert(0, builder.urem(flat, I64(extent)))
         flat = builder.udiv(flat, I64(extent))

@@ -81,8 +81,10 @@ class Tile:
                 b, x, y, (g + p % 4 + p // 4 * self.width for g in range(0, self.width, 4) for p in picks)
             )
 
-        low, high = ([weave(*columns[i : i + 2], p) for i in (0, 2)] for p in ((0, 4, 1, 5), (2, 6, 3, 7)))
-        return [weave(*pair, picks) for pair in (low, high) for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
+        low, high = (
+            [weave(columns[i], columns[i + 1], p) for i in (0, 2)] for p in ((0, 4, 1, 5), (2, 6, 3, 7))
+        )
+        return [weave(x, y, picks) for x, y in (low, high) for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
     def _in_registers(self, dtype: np.dtype, vectors: list[Any]) -> Bundle:
         if dtype == BOOL:

@@ -82,7 +82,7 @@ def _one_nest(first: Nest, second: Nest, machine: Machine) -> Nest | None:
 
 
 def _without_dead_stores(steps: list[Any], readers: Counter[Buffer]) -> list[Any]:
-    kept = []
+    kept: list[Any] = []
     for step in reversed(steps):
         if isinstance(step, Loop):
             step.body = _without_dead_stores(step.body, readers)

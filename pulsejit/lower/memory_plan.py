@@ -8,7 +8,6 @@ from pulsejit.abi import ALIGNMENT
 from pulsejit.lower.expressions import Buffer
 from pulsejit.lower.steps import Loop
 
-
 # Kernels load whole vectors, so they read up to this far beyond either end of a buffer. They never write there.
 OVERREACH = 256
 

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.compute import Cast, DimValue, Map, Range
 from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
@@ -121,14 +119,14 @@ def concat_as_padding(graph: Graph, op: Concat, *pieces: Wire) -> Wire | None:
             width = piece.shape[op.axis]
             outermost = index == (0 if in_front else len(pieces) - 2)
             value = uniform_value(piece) if outermost and dims.bounds(width)[1] < 1 << 20 else None
-            widths = (width, 0) if in_front else (0, width)
+            before, after = (width, 0) if in_front else (0, width)
             if value is not None:
                 others = graph.concat(pieces[1:] if in_front else pieces[:-1], op.axis)
-                return graph.pad(others, op.axis, *widths, value=value)
+                return graph.pad(others, op.axis, before, after, value=value)
             if dims.symbols(signal.shape[op.axis]) and (
                 mode := _copied_border(piece, signal, op.axis, in_front)
             ):
-                padded = graph.pad(signal, op.axis, *widths, mode)
+                padded = graph.pad(signal, op.axis, before, after, mode)
                 return graph.concat([*pieces[:index], padded, *pieces[index + 2 :]], op.axis)
     return None
 
@@ -202,7 +200,7 @@ def drop_identity(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
 
 @rewrite(REWRITES, Map)
 def simple_power(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
-    if op.function != "pow" or inputs[0].dtype.kind != "f" or np.size(inputs[1].value) != 1:
+    if op.function != "pow" or inputs[0].dtype.kind != "f" or set(inputs[1].shape) - {1}:
         return None
     x, exponent = inputs[0], uniform_value(inputs[1])
     if exponent is None or abs(exponent) not in (0.5, 1, 2, 3, 4):

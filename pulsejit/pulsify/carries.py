@@ -118,7 +118,8 @@ def scan_across_time(
             refuse(node, "its loop over another axis has a body that mixes frames of time", "unroll the loop")
         return [wire_of(value) for value in results]
 
-    results = clock.graph.loop(body, *op.split([wire_of(value) for value in values]), reverse=op.reverse)
+    initial, scanned, full = op.split([wire_of(value) for value in values])
+    results = clock.graph.loop(body, initial, scanned, full, op.reverse)
     return [
         wire if clock.time_axis(original) is None else Signal(wire, clock.timing(original, delay))
         for wire, original in zip(results, node.outputs)

@@ -52,7 +52,7 @@ def _translate_node(
                 f"it gives {final.what}, which is known only at the end, yet {reader} needs it on every frame",
                 "use a causal form, such as a cumulative or per-frame statistic, or make the value an output",
             )
-        known = [value.wire if isinstance(value, Final) else value for value in operands]
+        known: list[Value] = [value.wire if isinstance(value, Final) else value for value in operands]
         with clock.not_before(final.ready):
             return _translate_node(clock, node, known, readers)
     if not signals and clock.symbol not in op.symbols():

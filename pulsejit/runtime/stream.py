@@ -31,7 +31,7 @@ class Stream:
         self.block = blocks.fresh(artifact)
         self.inputs = tuple(blocks.port_array(self.block, port) for port in artifact.inputs)
         self.outputs = tuple(blocks.port_array(self.block, port) for port in artifact.outputs)
-        self._clock = memoryview(blocks.clock(self.block))
+        self._clock = blocks.clock(self.block).data
         self._addresses = tuple(map(ctypes.c_void_p, (self.block.ctypes.data, native.weights_address)))
         self._turn = partial(native.step, *self._addresses)
         self._streamed = [index for index, port in enumerate(artifact.inputs) if port.frames]

@@ -1,0 +1,64 @@
+"""The manual's code runs, its links lead somewhere, and its op table is the code's."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from pulsejit.formats.onnx import supported_ops
+from pulsejit.graph.pointwise import FUNCTIONS
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
+def test_code_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text(code_of(page), encoding="utf-8")
+    result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def op_table():
+    def listed(names):
+        return textwrap.fill(", ".join(f"`{name}`" for name in names), 116)
+
+    return f"""# Ops
+
+This page is generated from the code. NNEF's operations are under [formats](formats.md#reading).
+
+## ONNX
+
+{listed(supported_ops())}
+
+## Pointwise functions of `Graph.map`
+
+{listed(sorted(FUNCTIONS))}
+"""
+
+
+def test_the_op_table_is_current():
+    assert (ROOT / "docs" / "ops.md").read_text(encoding="utf-8") == op_table(), (
+        "run python -m tests.test_docs"
+    )
+
+
+if __name__ == "__main__":
+    (ROOT / "docs" / "ops.md").write_text(op_table(), encoding="utf-8")
