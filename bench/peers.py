@@ -1,5 +1,6 @@
 """tract and onnxruntime, each called in its cheapest way. A peer that cannot run a model gives None."""
 
+import contextlib
 import ctypes
 import multiprocessing
 import os
@@ -30,15 +31,19 @@ def without_declared_shapes(path):
 def onnxruntime_call(entry, length):
     """Fixed dims and bound buffers. A whole-signal model gets no history: a wrong answer, but a lower bound."""
     model, feeds = without_declared_shapes(entry["path"]), _feeds(entry, length)
+    free = model.SerializeToString()
     for port in model.graph.input:
         for extent, value in zip(port.type.tensor_type.shape.dim, np.shape(feeds.get(port.name))):
             extent.dim_value = value
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = 1, 1, 4
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        results = session.run(None, feeds)
-    except Exception:
+    # With fixed dims, it may reject a model over a branch that is never taken.
+    for source in (model.SerializeToString(), free):
+        with contextlib.suppress(Exception):
+            session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+            results = session.run(None, feeds)
+            break
+    else:
         return None
     binding = session.io_binding()
     values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in (*feeds.values(), *results)]

@@ -16,7 +16,7 @@ def library(width: str) -> str:
     )
     import llvmlite.binding as llvm
 
-    from pulsejit_kernels import intrinsics, nests, streaming  # noqa: F401
+    from pulsejit_kernels import calling, intrinsics, nests, streaming  # noqa: F401
 
     module = llvm.parse_assembly("")
     for name, kernel in intrinsics.KERNELS.items():

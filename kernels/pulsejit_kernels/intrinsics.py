@@ -60,13 +60,32 @@ def call(_: Any, function: Any, arguments: Any) -> Any:
         _call(builder, ir.VoidType(), *values)
         return context.get_dummy_value()
 
-    return types.void(pointer, arguments), emit
+    return types.void(function, arguments), emit
 
 
 @intrinsic
 def fetch(_: Any, function: Any, arguments: Any) -> Any:
     """As `call`, for a function that returns a vector."""
     return vector(pointer, arguments), lambda _, builder, __, values: _call(builder, _VECTOR, *values)
+
+
+@intrinsic
+def ask(_: Any, function: Any, arguments: Any) -> Any:
+    """As `call`, for a function that returns a word."""
+    return integer(function, arguments), lambda _, builder, __, values: _call(
+        builder, ir.IntType(64), *values
+    )
+
+
+@intrinsic
+def words(_: Any, address: Any) -> Any:
+    """The memory at an address, or behind a pointer, as int64s."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        convert = builder.inttoptr if isinstance(address, types.Integer) else builder.bitcast
+        return convert(values[0], ir.IntType(64).as_pointer())
+
+    return types.CPointer(integer)(address), emit
 
 
 @intrinsic
@@ -111,8 +130,9 @@ def copy(_: Any, target: Any, target_offset: Any, source: Any, source_offset: An
     """Copy `size` bytes. The ranges may overlap."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        to, start = builder.gep(values[0], [values[1]]), builder.gep(values[2], [values[3]])
+        to, start = (builder.bitcast(values[i], cgutils.voidptr_t) for i in (0, 2))
+        to, start = builder.gep(to, [values[1]]), builder.gep(start, [values[3]])
         cgutils.raw_memmove(builder, to, start, values[4], 1)
         return context.get_dummy_value()
 
-    return types.void(pointer, integer, pointer, integer, integer), emit
+    return types.void(target, integer, source, integer, integer), emit

@@ -54,13 +54,17 @@ def _series(m: Any, x: Any, *coefficients: float) -> Any:
     return total
 
 
-def _exp_parts(m: Any, x: Any) -> tuple[Any, Any]:
+def _exp_parts(m: Any, x: Any, highest: float = 88.8) -> tuple[Any, Any]:
     """`scale` and `rest` with exp(x) = scale * (1 + rest); scale is 0 or infinite at the extremes."""
-    x = m.clamp(x, -88.0, 88.8)
-    power = m.round(x * math.log2(math.e))
+    power, scale = m.nearest_power(x := m.clamp(x, -88.0, highest), math.log2(math.e))
     r = m.fma(power, 2.12194440e-4, m.fma(power, -0.693359375, x))  # log(2), in two parts
     rest = m.fma(r * r, _series(m, r, 0.49999994, 0.16666521, 0.041668389, 0.0083687100, 0.0013814613), r)
-    return m.two_to(power), rest
+    return scale, rest
+
+
+def _sigmoid(m: Any, x: Any) -> Any:
+    scale, rest = _exp_parts(m, -m.single(x), 88.0)
+    return m.like(1.0 / m.fma(scale, rest, scale + 1.0), x)
 
 
 def _exp(m: Any, x: Any) -> Any:
@@ -180,9 +184,7 @@ FUNCTIONS: dict[str, Function] = {
     "log": Function(1, FLOATS, np.log, "Log", _log, 26),
     "log1p": Function(1, FLOATS, np.log1p, None, _log1p, 34),
     "tanh": Function(1, FLOATS, np.tanh, "Tanh", _tanh, 16),
-    "sigmoid": Function(
-        1, FLOATS, lambda x: 1 / (1 + np.exp(-x)), "Sigmoid", lambda m, x: 1.0 / (m.exp(-x) + 1.0), 22
-    ),
+    "sigmoid": Function(1, FLOATS, lambda x: 1 / (1 + np.exp(-x)), "Sigmoid", _sigmoid, 20),
     "erf": Function(1, FLOATS, np.vectorize(math.erf, otypes=[float]), "Erf", _erf, 38),
     "sin": Function(1, FLOATS, np.sin, "Sin", lambda m, x: _sine(m, x, 0.0), 30),
     "cos": Function(1, FLOATS, np.cos, "Cos", lambda m, x: _sine(m, x, 0.5), 30),

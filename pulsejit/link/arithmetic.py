@@ -166,12 +166,14 @@ class Arithmetic:
         kind = ir.VectorType(element_type(dtype), self.width)
         return self._each(dtype, lambda vector: self.builder.bitcast(vector, kind), x)
 
-    def two_to(self, power: Bundle) -> Bundle:
-        """For whole float32 powers from -127, which gives zero, to 128, which gives infinity."""
-        biased = self._reinterpreted(power + float(2**23 + 127), _INT32)
-        return self._reinterpreted(
-            self._each(_INT32, self.builder.shl, biased, self.constant(23, _INT32)), FLOAT
+    def nearest_power(self, x: Bundle, factor: float) -> tuple[Bundle, Bundle]:
+        """The whole number n nearest `x * factor`, and 2**n: zero for n = -127, and infinite for 128."""
+        bias = float(2**23 + 127)  # the sum's last bits are then the exponent field
+        biased = self.fma(x, factor, bias)
+        bits = self._each(
+            _INT32, self.builder.shl, self._reinterpreted(biased, _INT32), self.constant(23, _INT32)
         )
+        return biased - bias, self._reinterpreted(bits, FLOAT)
 
     def frexp(self, x: Bundle) -> tuple[Bundle, Bundle]:
         """A mantissa within a factor of sqrt(2) of one, and its exponent, for positive float32."""

@@ -56,6 +56,11 @@ def generate(
     with _flushing_denormals(b, machine):
         b.call(turn, b.function.args)
 
+    step, b = b.function, define(module, abi.CALL, I64, [I64] * 3, "external")
+    result = stack(b, I64, 1)
+    call_kernel(b, "checked_step", result, step, *b.function.args)
+    b.ret(b.load(result, typ=I64))
+
     b = define(module, abi.PROCESS, VOID, [*[POINTER] * 4, I64, I64], "external")
     block, weights, inputs, outputs, total, grain = b.function.args
     with _flushing_denormals(b, machine):

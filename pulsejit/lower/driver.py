@@ -21,7 +21,7 @@ from pulsejit.machine import Machine
 
 # Layouts are chosen greedily, so the whole graph is tried leaning hard to channels, barely, and away from
 # them. Estimates are rough: the less usual layouts must win by a margin.
-_LEANS = ((4.0, 1.0), (1.05, 1.02), (0.6, 1.15))
+_LEANS = ((4.0, 1.0), (1.05, 1.02), (0.4, 1.04))
 _LEVEL_TWO_BYTES = 256 << 10
 
 

@@ -116,7 +116,7 @@ def _best_tile(
 
     tiles = [
         (r, v)
-        for r in range(1, min(rows, 12) + 1)
+        for r in range(1, min(rows, 16) + 1)
         for v in range(1, min(vectors, 12 if r == 1 else 6) + 1)
         if r * v + (v if r > 1 else 1) + 1 <= registers and r * v <= TILE_SLOTS
     ]

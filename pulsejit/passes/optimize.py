@@ -13,6 +13,7 @@ from pulsejit.graph.scan import Scan
 from pulsejit.passes.declutter import declutter
 from pulsejit.passes.expand import expand
 
+_GATING = (Map("mul"), Map("sub"))
 _STEPPED = (Map("floor"), Map("ceil"), Map("round"))
 
 
@@ -23,13 +24,16 @@ def optimize(graph: Graph) -> Graph:
     return graph
 
 
-def _cheaper(graph: Graph) -> Graph:
+def _cheaper(graph: Graph, looped: bool = False) -> Graph:
     readers = graph.readers()
 
     def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
         op = node.op
         if isinstance(op, Scan):
-            return target.add(replace(op, body=_cheaper(op.body)), *inputs)
+            return target.add(replace(op, body=_cheaper(op.body, looped=True)), *inputs)
+        if looped and op == Map("sigmoid") and all(r and r.op in _GATING for r in readers[node.outputs[0]]):
+            # A recurrence waits on its gates. This form is quicker, and as good where only absolute error counts.
+            return target.map("tanh", inputs[0] * 0.5) * 0.5 + 0.5
         if op == Map("div"):
             # A reciprocal is off by an ulp, which rounding to an integer would turn into a whole step.
             stepped = any(

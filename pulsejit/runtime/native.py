@@ -36,6 +36,7 @@ class Native:
         self._engine.finalize_object()
         self.step = self._function(abi.STEP, _POINTER, _POINTER)
         self.process = self._function(abi.PROCESS, *[_POINTER] * 4, _INTEGER, _INTEGER)
+        self.call_address = self._engine.get_function_address(abi.CALL)
         self.pool = self._function(abi.POOL, _POINTER, _INTEGER, _POINTER) if artifact.pooled else None
         # One turn on a spare block brings every page of the code in before the first real pulse.
         spare = blocks.fresh(artifact)

@@ -10,7 +10,7 @@ import numpy as np
 from pulsejit import abi
 from pulsejit.errors import UsageError
 from pulsejit.formula import ENDLESS
-from pulsejit.runtime import arguments, blocks, lengths, snapshots
+from pulsejit.runtime import arguments, blocks, builtin, lengths, snapshots
 from pulsejit.runtime.snapshots import Snapshot
 
 if TYPE_CHECKING:
@@ -35,7 +35,12 @@ class Stream:
         self._addresses = tuple(map(ctypes.c_void_p, (self.block.ctypes.data, native.weights_address)))
         self._turn = partial(native.step, *self._addresses)
         self._streamed = [index for index, port in enumerate(artifact.inputs) if port.frames]
-        self._forms = [(port.shape, port.dtype) for port in artifact.inputs]
+        self._checked_step = builtin.checked_step(
+            native.call_address, self.block, native.weights_address, self.inputs
+        )
+        # From this turn on, all that a step gives is real frames.
+        waits = [-(-port.delay // port.frames) if port.frames else ENDLESS for port in artifact.outputs]
+        self._steady = artifact.lead + max(waits) if self._streamed else ENDLESS
         self._guarded = bool(program.longest or any(port.indices for port in artifact.inputs))
         # Popping a list is atomic: whoever holds the one token may touch the block, and nobody ever waits.
         self._idle = [True]
@@ -63,14 +68,9 @@ class Stream:
         except IndexError:
             raise UsageError(_BUSY) from None
         try:
-            if self._plain and len(pulses) == 1 == len(self._forms) and type(pulses[0]) is np.ndarray:
-                pulse = pulses[0]
-                if (pulse.shape, pulse.dtype) == self._forms[0]:
-                    self.inputs[0][...] = pulse
-                    self._turn()
-                    return self.outputs
-            self._accept(pulses)
-            self._turn()
+            if not (self._plain and self._checked_step(*pulses)):
+                self._accept(pulses)
+                self._turn()
             return self.outputs
         finally:
             idle.append(True)
@@ -86,9 +86,7 @@ class Stream:
                 arguments.check_indices(port, array)
         if not pulses:
             return
-        forms = [(pulse.shape, pulse.dtype) for pulse in pulses if type(pulse) is np.ndarray]
-        if self._guarded or forms != self._forms or len(pulses) != len(forms):
-            pulses = arguments.checked(self._artifact.inputs, pulses, any_length=False)
+        pulses = arguments.checked(self._artifact.inputs, pulses, any_length=False)
         if len(pulses) > 1:  # a later pulse may be a view of an earlier port
             pulses = [pulse.copy() if self._is_port(pulse) else pulse for pulse in pulses]
         for target, pulse in zip(self.inputs, pulses):
@@ -131,12 +129,16 @@ class Stream:
     def push(self, *blocks: Any) -> tuple[Any, ...]:
         """Feed blocks of any length. Returns new arrays of the real frames that are ready."""
         with self:
+            if (
+                blocks
+                and self._plain
+                and self._clock[abi.TURN] >= self._steady
+                and self._checked_step(*blocks)
+            ):
+                return tuple(map(np.ndarray.copy, self.outputs))
             self._require_frames()
             ports = self._artifact.inputs
             arrays = arguments.checked(ports, blocks, any_length=True)
-            if self._plain and len(arrays) == 1 and arrays[0].shape == ports[0].shape:
-                self.inputs[0][...] = arrays[0]
-                return self._advance(1, None)
             self._require_room([arrays[index].shape[ports[index].axis or 0] for index in self._streamed])
             signals, turns = [], ENDLESS
             for index, waiting in zip(self._streamed, self._waiting):
@@ -159,18 +161,18 @@ class Stream:
             return results
 
     def _advance(
-        self, turns: int, signals: Sequence[np.ndarray] | None, length: int | None = None
+        self, turns: int, signals: Sequence[np.ndarray], length: int | None = None
     ) -> tuple[Any, ...]:
-        """Run whole pulses, from `signals` or else the ports, and return the real frames of their outputs."""
+        """Run whole pulses, and return the real frames of their outputs."""
         artifact, done = self._artifact, self._clock[abi.TURN] - self._artifact.lead
         if turns == 1:
-            for index, signal in zip(self._streamed, signals or ()):
+            for index, signal in zip(self._streamed, signals):
                 self.inputs[index][...] = signal
             self._turn()
             made = [output.copy() for output in self.outputs]
         else:
             made = [np.empty(port.with_frames(turns * port.frames), port.dtype) for port in artifact.outputs]
-            if turns and signals:
+            if turns:
                 self._process(signals, made, turns * artifact.ticks, artifact.ticks)
         results: list[Any] = []
         for port, frames in zip(artifact.outputs, made):

@@ -1,0 +1,33 @@
+"""`pulsejit_call` as a Python builtin. See `pulsejit_kernels.calling` for the table that it reads."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+_METH_FASTCALL = 0x80
+_NAME = int.from_bytes(b"step".ljust(8, b"\0"), sys.byteorder)
+# The kernel reads objects as a default build of CPython lays them out.
+_SUPPORTED = sys.implementation.name == "cpython" and object.__basicsize__ == 16
+
+
+def checked_step(
+    function: int, block: np.ndarray, weights: int, ports: Sequence[np.ndarray]
+) -> Callable[..., bool]:
+    """A function that steps and returns True if its arguments need no conversion. Keep the code alive."""
+    if not _SUPPORTED:
+        return lambda *pulses: False
+    api, start = ctypes.pythonapi, block.ctypes.data
+    helpers = (api.PyEval_SaveThread, api.PyEval_RestoreThread, api.PyBool_FromLong)
+    words: list[Any] = [ctypes.cast(helper, ctypes.c_void_p).value for helper in helpers]
+    words += [id(np.ndarray), start, start + block.nbytes, weights, len(ports)]
+    for port in ports:
+        words += [id(np.dtype(port.dtype.name)), port.ctypes.data, port.nbytes, port.ndim, *port.shape]
+    # The builtin owns the table, so its name and its PyMethodDef live at the table's end.
+    table = np.array([*words, _NAME, 0, function, _METH_FASTCALL, 0], np.uint64)
+    name = table.ctypes.data + 8 * len(words)
+    table[-4] = name
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return signature(("PyCFunction_NewEx", api))(name + 8, table, None)
