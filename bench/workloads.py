@@ -1,5 +1,6 @@
 """The models that are timed, in the form of the shared `trained.json`."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -43,7 +44,11 @@ def one_pulse(entry, program):
 def stepper(entry, **options):
     """`stream.step(x)`, as users call it."""
     program = compiled(entry, **options)
-    step, arrays = program.stream().step, one_pulse(entry, program)
+    stream, arrays = program.stream(), one_pulse(entry, program)
+    step = stream.step
+    if program.longest:  # a table of positions runs out, so its last turn also resets the stream
+        turns, last = itertools.count(1), program.longest[0] // program.pulse
+        return lambda: step(*arrays) if next(turns) % last else (step(*arrays), stream.reset())
     if len(arrays) == 1:
         (x,) = arrays
         return lambda: step(x)

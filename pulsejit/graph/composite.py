@@ -3,7 +3,7 @@
 import math
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -88,7 +88,21 @@ class Conv(Sliding):
         self.check(x, kernel, self.groups)
         if x.shape[1] != weights.shape[1] * self.groups:
             raise ModelError(f"weights {weights.fact} in {self.groups} groups do not fit {x.fact}")
-        windows = graph.split_axis(self.windows(graph, x, kernel), 1, self.groups, -1)
+        pads = list(self.pads)
+        for index, (size, dilation, (before, after)) in enumerate(zip(kernel, self.dilations, self.pads)):
+            extent, stride = x.shape[2 + index], self.strides[index]
+            if not dims.symbols(extent, before, after):
+                # Outer taps that meet only padding, at every position, are left out.
+                furthest = (extent + before + after - (size - 1) * dilation - 1) // stride * stride
+                first, last = (
+                    max(0, -((furthest - before) // dilation)),
+                    min(size - 1, (before + extent - 1) // dilation),
+                )
+                if furthest >= 0 and first <= last:
+                    weights = graph.slice(weights, 2 + index, first, last + 1 - first)
+                    pads[index] = (before - first * dilation, after - (size - 1 - last) * dilation)
+        windows = replace(self, pads=tuple(pads)).windows(graph, x, weights.shape[2:])
+        windows = graph.split_axis(windows, 1, self.groups, -1)
         n = len(kernel)
         equation = f"bgi{_pairs(_POSITIONS, _TAPS, n)},goi{_TAPS[:n]}->bgo{_POSITIONS[:n]}"
         return graph.merge_axes(

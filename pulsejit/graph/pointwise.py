@@ -91,20 +91,23 @@ def _log1p(m: Any, x: Any) -> Any:
     return m.log(rounded) + m.where(m.abs(x) < 0.9, (x - (rounded - 1.0)) / rounded, 0.0)
 
 
-def _tanh(m: Any, operand: Any) -> Any:
-    # A minimax fit of tanh(x)/x on [0, 9], to 2e-8; beyond, tanh is 1 in float32.
-    x = m.clamp(m.single(operand), -9.0, 9.0)
-    above = _series(m, x * x, 1.0, 0.133839808, 3.49899673e-3, 2.06612725e-5, 1.34198341e-8)
-    below = _series(m, x * x, 1.0, 0.467173023, 2.58902089e-2, 3.29103941e-4, 7.8047347e-7)
-    return m.like(x * above / below, operand)
+def _odd_ratio(m: Any, operand: Any, reach: float, above: Sequence[float], below: Sequence[float]) -> Any:
+    """x * above(x*x) / below(x*x), a minimax fit to 2e-8 of a function that is flat in float32 past `reach`."""
+    x = m.clamp(m.single(operand), -reach, reach)
+    # With a top coefficient of one, the series starts with an addition.
+    top, bottom = (_series(m, x * x, *(c / above[-1] for c in side)) for side in (above, below))
+    return m.like(x * top / bottom, operand)
+
+
+def _tanh(m: Any, x: Any) -> Any:
+    above = (1.0, 0.133839808, 3.49899673e-3, 2.06612725e-5, 1.34198341e-8)
+    return _odd_ratio(m, x, 9.0, above, (1.0, 0.467173023, 2.58902089e-2, 3.29103941e-4, 7.8047347e-7))
 
 
 def _erf(m: Any, x: Any) -> Any:
-    # Abramowitz and Stegun 7.1.26, and the Taylor series where that loses relative precision.
-    t = 1.0 / m.fma(m.abs(x), 0.3275911, 1.0)
-    tail = t * _series(m, t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
-    near = x * _series(m, x * x, *(2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10, -1 / 42)))
-    return m.where(m.abs(x) < 0.25, near, m.copysign(1.0 - tail * m.exp(-(x * x)), x))
+    above = (1.12837917, 0.18987925, 5.26792741e-2, 3.7428273e-3, 2.8433891e-4, 2.05388647e-6)
+    below = (1.0, 0.501609047, 0.11389127, 1.49239829e-2, 1.15692885e-3, 3.81022899e-5)
+    return _odd_ratio(m, x, 3.92, above, below)
 
 
 def _sine(m: Any, x: Any, half_turns: float) -> Any:
@@ -185,7 +188,7 @@ FUNCTIONS: dict[str, Function] = {
     "log1p": Function(1, FLOATS, np.log1p, None, _log1p, 34),
     "tanh": Function(1, FLOATS, np.tanh, "Tanh", _tanh, 16),
     "sigmoid": Function(1, FLOATS, lambda x: 1 / (1 + np.exp(-x)), "Sigmoid", _sigmoid, 20),
-    "erf": Function(1, FLOATS, np.vectorize(math.erf, otypes=[float]), "Erf", _erf, 38),
+    "erf": Function(1, FLOATS, np.vectorize(math.erf, otypes=[float]), "Erf", _erf, 18),
     "sin": Function(1, FLOATS, np.sin, "Sin", lambda m, x: _sine(m, x, 0.0), 30),
     "cos": Function(1, FLOATS, np.cos, "Cos", lambda m, x: _sine(m, x, 0.5), 30),
     "atan": Function(1, FLOATS, np.arctan, "Atan", _atan, 34),

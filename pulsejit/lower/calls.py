@@ -17,6 +17,7 @@ from pulsejit.lower.tiling import Tiling
 from pulsejit.machine import Machine
 
 _LIGHT_EPILOGUE = 6
+_OVERLAPPED = 3
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,7 @@ class _Region:
         targets = tuple(map(as_it_lies, nest.targets))
         # A long epilogue is looped over a few vectors at a time: enough to overlap, few enough for registers.
         vectors = self._padded(self.lanes) // self.width
-        groups = [n for n in range(1, self.rows + 1) if self.rows % n == 0 and n * vectors >= 3]
+        groups = [n for n in range(1, self.rows + 1) if self.rows % n == 0 and n * vectors >= _OVERLAPPED]
         group = (
             groups[0]
             if groups and arithmetic(nest.values) > _LIGHT_EPILOGUE and not self.seats

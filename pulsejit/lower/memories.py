@@ -15,7 +15,7 @@ _CONFLICT_BYTES = 1024  # rows a multiple of this apart would compete for a few 
 
 @dataclass
 class Memory:
-    """A history or a carry. `shape` is its logical shape; a ring has `slots` pulses along `axis`, twice over."""
+    """A history or a carry. `shape` is its logical shape; a Ring has `slots` pulses along `axis`."""
 
     name: str
     buffer: Buffer
@@ -36,16 +36,17 @@ class Ring:
 
     A history no longer than the pulse is put before it in scratch memory, which stays in the cache:
         | history | pulse |
-    A longer one never moves. Each pulse is stored in its slot of both halves of a ring, so that the
-    frames before the one in the upper half are in order:
-        | 0 1 2 3 | 0 1 2 3 |
+    A longer one never moves. Each pulse is stored in its slot of a ring, and again a whole ring earlier,
+    so that the frames before any slot are in order:
+        | 1 2 3 | 0 1 2 3 |
     """
 
     def __init__(self, emitter: Emitter, name: str, value: Lazy, axis: int, history: int, fill: Any) -> None:
         self.axis, self.history, self.shape = axis, history, value.shape
         self.pulse = pulse = value.shape[axis]
         self.slots = 0 if history <= pulse else -(-history // pulse) + 1
-        frames = 2 * self.slots * pulse or history + pulse
+        self.start = (self.slots - 1) * pulse if self.slots else history
+        frames = self.start + max(self.slots, 1) * pulse
         order = emitter.layout(value)
         if order[-1] != axis or pulse == 1:
             order = [axis, *(other for other in order if other != axis)]
@@ -56,7 +57,7 @@ class Ring:
         self.now, logical = self.frames(0, pulse), self._with_frames(history)
         if self.slots:
             self.memory = Memory(name, self.buffer, logical, self.strides, fill, axis, pulse, self.slots)
-            emitter.store([self.now, self.frames(self.slots * pulse, pulse)], value)
+            emitter.store([self.now, self.frames(self.start, pulse, ahead=self.slots - 1)], value)
             return
         kept = Buffer(value.dtype, math.prod(logical))
         self.memory = Memory(name, kept, logical, dense_strides(logical, order), fill)
@@ -67,12 +68,11 @@ class Ring:
     def _with_frames(self, count: int) -> tuple[int, ...]:
         return (*self.shape[: self.axis], count, *self.shape[self.axis + 1 :])
 
-    def frames(self, back: int, count: int) -> Tensor:
-        """`count` frames, from `back` frames before this turn's pulse."""
+    def frames(self, back: int, count: int, ahead: int = 0) -> Tensor:
+        """`count` frames, from `back` frames before the slot of this turn, or of one `ahead`."""
         step = self.strides[self.axis]
-        start = (self.slots * self.pulse or self.history) - back
-        tensor = view(self.buffer, self._with_frames(count), self.strides, start * step)
+        tensor = view(self.buffer, self._with_frames(count), self.strides, (self.start - back) * step)
         if not self.slots:
             return tensor
-        slot = ("*", ("%", "turn", self.slots), self.pulse * step)
+        slot = ("*", ("%", ("+", "turn", ahead), self.slots), self.pulse * step)
         return Tensor(tensor.axes, shifted(tensor.expression, slot))

@@ -13,6 +13,7 @@ from pulsejit.graph.timing import Schedule, Timing
 from pulsejit.passes.attention import blockify
 from pulsejit.passes.declutter import declutter
 from pulsejit.passes.expand import expand
+from pulsejit.passes.fourier import use_ffts
 from pulsejit.passes.precision import widen_positions
 from pulsejit.passes.rewriting import checked
 from pulsejit.passes.time_major import merge_time_first
@@ -22,7 +23,8 @@ from pulsejit.pulsify.translate import translate
 
 def prepare(graph: Graph, symbol: str) -> Graph:
     """An equivalent whole-signal graph of primitives, each wire with one time axis at most."""
-    graph = checked(declutter(expand(graph.settled(), keep=(Softmax, DiagGather, CumSum, FFT))), "declutter")
+    graph = use_ffts(declutter(graph.settled()))
+    graph = checked(declutter(expand(graph, keep=(Softmax, DiagGather, CumSum, FFT))), "declutter")
     graph = widen_positions(blockify(merge_time_first(graph), symbol))
     return checked(declutter(expand(graph, keep=(FFT,))), "blockify")
 

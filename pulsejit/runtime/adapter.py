@@ -78,7 +78,7 @@ class Adapter:
                 np.empty(p.with_frames(ticks * p.frames // artifact.ticks), p.dtype) for p in artifact.outputs
             ]
             stream._process([array for _, array in streamed], made, ticks, self.grain)
-            stream._plain = not stream._guarded and not stream._clock[abi.FILLED]
+            stream._plain = not stream._clock[abi.FILLED]
             return tuple(array if port.frames else None for port, array in zip(artifact.outputs, made))
 
     def reset(self) -> None:

@@ -32,23 +32,23 @@ def port_array(block: np.ndarray, port: Port) -> np.ndarray:
 
 
 def _stored(block: np.ndarray, memory: Memory) -> np.ndarray:
-    """With time first, if it is a ring; both its halves."""
+    """With time first, if it is a ring."""
     shape, strides = list(memory.shape), [stride * memory.dtype.itemsize for stride in memory.strides]
     if memory.slots:
-        shape[memory.axis] = 2 * memory.slots * memory.pulse
+        shape[memory.axis] = (2 * memory.slots - 1) * memory.pulse
     array = np.ndarray(shape, memory.dtype, block, memory.address, strides)
     return np.moveaxis(array, memory.axis, 0) if memory.slots else array
 
 
-def _newest(block: np.ndarray, memory: Memory) -> np.ndarray:
-    """Where in the lower half of a ring its history lies, oldest first."""
-    end = int(clock(block)[abi.TURN]) % memory.slots * memory.pulse
-    return np.arange(end - memory.shape[memory.axis], end) % (memory.slots * memory.pulse)
+def _history(block: np.ndarray, memory: Memory) -> np.ndarray:
+    """Where in a ring its history lies, oldest first."""
+    end = (memory.slots - 1 + int(clock(block)[abi.TURN]) % memory.slots) * memory.pulse
+    return np.arange(end - memory.shape[memory.axis], end)
 
 
 def read_memory(block: np.ndarray, memory: Memory) -> np.ndarray:
     stored = _stored(block, memory)
-    return (np.moveaxis(stored[_newest(block, memory)], 0, memory.axis) if memory.slots else stored).copy()
+    return (np.moveaxis(stored[_history(block, memory)], 0, memory.axis) if memory.slots else stored).copy()
 
 
 def write_memory(block: np.ndarray, memory: Memory, value: np.ndarray) -> None:
@@ -56,5 +56,8 @@ def write_memory(block: np.ndarray, memory: Memory, value: np.ndarray) -> None:
     stored = _stored(block, memory)
     if not memory.slots:
         stored[...] = value
-    for half in (0, memory.slots * memory.pulse) if memory.slots else ():
-        stored[_newest(block, memory) + half] = np.moveaxis(value, memory.axis, 0)
+        return
+    for rings in (-1, 0, 1):
+        places = _history(block, memory) + rings * memory.slots * memory.pulse
+        inside = (places >= 0) & (places < len(stored))
+        stored[places[inside]] = np.moveaxis(value, memory.axis, 0)[inside]

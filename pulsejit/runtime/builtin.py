@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pulsejit.artifact import Port
+from pulsejit.runtime.native import Native
+
 _METH_FASTCALL = 0x80
 _NAME = int.from_bytes(b"step".ljust(8, b"\0"), sys.byteorder)
 # The kernel reads objects as a default build of CPython lays them out.
@@ -14,19 +17,20 @@ _SUPPORTED = sys.implementation.name == "cpython" and object.__basicsize__ == 16
 
 
 def checked_step(
-    function: int, block: np.ndarray, weights: int, ports: Sequence[np.ndarray]
+    native: Native, block: np.ndarray, ports: Sequence[Port], last_turn: int
 ) -> Callable[..., bool]:
-    """A function that steps and returns True if its arguments need no conversion. Keep the code alive."""
-    if not _SUPPORTED:
+    """A function that steps and returns True if its arguments need no conversion. Keep `native` alive."""
+    if not _SUPPORTED or any(port.indices and port.dtype != np.int64 for port in ports):
         return lambda *pulses: False
     api, start = ctypes.pythonapi, block.ctypes.data
     helpers = (api.PyEval_SaveThread, api.PyEval_RestoreThread, api.PyBool_FromLong)
     words: list[Any] = [ctypes.cast(helper, ctypes.c_void_p).value for helper in helpers]
-    words += [id(np.ndarray), start, start + block.nbytes, weights, len(ports)]
+    words += [id(np.ndarray), start, start + block.nbytes, native.weights_address, last_turn, len(ports)]
     for port in ports:
-        words += [id(np.dtype(port.dtype.name)), port.ctypes.data, port.nbytes, port.ndim, *port.shape]
+        words += [id(np.dtype(port.dtype.name)), start + port.address, port.nbytes, port.indices or 0]
+        words += [len(port.shape), *port.shape]
     # The builtin owns the table, so its name and its PyMethodDef live at the table's end.
-    table = np.array([*words, _NAME, 0, function, _METH_FASTCALL, 0], np.uint64)
+    table = np.array([*words, _NAME, 0, native.call_address, _METH_FASTCALL, 0], np.uint64)
     name = table.ctypes.data + 8 * len(words)
     table[-4] = name
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)

@@ -74,7 +74,7 @@ class Pool:
                     raise UsageError(f"lane {lane.index} is listed twice")
                 lane.__enter__()
                 held.append(lane)
-                if not lane._plain:
+                if lane._guarded or not lane._plain:
                     lane._accept(())
             native = self.program.native
             for start in range(0, len(held), abi.SEATS):

@@ -35,9 +35,14 @@ class Stream:
         self._addresses = tuple(map(ctypes.c_void_p, (self.block.ctypes.data, native.weights_address)))
         self._turn = partial(native.step, *self._addresses)
         self._streamed = [index for index, port in enumerate(artifact.inputs) if port.frames]
-        self._checked_step = builtin.checked_step(
-            native.call_address, self.block, native.weights_address, self.inputs
-        )
+        longest = program.longest[0] if program.longest else None
+        turns = [
+            port.total_frames(longest) // port.frames
+            for port in artifact.inputs
+            if port.frames and longest is not None
+        ]
+        last_turn = artifact.lead + min(turns, default=ENDLESS)
+        self._checked_step = builtin.checked_step(native, self.block, artifact.inputs, last_turn)
         # From this turn on, all that a step gives is real frames.
         waits = [-(-port.delay // port.frames) if port.frames else ENDLESS for port in artifact.outputs]
         self._steady = artifact.lead + max(waits) if self._streamed else ENDLESS
@@ -49,7 +54,7 @@ class Stream:
     def _begin(self) -> None:
         self._waiting: list[np.ndarray | None] = [None] * len(self._streamed)  # pushed, but short of a pulse
         self._refusal: str | None = None  # why the stream takes no more input
-        self._plain = not self._guarded  # whether a step needs no check but its arguments'
+        self._plain = True  # open, and at the end of a pulse
 
     def __enter__(self) -> None:
         try:
@@ -77,7 +82,7 @@ class Stream:
 
     def _accept(self, pulses: Sequence[Any]) -> None:
         """Check that a step may run, and only then write its inputs."""
-        if not self._plain:
+        if self._guarded or not self._plain:
             self._require_open()
             if any(waiting is not None for waiting in self._waiting) or self._clock[abi.FILLED]:
                 raise UsageError("part of a pulse is waiting from an earlier call; complete it, or reset")
@@ -157,7 +162,7 @@ class Stream:
                     target[...] = array
             results = self._advance(turns, whole)
             self._waiting = rest
-            self._plain = not self._guarded and all(waiting is None for waiting in rest)
+            self._plain = all(waiting is None for waiting in rest)
             return results
 
     def _advance(

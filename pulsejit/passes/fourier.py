@@ -1,0 +1,124 @@
+"""Constant DFT matrices, recognised by their values, become FFTs.
+
+Exporters write the STFT as a convolution and its inverse as a deconvolution. Rows may be windowed, scaled,
+in any order, and shorter than the transform.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pulsejit.graph import Graph, Node, Wire
+from pulsejit.graph.composite import Conv, Deconv
+from pulsejit.graph.compute import Einsum
+from pulsejit.graph.op import FLOAT
+from pulsejit.graph.scan import Scan
+
+_SMALLEST = 1 << 15  # entries; below, the plain product is as fast
+_TOLERANCE = 5e-7  # of the largest entry: float32 rounding, and no more
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """matrix[row, n] = scales[row] * window[n] * (cos if parts[row] == 0 else -sin)(2 pi bins[row] n / size)"""
+
+    size: int
+    window: np.ndarray
+    bins: np.ndarray
+    parts: np.ndarray
+    scales: np.ndarray
+
+
+def _basis(matrix: np.ndarray) -> _Basis | None:
+    count, points = matrix.shape
+    if min(count, points) < 128 or count * points < _SMALLEST or not np.isfinite(matrix).all():
+        return None
+    # The row of frequency zero is the window itself: it alone never changes sign.
+    steady = np.flatnonzero((matrix >= 0).all(1) & matrix.any(1))
+    for size in {points, 1 << (points - 1).bit_length()} if steady.size else ():
+        smooth = pow(30, 20, size) == 0  # a large prime factor leaves the FFT no faster
+        rows, window = matrix.astype(float), matrix[steady[matrix[steady].sum(1).argmax()]].astype(float)
+        if smooth and (basis := _fitted(rows, window, size)):
+            return basis
+    return None
+
+
+def _fitted(rows: np.ndarray, window: np.ndarray, size: int) -> _Basis | None:
+    # Each row is matched with the windowed sinusoid that it correlates with best.
+    products = np.fft.rfft(rows * window, size)
+    doubled = np.fft.fft(window**2, size).real[2 * np.arange(size // 2 + 1) % size]
+    energies = np.stack([window @ window + doubled, window @ window - doubled], -1).ravel() / 2
+    products = np.stack([products.real, products.imag], -1).reshape(len(rows), -1)
+    energies = np.where(energies > 1e-9 * energies.max(), energies, np.inf)
+    best = (products**2 / energies).argmax(1)
+    bins, parts = np.divmod(best, 2)
+    scales = products[np.arange(len(rows)), best] / energies[best]
+    angles = 2 * np.pi * np.outer(bins, np.arange(len(window))) / size + parts[:, None] * np.pi / 2
+    error = np.abs(scales[:, None] * window * np.cos(angles) - rows).max()
+    return _Basis(size, window, bins, parts, scales) if error <= _TOLERANCE * np.abs(rows).max() else None
+
+
+def _analysis(graph: Graph, frames: Wire, basis: _Basis) -> Wire:
+    """frames @ matrix.T"""
+    spectrum = graph.rfft(graph.pad(frames * basis.window, -1, 0, basis.size - len(basis.window)))
+    return graph.gather(graph.merge_axes(spectrum, -2), 2 * basis.bins + basis.parts, -1) * basis.scales
+
+
+def _synthesis(graph: Graph, weights: Wire, basis: _Basis) -> Wire | None:
+    """weights @ matrix, if no two rows are the same sinusoid."""
+    (used,) = np.nonzero(np.abs(basis.scales) > _TOLERANCE * np.abs(basis.scales).max())
+    places = (2 * basis.bins + basis.parts)[used]
+    if len(set(places)) < len(places):
+        return None
+    sources, scales = np.zeros(basis.size // 2 * 2 + 2, int), np.zeros(basis.size // 2 * 2 + 2)
+    # An inverse FFT counts each bin twice, but for the first and the Nyquist one.
+    counted = np.where(2 * basis.bins[used] % basis.size, 2, 1)
+    sources[places], scales[places] = used, basis.scales[used] * basis.size / counted
+    spectrum = graph.split_axis(graph.gather(weights, sources, -1) * scales, -1, -1, 2)
+    return graph.slice(graph.irfft(spectrum, basis.size), -1, 0, len(basis.window)) * basis.window
+
+
+def _convolution(graph: Graph, op: Conv | Deconv, x: Wire, weights: np.ndarray) -> Wire | None:
+    plain = weights.ndim == 3 and weights.shape[1] == 1 and (op.groups, op.dilations) == (1, (1,))
+    if not plain or not (basis := _basis(weights[:, 0])):
+        return None
+    ((before, after),), (stride,) = op.pads, op.strides
+    if isinstance(op, Conv):
+        frames = graph.window(graph.pad(graph.squeeze(x, 1), 1, before, after), 1, weights.shape[2], stride)
+        return graph.transpose(_analysis(graph, frames, basis), (0, 2, 1))
+    pieces = _synthesis(graph, graph.transpose(x, (0, 2, 1)), basis) if stride <= weights.shape[2] else None
+    return pieces and graph.unsqueeze(graph.pad(graph.overlap_add(pieces, 1, stride), 1, -before, -after), 1)
+
+
+def _product(graph: Graph, op: Einsum, x: Wire, matrix: np.ndarray) -> Wire | None:
+    summed = [label for label in op.right if label in op.left and label not in op.result]
+    if (
+        matrix.ndim != 2
+        or len(summed) != 1
+        or sorted(op.result + summed[0] * 2) != sorted(op.left + op.right)
+    ):
+        return None
+    axis, order = op.left.index(summed[0]), op.left.replace(summed[0], "") + op.right.replace(summed[0], "")
+    matrix = matrix if op.right[0] == summed[0] else matrix.T
+    if x.shape[axis] != len(matrix):
+        return None
+    x = graph.move_axis(x, axis, -1)
+    forward, backward = _basis(matrix.T), _basis(matrix)
+    y = _analysis(graph, x, forward) if forward else _synthesis(graph, x, backward) if backward else None
+    return y and graph.transpose(y, [order.index(label) for label in op.result])
+
+
+def use_ffts(graph: Graph) -> Graph:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+        op = node.op
+        if isinstance(op, Scan):
+            return target.add(replace(op, body=use_ffts(op.body)), *inputs)
+        if isinstance(op, Einsum) and inputs[0].value is not None:
+            op, inputs = Einsum(op.right, op.left, op.result), inputs[::-1]
+        if not isinstance(op, Conv | Deconv | Einsum) or inputs[1].value is None or inputs[1].dtype != FLOAT:
+            return None
+        rule: Any = _product if isinstance(op, Einsum) else _convolution
+        return rule(target, op, inputs[0], inputs[1].value)
+
+    return graph.rebuild(translate)
