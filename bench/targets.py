@@ -80,6 +80,30 @@ def overhead():
     )
 
 
+def tails():
+    """The machine's own interruptions set a floor under any tail, so they are counted too."""
+    stamps = np.array([time.perf_counter_ns() for _ in range(5_000_000)]) / 1000
+    gaps = np.diff(stamps)[np.diff(stamps) > 5]
+    rate = len(gaps) / np.ptp(stamps) * 1e6
+    report("pauses of an idle loop", f"{rate:.0f} a second, median {np.median(gaps):.0f} µs", "-", True)
+    tail, periodic = [], []
+    for entry in workloads.shared():
+        times = timing.race({"step": workloads.stepper(entry)}, seconds=1.5, rounds=1)["step"]
+        tail.append((np.percentile(times, 99) / np.median(times), entry["name"]))
+        phases = (np.median(times[phase::period]) for period in range(2, 34) for phase in range(period))
+        periodic.append((max(phases) / np.median(times), entry["name"]))
+    ratio, name = max(tail)
+    within = sum(ratio <= 1.5 for ratio, _ in tail)
+    report(
+        f"worst p99 over median, {name} ({within} of {len(tail)} within)",
+        f"{ratio:.2f}x",
+        "1.5x",
+        ratio <= 1.5,
+    )
+    ratio, name = max(periodic)
+    report(f"slowest recurring turn over median, {name}", f"{ratio:.2f}x", "about 1x", ratio < 1.1)
+
+
 def pulses():
     for pulse in (16, 512):
         ratio = compare.measure(workloads.named("nam_wavenet"), pulse)["ratio"]
@@ -184,7 +208,7 @@ def scaling():
     report("compile time of 500 layers over 50", f"{ratio:.1f}x", "about 10x", ratio < 14)
 
 
-SECTIONS = (lanes, threads, overhead, pulses, odd_sizes, whole_files, starts, memory, scaling)
+SECTIONS = (lanes, threads, overhead, tails, pulses, odd_sizes, whole_files, starts, memory, scaling)
 
 if __name__ == "__main__":
     print(f"On {timing.cpu()}\n\n| what | measured | target | |\n| --- | ---: | ---: | --- |")

@@ -3,7 +3,8 @@
 import hashlib
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,19 @@ if TYPE_CHECKING:
 _EXPORT_OPTIONS = ("time_axis", "input_names", "output_names", "dynamo")
 
 
+@contextmanager
+def _within_means() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise ModelError(
+            "the model needs more memory than this process may have; try a shorter pulse"
+        ) from error
+    except RecursionError as error:
+        raise ModelError("the model's expressions are nested too deeply") from error
+
+
+@_within_means()
 def load(model: Any, **options: Any) -> "Graph":
     """The typed graph of a path, `Graph` or ONNX `ModelProto`.
 
@@ -33,6 +47,7 @@ def load(model: Any, **options: Any) -> "Graph":
     return loading.load(model, **_checked(options))
 
 
+@_within_means()
 def compile(
     model: Any,
     pulse: int | None = None,
@@ -57,7 +72,8 @@ def compile(
         if value is not None and not isinstance(value, str):
             raise UsageError(f"{name}={value!r} is not a name")
     machine, report = select(cpu, target, width), progress or (lambda stage: None)
-    key = cache.key(_content(model), pulse, symbol, bool(lanes), machine, bool(profile), _plain(options))
+    content = _content(model)
+    key = cache.key(content, pulse, symbol, bool(lanes), machine, bool(profile), _plain(options))
     if entry := cache.read(key):
         (description, files), blobs = entry
         if all(digest == _file_digest(Path(model).parent / name) for name, digest in files.items()):
@@ -67,15 +83,17 @@ def compile(
     from pulsejit import compiler, loading
 
     graph = loading.load(model, **options)
-    report("pulsifying")
-    artifact = compiler.build(
-        loading.pulsed(graph, pulse, symbol), machine, bool(lanes), bool(profile), report
-    )
     # Files that the model refers to are recorded by their place beside it, wherever it is next found.
-    beside = graph.properties.get("external_files", ()) if isinstance(model, str | os.PathLike) else ()
+    on_disk = isinstance(model, str | os.PathLike)
+    beside = graph.properties.get("external_files", ()) if on_disk else ()
     files = {os.path.relpath(name, Path(model).parent.resolve()): _file_digest(Path(name)) for name in beside}
-    description, blobs = artifact.split()
-    cache.write(key, [description, files], blobs)
+    unchanged = not on_disk or _content(model) == content  # else what was read is not what the key names
+    report("pulsifying")
+    pulsed = loading.pulsed(graph, pulse, symbol)
+    artifact = compiler.build(pulsed, machine, bool(lanes), bool(profile), report)
+    if unchanged:
+        description, blobs = artifact.split()
+        cache.write(key, [description, files], blobs)
     return Program(artifact, lanes or 0)
 
 

@@ -122,3 +122,9 @@ def test_killed_and_concurrent_writers_and_then_a_light_warm_start(tmp_path):
     subprocess.run([sys.executable, "-c", f"{use}; {light}"], check=True)
     cache.clear()
     assert not cache.entries()
+
+
+def test_a_model_replaced_during_its_compile_is_not_cached(tmp_path):
+    path = save(tmp_path / "m.onnx")
+    pulsejit.compile(path, 2, progress=lambda stage: save(path, weight=5))
+    assert answer(save(path)) == [2, 0]

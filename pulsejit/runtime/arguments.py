@@ -28,6 +28,9 @@ def _names(ports: Sequence[Port]) -> str:
 
 
 def _array(port: Port, value: Any, any_length: bool) -> np.ndarray:
+    if type(value) is np.ndarray and value.shape == port.shape and value.dtype == port.dtype:
+        check_indices(port, value)
+        return value
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -49,3 +49,12 @@ def last_turn(artifact: Artifact, length: int) -> int:
     return max(
         (-(-(delay + _value(end, length)) // pulse) for pulse, delay, end in artifact.horizons), default=0
     )
+
+
+def turns_allowed(artifact: Artifact, length: int | None) -> int:
+    """The turn by which a signal of at most `length` has no whole pulse left."""
+    if length is None:
+        return formula.ENDLESS
+    return artifact.lead + min(
+        port.total_frames(length) // port.frames for port in artifact.inputs if port.frames
+    )

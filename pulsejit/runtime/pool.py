@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pulsejit import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime import blocks
-from pulsejit.runtime.stream import Stream
+from pulsejit.runtime.stream import BUSY, Stream
 
 if TYPE_CHECKING:
     from pulsejit.runtime.program import Program
@@ -64,15 +64,16 @@ class Pool:
         """Advance `lanes` by the pulses in their `inputs`; by default, all that are open and not flushed."""
         if lanes is None:
             lanes = [lane for lane in self.lanes if not lane._refusal]
-        lanes = list(lanes) if isinstance(lanes, Iterable) else [lanes]
+        lanes = list(lanes) if hasattr(lanes, "__iter__") else [lanes]  # type: ignore[list-item]
         held: list[Lane] = []
         try:
             for lane in lanes:
                 if not isinstance(lane, Lane) or lane.pool is not self:
                     raise UsageError("step takes lanes that this pool opened")
-                if not lane._idle and lane in held:
-                    raise UsageError(f"lane {lane.index} is listed twice")
-                lane.__enter__()
+                try:
+                    lane._idle.pop()
+                except IndexError:
+                    raise UsageError(f"lane {lane.index} is listed twice" if lane in held else BUSY) from None
                 held.append(lane)
                 if lane._guarded or not lane._plain:
                     lane._accept(())

@@ -16,7 +16,7 @@ from pulsejit.runtime.snapshots import Snapshot
 if TYPE_CHECKING:
     from pulsejit.runtime.program import Program
 
-_BUSY = "this stream is in use on another thread; give each thread its own, from program.stream()"
+BUSY = "this stream is in use on another thread; give each thread its own, from program.stream()"
 
 
 class Stream:
@@ -35,13 +35,7 @@ class Stream:
         self._addresses = tuple(map(ctypes.c_void_p, (self.block.ctypes.data, native.weights_address)))
         self._turn = partial(native.step, *self._addresses)
         self._streamed = [index for index, port in enumerate(artifact.inputs) if port.frames]
-        longest = program.longest[0] if program.longest else None
-        turns = [
-            port.total_frames(longest) // port.frames
-            for port in artifact.inputs
-            if port.frames and longest is not None
-        ]
-        last_turn = artifact.lead + min(turns, default=ENDLESS)
+        last_turn = lengths.turns_allowed(artifact, program.longest[0] if program.longest else None)
         self._checked_step = builtin.checked_step(native, self.block, artifact.inputs, last_turn)
         # From this turn on, all that a step gives is real frames.
         waits = [-(-port.delay // port.frames) if port.frames else ENDLESS for port in artifact.outputs]
@@ -60,7 +54,7 @@ class Stream:
         try:
             self._idle.pop()
         except IndexError:
-            raise UsageError(_BUSY) from None
+            raise UsageError(BUSY) from None
 
     def __exit__(self, *_: object) -> None:
         self._idle.append(True)
@@ -71,7 +65,7 @@ class Stream:
         try:
             idle.pop()
         except IndexError:
-            raise UsageError(_BUSY) from None
+            raise UsageError(BUSY) from None
         try:
             if not (self._plain and self._checked_step(*pulses)):
                 self._accept(pulses)
@@ -91,14 +85,13 @@ class Stream:
                 arguments.check_indices(port, array)
         if not pulses:
             return
-        pulses = arguments.checked(self._artifact.inputs, pulses, any_length=False)
-        if len(pulses) > 1:  # a later pulse may be a view of an earlier port
-            pulses = [pulse.copy() if self._is_port(pulse) else pulse for pulse in pulses]
-        for target, pulse in zip(self.inputs, pulses):
+        for target, pulse in zip(self.inputs, self._checked(pulses, any_length=False)):
             target[...] = pulse
 
-    def _is_port(self, array: np.ndarray) -> bool:
-        return array.base is self.block or array.base is self.block.base
+    def _checked(self, given: Sequence[Any], any_length: bool) -> list[np.ndarray]:
+        """The caller's arrays; copied where writing one port could change another's argument."""
+        arrays = arguments.checked(self._artifact.inputs, given, any_length)
+        return [a.copy() if len(arrays) > 1 and np.may_share_memory(a, self.block) else a for a in arrays]
 
     def _require_open(self) -> None:
         if self._refusal:
@@ -134,16 +127,12 @@ class Stream:
     def push(self, *blocks: Any) -> tuple[Any, ...]:
         """Feed blocks of any length. Returns new arrays of the real frames that are ready."""
         with self:
-            if (
-                blocks
-                and self._plain
-                and self._clock[abi.TURN] >= self._steady
-                and self._checked_step(*blocks)
-            ):
+            steady = self._plain and self._clock[abi.TURN] >= self._steady
+            if steady and blocks and self._checked_step(*blocks):
                 return tuple(map(np.ndarray.copy, self.outputs))
             self._require_frames()
             ports = self._artifact.inputs
-            arrays = arguments.checked(ports, blocks, any_length=True)
+            arrays = self._checked(blocks, any_length=True)
             self._require_room([arrays[index].shape[ports[index].axis or 0] for index in self._streamed])
             signals, turns = [], ENDLESS
             for index, waiting in zip(self._streamed, self._waiting):
@@ -217,16 +206,8 @@ class Stream:
                     f"the model has no output for a signal of {totals[0]} frames: {reason}; push more, or reset"
                 )
             ports = [artifact.inputs[index] for index in self._streamed]
-            turns = max(lengths.last_turn(artifact, length) - self._clock[abi.TURN], 1)
-            turns = max(
-                turns,
-                *(
-                    -(-w.shape[p.axis or 0] // p.frames)
-                    for w, p in zip(self._waiting, ports)
-                    if w is not None
-                ),
-                1,
-            )
+            fed = (artifact.lead - (-total // port.frames) for port, total in zip(ports, totals))
+            turns = max(1, max(lengths.last_turn(artifact, length), *fed) - self._clock[abi.TURN])
             signals = [np.zeros(port.with_frames(turns * port.frames), port.dtype) for port in ports]
             for signal, waiting in zip(signals, self._waiting):
                 if waiting is not None:
