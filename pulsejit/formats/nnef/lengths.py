@@ -10,6 +10,7 @@ import sympy
 
 from pulsejit import formula
 from pulsejit.errors import ModelError
+from pulsejit.formats.ratios import ceil, floor, fraction, truncate
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.compute import REDUCTIONS, Cast, DimValue, Map, Reduce
 from pulsejit.graph.dims import Dim
@@ -30,19 +31,6 @@ def bounded(value: Any) -> Any:
         if large or count > _MOST_PARTS or (part.is_Pow and not -8 <= part.exp <= 8):
             raise ModelError("a dimension's formula is too large")
     return value
-
-
-def floor(value: Any) -> Dim:
-    return dims.floordiv(*sympy.fraction(sympy.together(value)))
-
-
-def ceiling(value: Any) -> Dim:
-    return dims.ceildiv(*sympy.fraction(sympy.together(value)))
-
-
-def truncate(value: Any) -> Dim:
-    """Round toward zero. A formula counts as negative if it is so for long signals."""
-    return ceiling(value) if dims.bounds(floor(value), long=True)[1] < 0 else floor(value)
 
 
 def unclamped(index: Dim, extent: Dim) -> Dim:
@@ -75,7 +63,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "min": dims.minimum,
     "max": dims.maximum,
     "floor": floor,
-    "ceil": ceiling,
+    "ceil": ceil,
     "and": min,
     "or": max,
     "not": lambda a: 1 - a,
@@ -153,7 +141,7 @@ class Lengths:
 
     def _compare(self, node: Node, a: Any, b: Any) -> int:
         """Exporters test an index's sign; that alone may be settled by taking the signal to be long."""
-        difference = sympy.fraction(sympy.together(a - b))[0]
+        difference = fraction(a - b)[0]
         for long in (False, True)[: 1 + (0 in (a, b))]:
             low, high = dims.bounds(difference, long)
             answers = {_TESTS[node.op.function](x, 0) for x in (low, high, min(max(low, 0), high))}

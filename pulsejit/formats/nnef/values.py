@@ -15,7 +15,8 @@ import sympy
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.contents import blaming
-from pulsejit.formats.nnef.lengths import Lengths, truncate
+from pulsejit.formats.nnef.lengths import Lengths
+from pulsejit.formats.ratios import truncate
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.op import FLOAT
 

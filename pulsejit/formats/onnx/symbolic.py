@@ -16,6 +16,8 @@ import sympy
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
+from pulsejit.formats.ratios import ceil, floor, fraction, most, truncate
+from pulsejit.formats.ratios import truncate_exactly as truncate_exactly
 from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import BOOL
@@ -64,44 +66,10 @@ def tidy(item: Item) -> Item:
     return item
 
 
-def fraction(item: Item) -> tuple[Dim, Dim]:
-    """Numerator and denominator."""
-    if isinstance(item, int):
-        return item, 1
-    above, below = sympy.fraction(sympy.together(item))
-    return dims.dim(above), dims.dim(below)
-
-
 def ratio(a: Item, b: Item) -> Item:
     if b == 0:
         raise ModelError("a dimension is divided by zero")
     return tidy(sympy.cancel(sympy.S.One * a / b))
-
-
-def floor(item: Item) -> Dim:
-    return dims.floordiv(*fraction(item))
-
-
-def ceil(item: Item) -> Dim:
-    return dims.ceildiv(*fraction(item))
-
-
-def truncate(item: Item) -> Dim:
-    """Toward zero, with the sign that the item has for long signals."""
-    low, high = dims.bounds(fraction(item)[0], long=True)
-    return floor(item) if low >= 0 else ceil(item) if high <= 0 else truncate_exactly(item)
-
-
-def truncate_exactly(item: Item) -> Dim:
-    above, below = fraction(item)
-    if below == 1:
-        return above
-    return dims.dim(dims.floordiv(_most(above, 0), below) - dims.floordiv(_most(-above, 0), below))
-
-
-def _most(a: Dim, b: Dim) -> Dim:
-    """`dims.maximum` without its assumption that symbols are 1 or more."""
-    return dims.Most(a, b) if dims.symbols(a, b) else max(a, b)
 
 
 def grows(value: Dim) -> bool:
@@ -193,8 +161,8 @@ ORDERED: dict[str, Callable[..., Item | None]] = {
 }
 # Min and Max with nothing decided, for formulas of positions.
 BOUNDS: dict[str, Callable[..., Item | None]] = {
-    "Min": _pick(lambda a, b: -_most(-a, -b)),
-    "Max": _pick(_most),
+    "Min": _pick(lambda a, b: -most(-a, -b)),
+    "Max": _pick(most),
 }
 TESTS: dict[str, Callable[..., Item | None]] = {
     "Less": less,

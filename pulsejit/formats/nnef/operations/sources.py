@@ -10,8 +10,8 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.contents import blaming
 from pulsejit.formats.nnef import tensors
 from pulsejit.formats.nnef.interpreter import Interpreter, operation
-from pulsejit.formats.nnef.lengths import ceiling
 from pulsejit.formats.nnef.values import promoted
+from pulsejit.formats.ratios import ceil
 from pulsejit.graph import Wire
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import BOOL, FLOAT, INT, Const
@@ -102,7 +102,7 @@ def tract_core_range(nnef: Interpreter, start: Wire, end: Wire, step: Wire) -> W
     if any(value is None or value.size != 1 for value in known) or step.value is None or not step.value.all():
         raise ModelError("a range needs ends that do not depend on data, and a constant step other than 0")
     first, last, stride = (value.item() for value in known)
-    count = ceiling((last - first) / sympy.Rational(stride))
+    count = ceil((last - first) / sympy.Rational(stride))
     count = max(count, 0) if isinstance(count, int) else count
     if dtype.kind != "f":
         return graph.cast(graph.range(first, count, stride), dtype)
