@@ -8,18 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit import limits
 from pulsejit.errors import ModelError, UsageError
+from pulsejit.formats.contents import HEAD_BYTES, blaming, read_bytes
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.passes.expand import expand
 from pulsejit.pulsify import pulsify, with_feedback
-
-_NOT_MODELS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
-    b"<!doctype html": "a web page, not a model; download the raw file instead",
-    b"<html": "a web page, not a model; download the raw file instead",
-    b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint; export it to ONNX, or use pulsejit.from_torch",
-}
 
 
 def load(
@@ -68,21 +61,11 @@ def content(graph: Graph) -> Any:
 
 
 def _format(path: Path) -> str:
-    try:
-        if path.is_dir():
-            return "nnef"
-        if path.exists() and not path.is_file():
-            raise ModelError(f"{path} is not a regular file")
-        limits.require(f"the size in bytes of {path}", path.stat().st_size, limits.FILE_BYTES)
-        with path.open("rb") as file:
-            head = file.read(256)
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
-    if not head:
-        raise ModelError(f"{path} is empty")
-    for start, what in _NOT_MODELS.items():
-        if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(start):
-            raise ModelError(f"{path} is {what}")
+    if os.path.isdir(path):
+        return "nnef"
+    with blaming(path):
+        if not read_bytes(path, HEAD_BYTES):
+            raise ModelError("it is empty")
     suffix = path.suffix.lower()
     return "nam" if suffix == ".nam" else "nnef" if suffix in (".nnef", ".tar", ".tgz", ".gz") else "onnx"
 

@@ -1,6 +1,7 @@
 """The command line, on small ONNX models."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -87,7 +88,7 @@ def test_inspect_transforms(cli):
     [
         "fir.onnx --pulse 4 --rate 8000",
         "fir.onnx --inputs a --outputs c --settle 6",
-        "knob.onnx --dims B=2",
+        "knob.onnx --dims B=2 --seed 0",
         "knob.onnx --shapes x=1,N --symbol N --constants gain=0.5",
         "cell.onnx --state h=h_out",
         "cell.onnx --state h=h_out --axes x=1,y=1 --context x=3",
@@ -123,7 +124,7 @@ def test_bench_plots(cli):
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    assert "pip install '.[plot]'" in cli("bench fir.onnx --plot times.png", 1)
+    assert 'pip install "pulsejit[plot]"' in cli("bench fir.onnx --plot times.png", 1)
 
 
 def test_run_takes_constants_from_a_file_and_models_streamed_by_hand(cli):
@@ -204,6 +205,30 @@ def test_nnef_is_whole_signal_unless_a_pulse_is_asked_for(cli):
         assert bool(pulsejit.load("amp.nnef.tgz").schedule) == pulsed
 
 
+def test_a_header_never_replaces_the_model(cli):
+    Path("amp.h").symlink_to("fir.onnx")
+    assert "overwrite" in cli("export fir.onnx -o amp.o", 1)
+
+
+def test_names_need_not_be_utf8(cli):
+    folder = Path(os.fsdecode(b"caf\xe9"))
+    folder.mkdir()
+    Path("in.wav").rename(folder / "in.wav")
+    cli(f"run fir.onnx {folder}/in.wav -o {folder}/out.wav --rate 8000")
+    assert soundfile.info(os.fsencode(folder / "out.wav")).frames == 1001
+
+
+def test_corrupt_arrays_get_a_message(cli):
+    np.save("header.npy", np.ones(9))
+    Path("header.npy").write_bytes(Path("header.npy").read_bytes().replace(b"(9,)", b"((9,"))
+    np.savez_compressed("deflated.npz", x=np.arange(999.0))
+    content = Path("deflated.npz").read_bytes()
+    Path("deflated.npz").write_bytes(content[:60] + b"\xff" * 20 + content[80:])
+    for name in ("header.npy", "deflated.npz"):
+        assert "not a NumPy file" in cli(f"run fir.onnx {name} -o out.npy", 1)
+    assert "not a NumPy file" in cli("inspect knob.onnx --constants gain=header.npy", 1)
+
+
 def test_cache(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("PULSEJIT_CACHE_DIR", str(tmp_path / "cache"))
     assert "entries  0" in cli("cache")
@@ -233,6 +258,10 @@ def test_cache(cli, monkeypatch, tmp_path):
         ("export fir.onnx -o fir.onnx", 1, "overwrite"),
         ("export fir.onnx -o .", 1, "overwrite"),
         ("export fir.onnx -o amp.txt", 1, "amp.txt"),
+        ("export fir.onnx -o amp.onnx --cpu znver3", 1, "no option cpu"),
+        ("export fir.onnx -o amp.nnef --target aarch64-linux-gnu", 1, "no option target"),
+        ("run fir.onnx in.wav -o out.wav --rate 1e-9", 1, "cannot resample"),
+        ("run fir.onnx in.wav -o out.sd2", 1, "end it in"),
         ("bench fir.onnx --plot times.txt", 1, "plot"),
     ],
 )

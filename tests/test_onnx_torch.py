@@ -20,7 +20,7 @@ def torch():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(pulsejit.UsageError, match=r'pip install "\.\[torch\]"'):
+    with pytest.raises(pulsejit.UsageError, match=r'pip install "pulsejit\[torch\]"'):
         from_torch(None, None, dynamo=False)
 
 

@@ -11,7 +11,7 @@ def portaudio() -> Any:
     try:
         return import_module("sounddevice")
     except ImportError as error:
-        raise UsageError('live audio needs sounddevice: pip install ".[live]"') from error
+        raise UsageError('live audio needs sounddevice: pip install "pulsejit[live]"') from error
     except Exception as error:  # an OSError for a missing library, or the module's own PortAudioError
         raise UsageError(f"live audio needs PortAudio (libportaudio2 on Debian): {error}") from error
 

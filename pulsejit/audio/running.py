@@ -15,10 +15,9 @@ from tqdm import tqdm
 from pulsejit import api
 from pulsejit.artifact import Port
 from pulsejit.audio import layout, sinks, sizing
-from pulsejit.audio.paths import require_writable
 from pulsejit.audio.sources import Source, open_source
 from pulsejit.errors import UsageError
-from pulsejit.files import replacing
+from pulsejit.files import replacing, require_writable
 from pulsejit.runtime import lengths
 from pulsejit.runtime.program import Program
 

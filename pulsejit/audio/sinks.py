@@ -1,6 +1,7 @@
 """Where a run's output goes: an audio file, raw PCM on standard output, or NumPy files."""
 
 import math
+import os
 import sys
 import tempfile
 import zipfile
@@ -11,10 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 import soundfile
-import soxr
 
 from pulsejit.artifact import Port
 from pulsejit.audio import layout
+from pulsejit.audio.resampling import resampler
 from pulsejit.errors import UsageError
 
 ARRAY_FORMATS = ("NPY", "NPZ")
@@ -22,6 +23,7 @@ _ALIASES = {"AIF": "AIFF", "OGA": "OGG"}
 _SUBTYPES = {"FLOAT": None, "PCM_24": "rounded to 24 bits", "PCM_16": "rounded to 16 bits"}
 _SMALL_FORMATS, _SMALL_BYTES = ("WAV", "AIFF"), (1 << 32) - (1 << 16)  # their sizes are 32-bit fields
 _HEADERLESS_IF_EMPTY = ("FLAC", "MP3")  # libsndfile would leave a file that nothing can open
+_IN_TWO_FILES = {"SD2"}  # its header goes in a second file, which no rename would carry along
 _ENCODER_FRAMES = 1 << 15  # the Vorbis encoder puts a whole write on the stack
 _COPY_BYTES = 1 << 22
 
@@ -30,7 +32,7 @@ def format_of(name: str) -> str:
     """What an output's extension asks for: `layout.PIPE`, one of `ARRAY_FORMATS`, or a libsndfile format."""
     kind = name if name == layout.PIPE else Path(name).suffix[1:].upper()
     kind = _ALIASES.get(kind, kind)
-    if kind not in (layout.PIPE, *ARRAY_FORMATS, *soundfile.available_formats()):
+    if kind not in {layout.PIPE, *ARRAY_FORMATS, *soundfile.available_formats()} - _IN_TWO_FILES:
         raise UsageError(f"cannot tell what to write to {name}; end it in .wav, .flac, .ogg, .npy or .npz")
     return kind
 
@@ -41,7 +43,7 @@ class AudioSink:
     def __init__(self, channels: int, model_rate: float | None, rate: float | None) -> None:
         self.channels, self.written, self.clipped, self.peak = channels, 0, 0, 0.0
         self.change: str | None = None  # None if floats are stored as they are
-        self.resampler = soxr.ResampleStream(model_rate, rate, channels) if model_rate != rate else None
+        self.resampler = resampler(model_rate, rate, channels)
 
     def write(self, audio: np.ndarray) -> None:
         audio = np.ascontiguousarray(audio, np.float32)
@@ -94,7 +96,7 @@ class AudioFile(AudioSink):
         self.change = _SUBTYPES[subtype] if subtype else "encoded with loss"
         path.touch()  # the system says why a file cannot be made, and libsndfile does not
         self.file = files.enter_context(
-            soundfile.SoundFile(path, "w", round(rate), channels, subtype, None, kind)
+            soundfile.SoundFile(os.fsencode(path), "w", round(rate), channels, subtype, None, kind)
         )
 
     def finish(self, length: int | None, notify: Callable[[str], Any]) -> None:

@@ -1,7 +1,7 @@
 """Where a run's input comes from: an audio file, raw PCM on standard input, or NumPy files."""
 
+import os
 import sys
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import soundfile
-import soxr
 
 from pulsejit.artifact import Port
 from pulsejit.audio import layout
+from pulsejit.audio.arrays import load_arrays
+from pulsejit.audio.resampling import resampler
 from pulsejit.errors import UsageError
 from pulsejit.runtime.program import Program
 
@@ -66,15 +67,14 @@ class Audio(Source):
             notify(f"resampling {self.name} from {self.rate:g} Hz to the model's {self.port.rate:g} Hz")
 
     def blocks(self, pulses: int) -> Iterator[Block]:
-        count, resampler = pulses * self.port.frames, None
-        if self.rate and self.port.rate and self.rate != self.port.rate:
-            resampler = soxr.ResampleStream(self.rate, self.port.rate, self.channels)
+        count, converter = pulses * self.port.frames, resampler(self.rate, self.port.rate, self.channels)
+        if self.rate and self.port.rate:
             count = max(1, min(count, int(count * self.rate / self.port.rate)))
         ended = False
         while not ended:
             audio = self.read(count)
             self.position, ended = self.position + len(audio), not len(audio)
-            audio = resampler.resample_chunk(audio, last=ended) if resampler else audio
+            audio = converter.resample_chunk(audio, last=ended) if converter else audio
             yield [[layout.to_port(self.port, part)] for part in np.hsplit(audio, self.streams)]
 
 
@@ -82,17 +82,8 @@ class Arrays(Source):
     """A .npy file for the only input, or a .npz file with an array for each, by name."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            content = np.load(path, mmap_mode="r")
-            self.mapped = isinstance(content, np.ndarray)
-            if self.mapped:
-                self.stored = {"": content}
-            else:
-                with content:
-                    self.stored = {name: np.asarray(array) for name, array in content.items()}
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise UsageError(f"{path} is not a NumPy file of numbers, or it is cut short") from error
+        self.path, self.stored = path, load_arrays(path)
+        self.mapped = list(self.stored) == [""]
 
     def fit(self, program: Program, notify: Callable[[str], Any]) -> None:
         self.ports, names = program.inputs, [port.name for port in program.inputs]
@@ -124,7 +115,7 @@ class Arrays(Source):
     def blocks(self, pulses: int) -> Iterator[Block]:
         for start in range(0, self.pulses + 1, pulses):
             if self.mapped:  # a fresh mapping lets go of the pages that were read
-                self.stored = {self.first.name: np.load(self.path, mmap_mode="r")}
+                self.stored = {self.first.name: load_arrays(self.path)[""]}
             self.position = min((start + pulses) * self.first.frames, self.length or 0)
             arrays = [(port, self._shaped(port, self.stored[port.name])) for port in self.ports]
             yield [[layout.frames_of(p, a, start * p.frames, (start + pulses) * p.frames) for p, a in arrays]]
@@ -139,7 +130,7 @@ def open_source(name: str, files: ExitStack, rate: float | None, channels: int, 
             pass
         if Path(name).suffix.lower() in (".npy", ".npz"):
             return Arrays(Path(name))
-        file = files.enter_context(soundfile.SoundFile(name))
+        file = files.enter_context(soundfile.SoundFile(os.fsencode(name)))
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from error
     except soundfile.LibsndfileError as error:

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit.audio.paths import require_writable
 from pulsejit.cli import display, measuring
 from pulsejit.cli.model import Model
 from pulsejit.errors import UsageError
-from pulsejit.files import replacing
+from pulsejit.files import replacing, require_writable
 
 _MOST_NODES = 3
 
@@ -59,7 +58,7 @@ def _blank_figure(path: str, model: str) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise UsageError("--plot needs matplotlib: pip install '.[plot]'") from error
+        raise UsageError('--plot needs matplotlib: pip install "pulsejit[plot]"') from error
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"cannot tell what kind of plot {path} is; end it in .png, .svg or .pdf")
     require_writable(path, model)

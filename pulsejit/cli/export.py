@@ -3,22 +3,20 @@
 from argparse import Namespace
 from pathlib import Path
 
-from pulsejit.audio.paths import require_writable
 from pulsejit.cli.model import Model
-from pulsejit.errors import UsageError
-
-_COMPILED, _NNEF = (".so", ".o", ".onnx"), ("", ".nnef", ".tar", ".tgz", ".gz")
+from pulsejit.export import LIBRARIES, NNEF, suffix_of
+from pulsejit.files import require_writable
 
 
 def main(arguments: Namespace) -> None:
-    suffix = Path(arguments.output).suffix.lower()
-    if suffix not in _COMPILED + _NNEF:
-        raise UsageError(
-            f"cannot tell what to export to {arguments.output}; end it in .so, .o, .onnx or .nnef.tgz"
-        )
-    require_writable(arguments.output, arguments.model, folder=suffix in _NNEF)
+    output = Path(arguments.output)
+    machine = {name: value for name in ("cpu", "target") if (value := getattr(arguments, name))}
+    require_writable(output, arguments.model, folder=True)
+    suffix = suffix_of(output, machine)
+    if suffix in LIBRARIES:
+        require_writable(output.with_suffix(".h"), arguments.model)
     model = Model(arguments)
-    if suffix in _NNEF and model.pulse is None and not arguments.pulsed:
-        model.load().save(arguments.output)
+    if suffix in NNEF and model.pulse is None and not arguments.pulsed:
+        model.load().save(output)
     else:
-        model.compile(cpu=arguments.cpu, target=arguments.target).export(arguments.output)
+        model.compile(**machine).export(output)

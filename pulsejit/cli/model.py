@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pulsejit import api
+from pulsejit.audio.arrays import load_arrays
 from pulsejit.cli.display import status
 from pulsejit.errors import UsageError
 from pulsejit.runtime.program import Program
@@ -54,9 +55,7 @@ class Model:
 
 
 def _array(path: str) -> np.ndarray:
-    try:
-        return np.load(path)
-    except (OSError, ValueError, EOFError) as error:
-        raise UsageError(
-            f"cannot read {path}: {getattr(error, 'strerror', 'not an array of numbers')}"
-        ) from error
+    arrays = load_arrays(path)
+    if list(arrays) != [""]:
+        raise UsageError(f"{path} is an archive of arrays; a constant takes a .npy file of one")
+    return np.array(arrays[""])

@@ -43,6 +43,12 @@ def _positive(kind: type) -> Callable[[str], Any]:
     return _converter("a positive whole number" if kind is int else "a positive number", convert)
 
 
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError
+    return int(text)
+
+
 def _pair(text: str, convert: Callable[[str], Any]) -> tuple[str, Any]:
     name, _, value = text.rpartition("=")
     if not name or not value:
@@ -122,7 +128,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     flag("--length", type=count, metavar="N", help="of the signal; calls, for a model without a time axis")
     flag("--scale", type=number, default=0.3, help="standard deviation of the input (default: %(default)s)")
-    flag("--seed", type=count, default=1, help="of the random input")
+    flag("--seed", type=_converter("a whole number", _whole), default=1, help="of the random input")
 
     flag = command("bench", "time each pulse")
     flag("--seconds", type=number, default=2, help="how long to measure (default: %(default)s)")

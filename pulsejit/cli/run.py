@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from pulsejit.audio.layout import PIPE
-from pulsejit.audio.paths import require_writable
 from pulsejit.audio.running import run
 from pulsejit.cli.display import status
 from pulsejit.cli.model import Model
+from pulsejit.files import require_writable
 
 
 def main(arguments: Namespace) -> None:

@@ -1,5 +1,6 @@
 """Reading a model's files within the limits, with errors that name them."""
 
+import codecs
 import os
 import stat
 from collections.abc import Iterator
@@ -7,6 +8,13 @@ from contextlib import contextmanager
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
+
+HEAD_BYTES = 256  # enough to tell what a file is
+_NOT_MODELS: dict[bytes | tuple[bytes, ...], str] = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
+    (b"<!", b"<html", b"<head", b"<?xml"): "a web page, not a model; download the raw file instead",
+    b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint; export it to ONNX, or use pulsejit.from_torch",
+}
 
 
 @contextmanager
@@ -19,13 +27,24 @@ def blaming(place: object) -> Iterator[None]:
         raise
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
+def read_bytes(path: str | os.PathLike[str], count: int = -1) -> bytes:
+    """A file, or its first `count` bytes. What a failed download leaves in a model's place is refused."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
-            raise ModelError("it is not a file")
+            raise ModelError("it is not a regular file")
         limits.require("the file's size in bytes", status.st_size, limits.FILE_BYTES)
         with open(path, "rb") as file:
-            return file.read()
+            content = file.read(count)
     except (OSError, ValueError) as error:
-        raise ModelError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
+        raise ModelError(f"cannot read it: {getattr(error, 'strerror', error)}") from error
+    head = content[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    for starts, what in _NOT_MODELS.items():
+        if head.startswith(starts):
+            raise ModelError(f"it is {what}")
+    return content
+
+
+def require_short(text: bytes | memoryview) -> None:
+    """Parsed text takes tens of times its own size in memory."""
+    limits.require("the text's size in bytes", len(text), limits.FILE_BYTES // 16)

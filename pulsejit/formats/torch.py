@@ -61,7 +61,7 @@ def _imported(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise UsageError(f'from_torch needs {error.name}: pip install ".[torch]"') from error
+        raise UsageError(f'from_torch needs {error.name}: pip install "pulsejit[torch]"') from error
 
 
 @contextmanager

@@ -16,7 +16,7 @@ def _ray() -> Any:
     try:
         return import_module("ray")
     except ImportError as error:
-        raise UsageError('a Cluster needs Ray: pip install ".[ray]"') from error
+        raise UsageError('a Cluster needs Ray: pip install "pulsejit[ray]"') from error
 
 
 def _result(reference: Any) -> Any:

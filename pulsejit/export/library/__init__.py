@@ -1,15 +1,13 @@
 """A program as a C library: an object or a shared library, and its header."""
 
-import os
 import re
 from pathlib import Path
 
 from pulsejit.artifact import Artifact
-from pulsejit.errors import UsageError
 from pulsejit.export.library import linking
 from pulsejit.export.library.header import header
 from pulsejit.export.library.interface import Interface
-from pulsejit.files import replacing
+from pulsejit.files import replacing, require_writable
 
 
 def identifier(stem: str) -> str:
@@ -22,8 +20,7 @@ def write(artifact: Artifact, path: Path, shared: bool) -> None:
     header_path, name = path.with_suffix(".h"), identifier(path.stem)
     # Two renames cannot be one, so what could fail the second is ruled out before the first.
     for target in (path, header_path):
-        if os.path.isdir(target):
-            raise UsageError(f"cannot write {target}: it is a folder")
+        require_writable(target)
     linker = linking.find_linker(artifact.machine) if shared else None
     code = linking.object_code(Interface(artifact, name).module, artifact)
     if linker:

@@ -5,7 +5,7 @@ import os
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
-from pulsejit.formats.contents import blaming, read_bytes
+from pulsejit.formats.contents import blaming, read_bytes, require_short
 from pulsejit.formats.nam.architectures import wire_model
 from pulsejit.formats.nam.fields import Fields
 from pulsejit.formats.nam.layers import Memory
@@ -17,8 +17,10 @@ _DEFAULT_RATE = 48_000
 def read(path: str | os.PathLike[str]) -> Graph:
     """The capture as a graph from "audio" to "out", both [1, channels, T], that starts settled."""
     with blaming(path):
+        text = read_bytes(path)
+        require_short(text)
         try:
-            document = json.loads(read_bytes(path))
+            document = json.loads(text)
         except json.JSONDecodeError as error:
             raise ModelError(f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from error
         except (ValueError, RecursionError) as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
-from pulsejit.formats.contents import blaming
+from pulsejit.formats.contents import blaming, require_short
 from pulsejit.formats.nnef import operations  # noqa: F401 (defines them)
 from pulsejit.formats.nnef.container import GRAPH, Files, open_model
 from pulsejit.formats.nnef.header import HEADER_FRAGMENT, PROPERTIES_FRAGMENT, VERSION_EXTENSION, Header
@@ -31,7 +31,7 @@ def read(path: str | os.PathLike[str]) -> Graph:
             text = files(GRAPH)
             if text is None:
                 raise ModelError("the model has no such file")
-            limits.require("the text's size in bytes", len(text), limits.FILE_BYTES // 16)
+            require_short(text)
             with guarded():
                 return _graph(_source(parse(bytes(text)), files, Budget(len(text))))
 

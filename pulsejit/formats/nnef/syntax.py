@@ -10,6 +10,7 @@ from typing import Any
 
 import lark
 
+from pulsejit import limits
 from pulsejit.errors import ModelError
 
 Expression = tuple[Any, ...]
@@ -118,6 +119,7 @@ def _parser() -> lark.Lark:
 def parse(content: bytes) -> Document:
     # Bytes that are not UTF-8 can only be in comments and strings; anywhere else they fail to parse.
     text = content.decode("utf-8-sig", "replace")
+    limits.require("the number of statements", text.count(";"), limits.NODES)
     try:
         return _parser().parse(text)  # type: ignore[return-value]
     except lark.UnexpectedInput as error:

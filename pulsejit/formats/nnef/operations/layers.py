@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.interpreter import OPERATIONS, Interpreter, operation
 from pulsejit.formats.nnef.operations.movement import mode_of, one_each, repeated
@@ -53,11 +54,18 @@ def tract_core_einsum(nnef: Interpreter, inputs: list[Wire], expr: str, acc: str
     return graph.unsqueeze(total, *(axis for axis, label in enumerate(result) if label not in labels))
 
 
+def _require_near(*reaches: Dim) -> None:
+    farthest = max((reach for reach in reaches if isinstance(reach, int)), default=0)
+    limits.require("a stride or a window", farthest, limits.SETTLE)
+
+
 def _geometry(sizes: Sequence[Dim], stride: Any, dilation: Any) -> tuple[list[int], list[int], list[Dim]]:
     """The strides, the dilations and the span of the window."""
     stride, dilation = stride or [1] * len(sizes), dilation or [1] * len(sizes)
     one_each(len(sizes), stride=stride, dilation=dilation)
-    return stride, dilation, [(size - 1) * gap + 1 for size, gap in zip(sizes, dilation)]
+    spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilation)]
+    _require_near(*stride, *spans)
+    return stride, dilation, spans
 
 
 def _halves(total: Dim) -> tuple[Dim, Dim]:
@@ -330,6 +338,7 @@ def tract_core_stft(
     nnef: Interpreter, input: Wire, axis: int, frame: int, stride: int, window: object = False
 ) -> Wire:
     graph, axis = nnef.graph, axis_of(axis, input.rank - 1)
+    _require_near(frame, stride)
     frames = graph.window(input, axis, frame, stride)
     if window is not False:
         shape = graph.reshape(nnef.tensor(window, input.dtype), [-1])

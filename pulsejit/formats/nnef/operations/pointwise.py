@@ -12,6 +12,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.interpreter import OPERATIONS, Interpreter, operation
 from pulsejit.formats.nnef.values import is_dim, promoted
 from pulsejit.graph import Wire, dims
+from pulsejit.graph.compute import Map
 from pulsejit.graph.op import BOOL, FLOAT
 from pulsejit.graph.pointwise import FUNCTIONS
 
@@ -65,6 +66,10 @@ def _operands(nnef: Interpreter, a: Any, b: Any, arithmetic: bool) -> list[Wire]
     return [nnef.tensor(a, dtype), nnef.tensor(b, dtype)]
 
 
+def _is_one(x: Wire) -> bool:
+    return x.value is not None and x.value.size == 1 and x.value.item() == 1
+
+
 def _binary(function: str) -> Callable[..., Any]:
     def apply(nnef: Interpreter, x: object, y: object) -> Any:
         if function in _ON_DIMS and is_dim(x) and is_dim(y):
@@ -72,7 +77,10 @@ def _binary(function: str) -> Callable[..., Any]:
         if function in ("add", "sub", "mul", "div") and {type(x), type(y)} <= {int, float}:
             return _ON_DIMS[function](x, y)
         arithmetic = not FUNCTIONS[function].test
-        return nnef.graph.map(function, *aligned(nnef, *_operands(nnef, x, y, arithmetic)))
+        a, b = aligned(nnef, *_operands(nnef, x, y, arithmetic))
+        if function == "sub" and a.op == Map("exp") and _is_one(b) and not nnef.source.own:
+            return nnef.graph.map("expm1", *a.node.inputs)  # how tract spells the low half of an ELU
+        return nnef.graph.map(function, a, b)
 
     return apply
 
