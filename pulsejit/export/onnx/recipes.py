@@ -47,8 +47,9 @@ class Recipes:
     def trunc(self, x: Operand) -> Operand:
         return self.where(x < 0, self.ceil(x), self.floor(x))
 
-    def two_to(self, power: Operand) -> Operand:
-        return self.pow(2.0, power)
+    def nearest_power(self, x: Operand, factor: float) -> tuple[Operand, Operand]:
+        power = self.round(x * factor)
+        return power, self.pow(2.0, power)
 
     def single(self, x: Operand) -> Operand:
         return Operand(self, self.graph.cast(x.wire, FLOAT))
