@@ -35,7 +35,7 @@ def borrow(stream: Stream) -> Iterator[Borrowed]:
     """Lend a stream, or a lane, to compiled code. Until the block ends, its own methods raise."""
     if not isinstance(stream, Stream):
         raise UsageError(f"borrow takes a stream, from program.stream(), not {type(stream).__name__}")
-    with stream:
+    with stream._idle:
         stream._accept(())
         native, words = stream.program.native, (ctypes.c_int64 * _WORDS)()
         words.owner = stream  # type: ignore[attr-defined]  # whoever holds the key holds the code too

@@ -1,7 +1,7 @@
 """Turning lazy tensors into steps: where each is stored, and in which layout."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -65,16 +65,17 @@ class Emitter:
     def tensor(self, value: Lazy) -> Tensor:
         return value if isinstance(value, Tensor) else self.copied(value)
 
-    def moved(self, value: Lazy, method: str, *arguments: Any) -> Tensor:
+    def moved(self, value: Lazy, method: Callable[..., Tensor | None], *arguments: Any) -> Tensor:
         """Apply a method of Tensor, after a copy if the tensor's factors are in its way."""
         tensor = self.tensor(value)
-        result = getattr(tensor, method)(*arguments)
+        result = method(tensor, *arguments)
         if result is None:
             copy = self.scratch(
-                tensor.shape, tensor.dtype, None if method == "reshaped" else self.layout(tensor)
+                tensor.shape, tensor.dtype, None if method is Tensor.reshaped else self.layout(tensor)
             )
             self.store([copy], tensor)
-            result = getattr(copy, method)(*arguments)
+            result = method(copy, *arguments)
+        assert result is not None
         return result
 
     def aligned(self, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -122,7 +123,7 @@ class Emitter:
             start, outer, self._whole = 0, self._whole, self._whole or object()
             for piece in value.pieces:
                 count = piece.shape[value.axis]
-                self.store([self.moved(t, "sliced", value.axis, start, count) for t in targets], piece)
+                self.store([self.moved(t, Tensor.sliced, value.axis, start, count) for t in targets], piece)
                 start += count
             self._whole = outer
         elif isinstance(value, Masked):
@@ -141,7 +142,7 @@ class Emitter:
         if isinstance(tensor.expression, Load) and tensor.axes[axis]:
             (step,) = tensor.expression.strides[tensor.first_factor(axis) : tensor.first_factor(axis + 1)]
             tensor = replace(tensor, expression=shifted(tensor.expression, ("*", counter, step)))
-        return self.moved(tensor, "sliced", axis, 0, 1)
+        return self.moved(tensor, Tensor.sliced, axis, 0, 1)
 
     def _nest(self, targets: Sequence[Tensor], value: Tensor) -> Nest:
         *targets, value = self.aligned([*targets, value])

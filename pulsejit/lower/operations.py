@@ -1,7 +1,7 @@
 """Each stateless primitive as a lazy tensor. A rule takes the emitter, the op and its inputs' values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -90,8 +90,9 @@ def reduce(emitter: Emitter, op: Reduce, value: Lazy) -> Tensor:
         return uniform(shape, literal(neutral(op.kind, value.dtype), value.dtype))
     tensor = emitter.tensor(value)
     tensor = emitter.realized(tensor) if fold_in([tensor.expression]) else tensor
+    size = math.prod(tensor.shape[axis] for axis in op.over)
     tensor = emitter.moved(
-        tensor.transposed([*kept, *op.over]), "reshaped", *_merging(tensor, op.over, len(kept))
+        tensor.transposed([*kept, *op.over]), Tensor.reshaped, len(kept), len(op.over), [size]
     )
     result = _folded(tensor, len(kept), op.kind)
     axes = iter(result.axes)
@@ -100,15 +101,11 @@ def reduce(emitter: Emitter, op: Reduce, value: Lazy) -> Tensor:
     )
 
 
-def _merging(tensor: Tensor, axes: Sequence[int], at: int) -> tuple[int, int, list[int]]:
-    return at, len(axes), [math.prod(tensor.shape[axis] for axis in axes)]
-
-
 def window(emitter: Emitter, op: Window, value: Lazy) -> Tensor:
     count = (value.shape[op.axis] - op.span) // op.stride + 1
     overlapping = count * op.size > value.shape[op.axis]
     source = emitter.realized(value) if overlapping else value
-    return emitter.moved(source, "windowed", op.axis, count, op.size, op.stride, op.dilation)
+    return emitter.moved(source, Tensor.windowed, op.axis, count, op.size, op.stride, op.dilation)
 
 
 def pad(emitter: Emitter, op: Pad, value: Lazy) -> Lazy:
@@ -124,7 +121,7 @@ def pad(emitter: Emitter, op: Pad, value: Lazy) -> Lazy:
         steps = set(np.diff(index))
         if len(index) and len(steps) <= 1:
             step = int(steps.pop()) if steps else 1
-            borders.append(emitter.moved(source, "sliced", op.axis, int(index[0]), len(index), step))
+            borders.append(emitter.moved(source, Tensor.sliced, op.axis, int(index[0]), len(index), step))
         else:
             shape = [len(index) if axis == op.axis else 1 for axis in range(len(value.shape))]
             borders.append(
@@ -147,7 +144,7 @@ def take(emitter: Emitter, op: Take, value: Lazy, indices: Lazy) -> Tensor:
     if any(len(factors) > 1 for factors in table.axes):
         table = emitter.copied(table)
     stride = table.expression.strides[table.first_factor(op.axis)] if extent > 1 else 0
-    table, index = emitter.aligned([emitter.moved(table, "sliced", op.axis, 0, 1), index])
+    table, index = emitter.aligned([emitter.moved(table, Tensor.sliced, op.axis, 0, 1), index])
     wide = index.expression if index.dtype == INT else apply("cast", INT, index.expression)
     return Tensor(table.axes, Lookup(table.expression, wide, stride, extent))
 
@@ -155,7 +152,7 @@ def take(emitter: Emitter, op: Take, value: Lazy, indices: Lazy) -> Tensor:
 def overlap_add(emitter: Emitter, op: OverlapAdd, value: Lazy) -> Lazy:
     axis, (count, size) = op.axis, value.shape[op.axis : op.axis + 2]
     if count == 1 and op.dilation == 1:
-        return emitter.moved(value, "reshaped", axis, 2, [size])
+        return emitter.moved(value, Tensor.reshaped, axis, 2, [size])
     # Terms of one index along `serial` never collide, so they are added together; the others in turn.
     serial, terms = (axis, count) if count <= size else (axis + 1, size)
     source = emitter.tensor(value)
@@ -163,7 +160,7 @@ def overlap_add(emitter: Emitter, op: OverlapAdd, value: Lazy) -> Lazy:
     order = [other - (other > axis) for other in emitter.layout(source)]
     total = emitter.scratch(shape, value.dtype, list(dict.fromkeys(order[::-1]))[::-1])
     emitter.store([total], uniform(shape, literal(0, value.dtype)))
-    places = emitter.moved(total, "windowed", axis, count, size, op.stride, op.dilation)
+    places = emitter.moved(total, Tensor.windowed, axis, count, size, op.stride, op.dilation)
 
     def add(place: Tensor, term: Tensor) -> None:
         emitter.store([place], pointwise(emitter, Map("add"), term, place))
@@ -171,7 +168,7 @@ def overlap_add(emitter: Emitter, op: OverlapAdd, value: Lazy) -> Lazy:
     if terms <= _UNROLLED_TERMS:
         source = source if len(source.coalesced(serial).axes[serial]) <= 1 else emitter.copied(source)
         for term in range(terms):
-            add(*(emitter.moved(tensor, "sliced", serial, term, 1) for tensor in (places, source)))
+            add(*(emitter.moved(tensor, Tensor.sliced, serial, term, 1) for tensor in (places, source)))
     else:
         source = emitter.copied(source)
         with emitter.loop(terms) as term_counter:
@@ -190,8 +187,8 @@ RULES: dict[type, Callable[..., Any]] = {
     Pad: pad,
     Range: constant,
     Reduce: reduce,
-    Reshape: lambda e, op, x: e.moved(x, "reshaped", op.axis, op.count, op.extents),
-    Slice: lambda e, op, x: e.moved(x, "sliced", op.axis, op.start, op.count, op.step),
+    Reshape: lambda e, op, x: e.moved(x, Tensor.reshaped, op.axis, op.count, op.extents),
+    Slice: lambda e, op, x: e.moved(x, Tensor.sliced, op.axis, op.start, op.count, op.step),
     Take: take,
     Transpose: lambda e, op, x: e.tensor(x).transposed(op.order),
     Window: window,

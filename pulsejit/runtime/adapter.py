@@ -49,7 +49,7 @@ class Adapter:
     def process(self, *blocks: Any) -> tuple[Any, ...]:
         """Returns new arrays in port order; None for an output that does not stream."""
         stream, artifact = self.stream, self.program.artifact
-        with stream:
+        with stream._idle:
             stream._require_open()
             if (
                 any(waiting is not None for waiting in stream._waiting)

@@ -25,7 +25,7 @@ class Lane(Stream):
 
     def close(self) -> None:
         """Give the place back. Arrays that the caller still holds stay valid, and are never reused."""
-        with self:
+        with self._idle:
             self._require_alive()
             self._refusal, self._plain = _CLOSED, False
             self.pool._release(self)

@@ -19,6 +19,21 @@ if TYPE_CHECKING:
 BUSY = "this stream is in use on another thread; give each thread its own, from program.stream()"
 
 
+class _Token(list[bool]):
+    """Whoever takes the one item may touch the block. Popping a list is atomic, and nobody ever waits."""
+
+    def __enter__(self) -> None:
+        try:
+            self.pop()
+        except IndexError:
+            raise UsageError(BUSY) from None
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self.append(True)
+        if isinstance(error, MemoryError):  # arrays are made before the stream moves
+            raise UsageError("the frames do not fit in memory; push less at a time") from error
+
+
 class Stream:
     """Use `push` and `flush` for blocks of any length, or `step` for one pulse in real time.
 
@@ -41,23 +56,13 @@ class Stream:
         waits = [-(-port.delay // port.frames) if port.frames else ENDLESS for port in artifact.outputs]
         self._steady = artifact.lead + max(waits) if self._streamed else ENDLESS
         self._guarded = bool(program.longest or any(port.indices for port in artifact.inputs))
-        # Popping a list is atomic: whoever holds the one token may touch the block, and nobody ever waits.
-        self._idle = [True]
+        self._idle = _Token([True])
         self._begin()
 
     def _begin(self) -> None:
         self._waiting: list[np.ndarray | None] = [None] * len(self._streamed)  # pushed, but short of a pulse
         self._refusal: str | None = None  # why the stream takes no more input
         self._plain = True  # open, and at the end of a pulse
-
-    def __enter__(self) -> None:
-        try:
-            self._idle.pop()
-        except IndexError:
-            raise UsageError(BUSY) from None
-
-    def __exit__(self, *_: object) -> None:
-        self._idle.append(True)
 
     def step(self, *pulses: Any) -> tuple[np.ndarray, ...]:
         """Advance by one pulse, given here or already written to `inputs`. Returns `outputs` itself."""
@@ -126,7 +131,7 @@ class Stream:
 
     def push(self, *blocks: Any) -> tuple[Any, ...]:
         """Feed blocks of any length. Returns new arrays of the real frames that are ready."""
-        with self:
+        with self._idle:
             steady = self._plain and self._clock[abi.TURN] >= self._steady
             if steady and blocks and self._checked_step(*blocks):
                 return tuple(map(np.ndarray.copy, self.outputs))
@@ -195,7 +200,7 @@ class Stream:
 
     def flush(self) -> tuple[Any, ...]:
         """End the signal. Returns the remaining frames, and the values of final outputs."""
-        with self:
+        with self._idle:
             self._require_frames()
             artifact, totals = self._artifact, self._totals()
             length = lengths.signal_length(artifact, totals)
@@ -213,7 +218,11 @@ class Stream:
                 if waiting is not None:
                     signal[tuple(map(slice, waiting.shape))] = waiting
             self._clock[abi.LENGTH] = length
-            results = self._advance(0 if reason else turns, signals, length)
+            try:
+                results = self._advance(0 if reason else turns, signals, length)
+            except MemoryError:
+                self._clock[abi.LENGTH] = ENDLESS
+                raise
             self._waiting = [None] * len(ports)
             self._refusal, self._plain = snapshots.FLUSHED, False
             return tuple(
@@ -222,7 +231,7 @@ class Stream:
 
     def reset(self) -> None:
         """Start a new signal. Nothing of the old one remains."""
-        with self:
+        with self._idle:
             self._require_alive()
             blocks.reset(self.block, self._artifact)
             self._begin()
@@ -233,12 +242,12 @@ class Stream:
 
     def snapshot(self) -> Snapshot:
         """A copy of the stream's state, for `restore` on any stream of the same model, pulse and version."""
-        with self:
+        with self._idle:
             self._require_alive()
             return snapshots.take(self._artifact, self.block, self._waiting)
 
     def restore(self, snapshot: Snapshot) -> None:
-        with self:
+        with self._idle:
             self._require_alive()
             waiting = snapshots.put(self._artifact, self.block, snapshot)
             self._begin()

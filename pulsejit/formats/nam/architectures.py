@@ -48,7 +48,7 @@ def _lstm(model: Model, given: Wire | None) -> Wire:
     for index in range(config.get("num_layers").size()):
         matrix, bias = take(4 * hidden, frames.shape[2] + hidden), take(4 * hidden)
         with graph.named(f"lstm{index}"):
-            gates = graph.einsum("tbi,gi->tbg", frames, matrix[:, :-hidden]) + bias
+            gates = graph.matmul(frames, matrix[:, :-hidden].T) + bias
             initial = [graph.const(take(1, hidden)) for _ in "hc"]
             *_, frames = graph.loop(_lstm_cell(matrix[:, -hidden:]), initial, [gates])
     with graph.named("head"):
