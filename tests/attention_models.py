@@ -106,6 +106,12 @@ def memory(g):
     return g.einsum("hij,hjd->hid", g.weigh(scores), v)
 
 
+def shifted_scores(g, rows, columns):
+    """Scores moved by slices and pads before they are masked, so that the band lies elsewhere in them."""
+    moved = g.pad(g.pad(g.scores, 1, rows, -rows, value=0.5), 2, columns, -columns, value=0.25)
+    return g.mix(moved * g.real(g.near(2, 1)))
+
+
 def shaw(g):
     table = g.gather(weights(5, DEPTH), g.clip(g.j - g.i, -2, 2) + 2, 0)
     mixed = g.weigh(g.where(g.near(4, 1), g.scores + g.einsum("hid,ijd->hij", g.q, table), -np.inf))
@@ -279,9 +285,12 @@ REFUSED = {
         ),
         "different rates",
     ),
+    "second_reader_without_a_mask": (lambda g: g.attend(g.near()) + g.mix(g.map("tanh", g.scores)), "far"),
     "weights_as_output": (lambda g: g.weigh(g.where(g.near(), g.scores, -np.inf)), "square of the length"),
     "last_row": (lambda g: g.index(g.scores, 1, -1), "square of the length"),
     "reversed_scores": (lambda g: g.attend(g.near(), g.flip(g.scores, 2)), "two time axes"),
+    "scores_shifted_by_a_pad": (lambda g: shifted_scores(g, 2, 0), "two time axes"),
+    "scores_shifted_by_a_slice": (lambda g: shifted_scores(g, 0, -2), "two time axes"),
     "wrapping_skew": (lambda g: g.attend(g.chunked(), g.skewed(g.by_offset(g.sinusoids(T - 1, T)))), "wraps"),
     "offsets_from_the_end": (
         lambda g: g.attend(g.near(), g.skewed(g.by_offset(g.sinusoids(0, 2 * T - 1, 1)))),

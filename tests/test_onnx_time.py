@@ -113,6 +113,37 @@ STREAMING = {
         top = Sub(length, one) index = Min(above, top) y = Gather<axis=2>(x, index)""",
         third=1 / 3, least=0.0,
     ),
+    "first frame of each block": timed(
+        """all = Range(zero, length, one) block = Div(all, three) index = Mul(block, three)
+        y = Gather<axis=2>(x, index)"""
+    ),
+    "neighbours swapped": timed(
+        """all = Range(zero, length, one) odd = Mod(all, two) even = Equal(odd, zero) next = Add(all, one)
+        previous = Sub(all, one) other = Where(even, next, previous) top = Sub(length, one)
+        index = Min(other, top) y = Gather<axis=2>(x, index)"""
+    ),
+    "spliced frames": timed(
+        """all = Range(zero, length, one) some = Slice(all, first, end, first, last)
+        column = Unsqueeze(some, second) near = Add(column, taps) top = Sub(length, one)
+        index = Clip(near, zero, top) y = Gather<axis=2>(x, index)""",
+        taps=[-3, 0, 1],
+    ),
+    "shift by gathering elements": timed(
+        """all = Range(zero, length, one) previous = Sub(all, one) inside = Max(previous, zero)
+        index = Expand(inside, shape) y = GatherElements<axis=2>(x, index)"""
+    ),
+    "padding clipped on one side": timed(
+        """rest = Mod(lengths, three) lack = Sub(rest, one) right = Clip(lack, zero, "")
+        pads = Concat<axis=0>(first, right) y = Pad(x, pads, "", last)"""
+    ),
+    "assignment to the first frames": timed(
+        "frames = Transpose<perm=[2,0,1]>(x) y = ScatterND(frames, index, new)",
+        index=[[0], [1], [2]], new=normal(3, 1, 2),
+    ),
+    "assignment to the last frames": timed(
+        "frames = Transpose<perm=[2,0,1]>(x) y = ScatterND(frames, index, new)",
+        index=[[-2], [-1]], new=normal(2, 1, 2),
+    ),
     "nearest up": resize("nearest", "asymmetric", 4.0, "floor"),
     "linear up": resize("linear", "half_pixel", 4.0),
     "linear by a ratio": resize("linear", "half_pixel", 1.5),
@@ -160,6 +191,20 @@ STREAMING = {
             soft = Softmax(chunk) longer = SequenceInsert(list, soft) }>(count, yes, empty)
         y = ConcatFromSequence<axis=2>(chunks)""",
         yes=True,
+    ),
+    "loop that appends to its first frame": timed(
+        """count = Sub(length, one) start = Gather<axis=2>(x, zero) begun = SequenceConstruct(start)
+        s, frames = Loop<body=step (int64 i, bool go, h, list) => (on, new, longer) { on = Identity(go)
+            at = Add(i, one) frame = Gather<axis=2>(x, at) total = Add(h, frame) new = Tanh(total)
+            longer = SequenceInsert(list, new) }>(count, yes, start, begun)
+        y = ConcatFromSequence<axis=2, new_axis=1>(frames)""",
+        yes=True,
+    ),
+    "loop that extends a tensor": timed(
+        """s, y = Loop<body=step (int64 i, bool go, h, all) => (on, new, longer) { on = Identity(go)
+            at = Unsqueeze(i, first) frame = Gather<axis=2>(x, at) total = Add(h, frame) new = Tanh(total)
+            longer = Concat<axis=-1>(all, new, frame) }>(length, yes, start, start)""",
+        start=normal(1, 2, 1), yes=True,
     ),
     "squeeze unless longer": timed(
         """single = Equal(length, one)
@@ -268,6 +313,31 @@ def test_resize_is_a_window(transform, scale):
     for mode, rounding in [("linear", "floor"), *(("nearest", rounding) for rounding in roundings)]:
         graph = assert_imports(resize(mode, transform, scale, rounding))
         assert "Range" not in op_names(graph)
+
+
+@pytest.mark.parametrize("pulse", [2, 6])
+def test_max_indices_count_from_the_start_of_the_signal(pulse):
+    model = model_of(
+        "late = Conv<pads=[0,2]>(x, w) m, y = MaxPool<kernel_shape=[3], strides=[2]>(late)",
+        "float[1,1,T] x",
+        w=normal(1, 1, 3),
+    )
+    feeds = {"x": normal(1, 1, 41)}
+    (indices,) = streamed(pulsejit.compile(model, pulse), feeds)
+    np.testing.assert_array_equal(indices, onnx_session(model).run(None, feeds)[0])
+
+
+def test_misleading_declared_shapes_do_not_stop_a_stream():
+    def declaring(outputs):
+        body = """h = LSTM<hidden_size=4>(x, w, r) directions = Shape<start=1, end=2>(h)
+            single = Equal(directions, one)
+            y = If<then_branch=a () => (p) { p = Squeeze(h, one) }, else_branch=b () => (q) { q = Neg(h)
+            }>(single)"""
+        return model_of(body, "float[T,1,3] x", outputs, w=normal(1, 16, 3), r=normal(1, 16, 4), one=[1])
+
+    feeds = {"x": normal(9, 1, 3)}
+    program = pulsejit.compile(declaring("float[50,1,1,4] y"))
+    assert_law(streamed(program, feeds), onnx_session(declaring("y")).run(None, feeds))
 
 
 def test_linear_upsampling_waits_only_for_the_next_frame():

@@ -72,6 +72,33 @@ def merged_rows(g, x):
     return g.reshape(g.map("tanh", rows + g.reshape(x, (-1, 1))), (2, T, 3))
 
 
+def rows_through_a_loop(g, x):
+    rows = g.reshape(g.matmul(g.reshape(late(g, x), (-1, 1)), noise(1, 3)), (-1, 3))
+    cell = lambda inner, s, v: [inner.map("tanh", s + v)] * 2  # noqa: E731
+    _, stacked = g.loop(cell, [g.full((2 * T,), 0.5)], [g.move_axis(rows, 1, 0)], reverse=True)
+    return g.reshape(stacked, (3, 2, T))
+
+
+def rows_in_chunks(g, x):
+    chunks = g.reshape(g.pad(late(g, x), 2, 0, dims.mod(-T, 3)), (-1, 3))
+    return g.reshape(g.softmax(chunks), (2, -1))
+
+
+def whole_blocks(g, x, size):
+    return g.slice(x, 2, 0, size * dims.floordiv(T, size))
+
+
+def times_positions(g, factor):
+    return g.cast(g.range(0, T), "float32") * factor
+
+
+def mask_of_ones(g, x):
+    ones = g.full((1, 2, T), 1, "int64")
+    lengths = g.concat([g.reshape(g.dim_value(T), (1, 1))] * 2, 0)
+    inside = (g.range(0, T) < g.reduce("sum", ones, [2])) & (g.range(0, T) < lengths)
+    return g.where(inside, x, 0) + g.cast(g.cumsum(ones, 2), "float32")
+
+
 # name: (what to build, a pulse, the least delay)
 STREAMS = {
     "causal layer": (lambda g, x: conv3(g, g.pad(x, 2, 2, 0)), 1, 0),
@@ -135,6 +162,21 @@ STREAMS = {
     "first frame as an offset": (lambda g, x: x - g.slice(late(g, x, 3), 2, 0, 1), 2, 2),
     "first frame as an initial state": (smoothed, 2, 1),
     "rows merged outside time, and split again": (merged_rows, 2, 1),
+    "rows merged outside time, in a loop": (rows_through_a_loop, 2, 1),
+    "rows merged outside time, in chunks": (rows_in_chunks, 3, 3),
+    "whole blocks only": (lambda g, x: g.pad(whole_blocks(g, x, 7), 2, 0, 2), 1, 6),
+    "whole blocks at a pulse of half a block": (lambda g, x: whole_blocks(g, x, 4), 2, 2),
+    "whole blocks at a pulse of one block": (lambda g, x: whole_blocks(g, x, 3), 3, 0),
+    "roundings that cancel": (
+        lambda g, x: g.pad(x, 2, dims.floordiv(T, 2) + dims.ceildiv(T, 2) - T + 1, 0),
+        2,
+        0,
+    ),
+    "steps fall where float32 puts them": (lambda g, x: x + g.map("floor", times_positions(g, 0.7)), 2, 0),
+    "so do comparisons": (lambda g, x: g.where(times_positions(g, 0.7) >= 7, x, 0), 2, 0),
+    "frames placed at the start": (lambda g, x: x + g.pad(g.slice(x, 2, 0, 1), 2, 0, T - 1), 2, 0),
+    "frames placed at the end": (lambda g, x: x + g.pad(g.const(noise(1, 2, 1)), 2, T - 1, 0), 2, 1),
+    "lengths and positions from a mask": (mask_of_ones, 2, 0),
     "length mask that is always true": (lambda g, x: g.where(g.range(0, T) < g.dim_value(T), x, 0), 2, 0),
 }
 
@@ -161,6 +203,8 @@ REFUSED = {
     "end of time before its start": lambda g, x: g.pad(x, 2, 1, 0, "wrap"),
     "needs the total length": lambda g, x: g.flip(x, 2),
     "mixes frames of time": lambda g, x: across_channels(g, x, lambda inner, v: inner.pad(v, 1, 1, -1)),
+    "where it stops depends on the total length": lambda g, x: g.slice(x, 2, 0, dims.floordiv(T, 2)),
+    "each of its frames is a sum": lambda g, x: g.einsum("bct,bcs->bt", x, x),
     "does not grow evenly": lambda g, x: g.slice(x, 2, 0, dims.minimum(T, 100)),
 }
 
@@ -235,6 +279,14 @@ def test_a_length_with_no_whole_signal_output_is_refused_at_the_flush():
     with pytest.raises(pulsejit.Error, match="no output for a signal of 6 frames"):
         stream.flush()
     assert stream.push(noise(2))[0].shape == (1, 4)
+
+
+def test_frames_that_a_short_slice_lacks_are_not_taken_from_its_source():
+    graph = graph_of(("T",), lambda g, x: x + g.slice(g.pad(x, 0, -1, -2), 0, 0, 1))
+    stream = pulsejit.compile(graph).stream()
+    stream.push(noise(3))
+    with pytest.raises(pulsejit.Error, match="no output for a signal of 3 frames"):
+        stream.flush()
 
 
 def pulsed_shapes(shape, build, pulse):

@@ -18,6 +18,7 @@ from pulsejit import formula
 from pulsejit.errors import ModelError
 
 Dim = Any  # int | sympy.Expr
+MOST_SAMPLES = 1 << 16  # of one period
 _FAR = 1 << 24  # where a symbol counts as large
 _LONGEST_TEXT = 400
 _MOST_TERMS = 64
@@ -58,7 +59,27 @@ def _expanded(value: Dim) -> Dim:
     value = sympy.expand(value, deep=True, power_base=False, power_exp=False, log=False)
     if len(value.args) > _MOST_TERMS:
         raise ModelError(f"a dimension has more than {_MOST_TERMS} terms")
-    return int(value) if value.is_Integer else value
+    return int(value) if value.is_Integer else _straightened(value)
+
+
+def _straightened(value: Dim) -> Dim:
+    """A sum whose roundings cancel, as those of T//2 + (T + 1)//2 do, without them."""
+    roundings = value.atoms(sympy.Function)
+    regular = all(isinstance(part, FloorDiv) and part.args[1].is_Integer for part in roundings)
+    if not (value.is_Add and len(roundings) > 1 and regular and len(value.free_symbols) == 1):
+        return value
+    if period(value) > MOST_SAMPLES or not all(map(_is_linear, (value, *(r.args[0] for r in roundings)))):
+        return value
+    (variable,) = value.free_symbols
+    values = formula.evaluate(to_formula(value), {variable.name: np.arange(period(value) + 1)})
+    rises = np.unique(np.diff(values))
+    return dim(int(values[0]) + int(rises[0]) * variable) if len(rises) == 1 else value
+
+
+def _is_linear(value: Dim) -> bool:
+    """Whether a dim is a sum of integer multiples of symbols and of roundings."""
+    terms = value.as_coefficients_dict().items()
+    return all(factor.is_Integer and (term.is_Atom or isinstance(term, FloorDiv)) for term, factor in terms)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -201,7 +222,7 @@ def slope(value: Dim, name: str) -> Fraction | None:
     cycle = period(value)
     if cycle > _FAR:
         return None
-    at = np.arange(min(cycle, 1 << 16) + 16) + np.array([[1], [_FAR]])
+    at = np.arange(min(cycle, MOST_SAMPLES) + 16) + np.array([[1], [_FAR]])
     before, after = (formula.evaluate(to_formula(value), {name: at + shift}) for shift in (0, cycle))
     rise = np.unique(after - before)
     return Fraction(int(rise[0]), cycle) if len(rise) == 1 else None

@@ -1,11 +1,13 @@
 """Rewrites that bring a graph to its plainest form."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from pulsejit.graph import Graph, Wire, dims
-from pulsejit.graph.compute import Cast, DimValue, Map, Range
-from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
+from pulsejit.graph.composite import CumSum
+from pulsejit.graph.compute import Cast, DimValue, Map, Range, Reduce
+from pulsejit.graph.movement import REARRANGING, Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
 from pulsejit.graph.scan import Scan
 from pulsejit.passes import loops
 from pulsejit.passes.rewriting import Rewrites, apply, rewrite
@@ -28,7 +30,7 @@ def _with_plain_bodies(graph: Graph) -> Graph:
 
 def uniform_value(wire: Wire) -> Any:
     """The one value that fills `wire`, or None."""
-    while isinstance(wire.op, Broadcast | Reshape | Transpose):
+    while isinstance(wire.op, REARRANGING):
         wire = wire.node.inputs[0]
     if wire.value is None or wire.value.size == 0:
         return None
@@ -64,7 +66,9 @@ def drop_unit_broadcast(graph: Graph, op: Broadcast, x: Wire) -> Wire | None:
 def join_slices(graph: Graph, op: Slice, x: Wire) -> Wire | None:
     if op.start == 0 and op.step == 1 and op.count == x.shape[op.axis]:
         return x
-    if isinstance(x.op, Slice) and x.op.axis == op.axis:
+    # A fixed number of frames must be seen to lie within the inner slice, which a short signal may not allow.
+    unchecked = isinstance(op.count, int) and dims.symbols(x.shape[op.axis])
+    if isinstance(x.op, Slice) and x.op.axis == op.axis and not unchecked:
         start = x.op.start + op.start * x.op.step
         return graph.slice(x.node.inputs[0], op.axis, start, op.count, op.step * x.op.step)
     if isinstance(x.op, Range):
@@ -86,6 +90,12 @@ def slice_the_pieces(graph: Graph, op: Slice, x: Wire) -> Wire | None:
             pieces.append(graph.slice(piece, op.axis, first, stop - first))
         start -= piece.shape[op.axis]
     return graph.concat(pieces, op.axis)
+
+
+@rewrite(REWRITES, Concat)
+def concat_as_broadcast(graph: Graph, op: Concat, first: Wire, *others: Wire) -> Wire | None:
+    copies = first.shape[op.axis] == 1 and all(other is first for other in others)
+    return graph.add(Broadcast(op.axis, 1 + len(others)), first) if copies else None
 
 
 @rewrite(REWRITES, Concat)
@@ -209,6 +219,24 @@ def simple_power(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
     for _ in range(int(abs(exponent)) - 1):
         result = result * x
     return result if exponent > 0 else 1 / result
+
+
+@rewrite(REWRITES, Reduce)
+def count_uniform(graph: Graph, op: Reduce, x: Wire) -> Wire | None:
+    """The sum of a mask that is all ones is its length, which is how models recover that."""
+    if op.kind != "sum" or x.fact.concrete or (value := uniform_value(x)) is None or not math.isfinite(value):
+        return None
+    count = graph.dim_value(dims.product(x.shape[axis] for axis in op.over))
+    return graph.broadcast(graph.cast(count, x.dtype) * value, op.infer(x.fact).shape)
+
+
+@rewrite(REWRITES, CumSum)
+def count_along_uniform(graph: Graph, op: CumSum, x: Wire) -> Wire | None:
+    """The running sum of a mask that is all ones is the position."""
+    if op.reverse or x.fact.concrete or (value := uniform_value(x)) is None:
+        return None
+    counts = graph.along(graph.range(1, x.shape[op.axis]), op.axis, x.rank)
+    return graph.broadcast(graph.cast(counts, x.dtype) * value, x.shape)
 
 
 @rewrite(REWRITES, Map)

@@ -46,10 +46,10 @@ def _basis(matrix: np.ndarray) -> _Basis | None:
 
 def _fitted(rows: np.ndarray, window: np.ndarray, size: int) -> _Basis | None:
     # Each row is matched with the windowed sinusoid that it correlates with best.
-    products = np.fft.rfft(rows * window, size)
+    spectra = np.fft.rfft(rows * window, size)
     doubled = np.fft.fft(window**2, size).real[2 * np.arange(size // 2 + 1) % size]
     energies = np.stack([window @ window + doubled, window @ window - doubled], -1).ravel() / 2
-    products = np.stack([products.real, products.imag], -1).reshape(len(rows), -1)
+    products = np.stack([spectra.real, spectra.imag], -1).reshape(len(rows), -1)
     energies = np.where(energies > 1e-9 * energies.max(), energies, np.inf)
     best = (products**2 / energies).argmax(1)
     bins, parts = np.divmod(best, 2)

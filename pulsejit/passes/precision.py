@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.composite import CumSum
 from pulsejit.graph.compute import Cast, Einsum, Map
@@ -9,6 +11,9 @@ from pulsejit.graph.movement import REARRANGING, Concat
 from pulsejit.graph.op import DOUBLE, FLOAT, Source
 
 _BOUNDED = (Map("sin"), Map("cos"), Map("mod"), Map("fmod"))  # results fit float32 however large the angle
+_STEPPED = tuple(map(Map, ("floor", "ceil", "round", "less", "less_equal", "equal")))
+_EXACT_BITS = 20  # a float32 constant that needs more is taken for a rounded one
+_FINE = 1 << 16  # float32 still resolves the fractions of values below this
 _FOLLOWING = (Map, Cast, Einsum, Concat, *REARRANGING)
 
 
@@ -30,9 +35,39 @@ def _angles(graph: Graph) -> set[Wire]:
     return found
 
 
+def _inexact(graph: Graph, free: set[Wire]) -> set[Wire]:
+    """The data-free wires that a rounded constant feeds, such as 0.7, which float32 holds as 0.69999999."""
+    found: set[Wire] = set()
+    for node in graph.nodes:
+        if node.outputs[0] in free and any(wire in found or _is_rounded(wire.value) for wire in node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+def _is_rounded(value: np.ndarray | None) -> bool:
+    if value is None or value.dtype != FLOAT:
+        return False
+    return bool((np.frexp(value[np.isfinite(value)])[0] * (1 << _EXACT_BITS) % 1).any())
+
+
+def _is_stepped(node: Node) -> bool:
+    return node.op in _STEPPED or (isinstance(node.op, Cast) and node.op.dtype.kind != "f")
+
+
 def widen_positions(graph: Graph) -> Graph:
     free, angles = data_free(graph), _angles(graph)
+    inexact = _inexact(graph, free)
     wide: dict[Wire, Wire] = {}  # a float32 wire of the old graph, and its float64 twin in the new
+    literal: dict[Wire, Wire] = {}  # the same wire computed as the model does, in float32
+
+    def widened(target: Graph, node: Node, old: Wire, new: Wire) -> Wire:
+        if old not in wide:
+            return target.cast(new, DOUBLE) if new.dtype == FLOAT else new
+        if old in inexact and _is_stepped(node):
+            # floor(10 * 0.7) is 7 only because float32 rounds the product up, so that rounding is kept.
+            fine = target.map("abs", wide[old]) < _FINE
+            return target.where(fine, target.cast(literal[old], DOUBLE), wide[old])
+        return wide[old]
 
     def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
         op, output = node.op, node.outputs[0]
@@ -44,13 +79,11 @@ def widen_positions(graph: Graph) -> Graph:
         follows = isinstance(op, _FOLLOWING) and any(wire in wide for wire in node.inputs)
         if not (follows or (counts and output.dtype == FLOAT)):
             return None
-        operands = [
-            wide.get(old) or (target.cast(new, DOUBLE) if new.dtype == FLOAT else new)
-            for old, new in zip(node.inputs, inputs)
-        ]
+        operands = [widened(target, node, old, new) for old, new in zip(node.inputs, inputs)]
         result = target.add(Cast(DOUBLE) if op == Cast(FLOAT) else op, *operands)
         if output.dtype == FLOAT and op not in _BOUNDED:
             wide[output] = result
+            literal[output] = target.add(op, *map(literal.get, node.inputs, inputs))
         return target.cast(result, output.dtype)
 
-    return graph.rebuild(translate)
+    return graph.rebuild(translate).rebuild()

@@ -66,6 +66,8 @@ def reduce_over_time(clock: Clock, node: Node, x: Signal) -> Value:
 
 
 def product_over_time(clock: Clock, node: Node, *operands: Value) -> Value:
+    if clock.time_axis(node.outputs[0]) is not None:
+        refuse(node, "each of its frames is a sum over all of time", "use a running sum, or mask a band")
     values, _ = clock.synced(node, operands)
     masked = [clock.masked(value, 0) if isinstance(value, Signal) else wire_of(value) for value in values]
     signal = next(value for value in values if isinstance(value, Signal))

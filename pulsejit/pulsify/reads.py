@@ -40,6 +40,13 @@ def slice_(clock: Clock, node: Node, x: Signal | Wire) -> Value:
             "slice from a fixed start, forward",
         )
     if isinstance(x, Signal):
+        length = node.inputs[0].shape[op.axis]
+        if dims.slope(dims.dim(length - op.count * op.step), clock.symbol) != 0:
+            refuse(
+                node,
+                f"it takes {op.count} of {length} frames, so where it stops depends on the total length",
+                "cut a bounded number of frames from the end",
+            )
         if x.border and x.border.mode == "constant" and op.step == 1 and op.start <= x.border.before:
             return replace(x, border=replace(x.border, before=x.border.before - op.start))
         frames, timing = _strided(clock, node, x, op.start, 1, op.step)
@@ -54,8 +61,10 @@ def slice_(clock: Clock, node: Node, x: Signal | Wire) -> Value:
     return _of_position(clock, node, rows)
 
 
-def _of_position(clock: Clock, node: Node, function: Callable[[Wire], Wire]) -> Signal:
-    timing, rank = clock.timing(node.outputs[0]), node.outputs[0].rank
+def _of_position(clock: Clock, node: Node, function: Callable[[Wire], Wire], held: int = 0) -> Signal:
+    """A signal that is a function of its frames' indices. The last `held` wait for the length to be known."""
+    output = node.outputs[0]
+    timing, rank = clock.timing(output, clock.timing(output).delay + held), output.rank
 
     @cache
     def at(delay: int) -> Wire:
@@ -85,8 +94,29 @@ def dim_value(clock: Clock, node: Node) -> Value:
     return Final(clock.graph.add(node.op), node.origin, "the total length of time")
 
 
+def _placed(clock: Clock, node: Node, x: Wire) -> Value:
+    """Fixed frames near either end of time, padded out to its length."""
+    op, graph, length = node.op, clock.graph, node.outputs[0].shape[node.op.axis]
+    from_end, last = not isinstance(op.before, int), x.shape[op.axis] - 1
+    if op.mode not in ("constant", "edge") or (from_end and dims.slope(op.after, clock.symbol) != 0):
+        refuse(node, "where it puts its frames depends on the total length", "put them at either end of time")
+    for width in (op.before, op.after):
+        clock.require(width, f"node {node.origin!r} places {last + 1} frames in {length}")
+
+    def frames(index: Wire) -> Wire:
+        place = index - graph.dim_value(op.before)
+        nearest = graph.take(x, graph.clip(place, 0, last), op.axis)
+        return (
+            nearest if op.mode == "edge" else graph.where((place >= 0) & (place <= last), nearest, op.value)
+        )
+
+    return _of_position(clock, node, frames, dims.bounds(length - op.before)[1] if from_end else 0)
+
+
 def pad(clock: Clock, node: Node, x: Signal | Wire) -> Value:
     op = node.op
+    if not isinstance(x, Signal):
+        return _placed(clock, node, x)
     if not isinstance(op.before, int):
         refuse(
             node,
@@ -94,7 +124,7 @@ def pad(clock: Clock, node: Node, x: Signal | Wire) -> Value:
             "modulo the stride",
             "use explicit padding that is the same for every length",
         )
-    if not isinstance(x, Signal) or dims.slope(op.after, clock.symbol) != 0:
+    if dims.slope(op.after, clock.symbol) != 0:
         refuse(node, f"its padding of {op.after} frames grows with time", "pad by a bounded amount")
     if op.mode == "wrap":
         refuse(

@@ -1,10 +1,15 @@
 """Streamed wires, and the one rule that schedules every read of them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NoReturn
 
+import numpy as np
+
+from pulsejit import formula
 from pulsejit.errors import StreamError
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.dims import Dim
@@ -67,6 +72,21 @@ def refuse(node: Node | str, reason: str, remedy: str) -> NoReturn:
     raise StreamError(f"cannot stream node {name!r}: {reason}; {remedy}")
 
 
+@lru_cache(maxsize=1024)
+def _unsure(length: Dim, symbol: str, step: int, doubt: int) -> int:
+    """End rule: the least delay at which no frame leaves before it is known to exist, on any turn.
+
+    The symbol grows by `step` a turn, and the signal may yet end `doubt` short of that.
+    """
+    rate, cycle = dims.slope(length, symbol), dims.period(length)
+    assert rate is not None
+    count = min(cycle, dims.MOST_SAMPLES)
+    fed = Clock.SETTLED * step + np.arange(2 * count)
+    lengths = formula.evaluate(dims.to_formula(length), {symbol: fed - doubt})
+    certain = np.minimum.accumulate(lengths[::-1])[::-1]
+    return int((fed * rate.numerator // rate.denominator - certain)[: count : math.gcd(step, cycle)].max())
+
+
 @dataclass
 class Clock:
     """The pulsed graph under construction, and what its turns mean in frames."""
@@ -110,16 +130,10 @@ class Clock:
         assert axis is not None
         length = original.shape[axis]
         pulse = self.frames(length, self.pulse)
-        # End rule: no frame leaves before it is known to exist.
-        unsure = self.frames(length, self.SETTLED * self.unit) - dims.substitute(
-            length, {self.symbol: self.known}
-        )
-        return Timing(
-            axis,
-            pulse,
-            max(delay, 0, unsure + self.lead_frames(pulse), dims.dim(self.first_turn * pulse)),
-            length,
-        )
+        step = self.pulse if isinstance(self.pulse, int) else self.unit
+        unsure = _unsure(length, self.symbol, step, self.SETTLED * self.unit - self.known)
+        delay = max(delay, 0, unsure + self.lead_frames(pulse), dims.dim(self.first_turn * pulse))
+        return Timing(axis, pulse, delay, length)
 
     def require(self, slack: Dim, reason: str, exact: bool = False) -> None:
         low, high = dims.bounds(slack)

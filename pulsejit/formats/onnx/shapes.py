@@ -75,6 +75,7 @@ def _reduce(node: Call) -> Value | None:
 
 def _map(node: Call) -> Value | None:
     inputs: list[Any] = list(node.inputs[:1] if node.op == "CastLike" else node.inputs)
+    inputs = [value for value in inputs if value is not None]
     function, dtype = _function(node)
     operands: list[Any] = [node.target.items(value) if function else None for value in inputs]
     if function is None or any(items is None for items in operands):
@@ -103,8 +104,8 @@ def _function(node: Call) -> tuple[Callable[..., Any] | None, Any]:
             symbolic.remainder, rounding=symbolic.truncate if node["fmod"] else symbolic.floor
         ), dtype
     if node.op == "Clip" and node.opset >= 11:
-        least, most = symbolic.ORDERED["Min"], symbolic.ORDERED["Max"]
-        return (lambda item, *ends: least(most(item, *ends[:1]), *ends[1:])), dtype
+        least, most, lows = symbolic.ORDERED["Min"], symbolic.ORDERED["Max"], int(node.has(1))
+        return (lambda item, *ends: least(most(item, *ends[:lows]), *ends[lows:])), dtype
     if node.op in symbolic.TESTS:
         return symbolic.TESTS[node.op], BOOL
     return symbolic.ARITHMETIC.get(node.op) or symbolic.ORDERED.get(node.op), dtype

@@ -1,5 +1,6 @@
 """If, Scan and counted Loops."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.symbolic import Symbolic
 from pulsejit.formats.onnx.target import Appending, Stack, Target, Value, counters
 from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph.builder import axis_of
 from pulsejit.graph.compute import Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Reshape
@@ -112,6 +114,24 @@ def _increments(node: Call) -> list[int | None]:
     return [increment(a.name, origin(b.name)) for a, b in zip(body.input[2:], body.output[1:])]
 
 
+def _growth_axes(node: Call) -> list[int | None]:
+    """For each of a Loop's variables, the axis on which an iteration extends it, if nothing else reads it."""
+    body = node["body"].proto
+    results = [port.name for port in body.output]
+    nested = any(attribute.HasField("g") for inner in body.node for attribute in inner.attribute)
+    uses = Counter([*results, *(name for inner in body.node for name in inner.input)])
+    joins = {
+        (inner.input[0], inner.output[0]): attribute.i
+        for inner in body.node
+        for attribute in inner.attribute
+        if (inner.op_type, attribute.name) == ("Concat", "axis") and inner.input and inner.output
+    }
+    return [
+        None if nested or uses[port.name] + uses[result] != 2 else joins.get((port.name, result))
+        for port, result in zip(body.input[2:], results[1:])
+    ]
+
+
 def _trip_limits(body: Target, condition: Value) -> list[Dim]:
     """The trip counts at which a Loop's condition ends it. It may only compare counters with sizes."""
     items = body.items(condition)
@@ -135,42 +155,53 @@ def _trip_limits(body: Target, condition: Value) -> list[Dim]:
 def loop(graph: Graph, node: Call) -> tuple[Value, ...]:
     outer, body = node.target, Target(node.target)
     done = dims.symbol(body.counter) - 1
-    initials, increments = node.inputs[2:], _increments(node)
+    initials, increments, growths = node.inputs[2:], _increments(node), _growth_axes(node)
     carries: dict[Wire, Wire] = {}
 
     def counted(initial: Any, increment: int, count: Dim) -> Value | None:
         items = outer.items(initial)
         return None if items is None else outer.known(_added(items, increment * count), initial.dtype)
 
-    def enter(initial: Value, increment: int | None) -> Value:
+    def enter(initial: Value, increment: int | None, growth: int | None) -> Value:
         if increment == 0:
             return initial
         if increment and (value := counted(initial, increment, done)):
             return value
-        if initial == []:
+        if isinstance(initial, list):
             return Appending()
         wire = outer.wire(initial)
+        if growth is not None:  # the body extends an empty tensor, and so gives only what it adds
+            return body.graph.full(wire.fact.spliced(axis_of(growth, wire.rank), 1, 0).shape, 0, wire.dtype)
         carries[port := body.port(wire.shape, wire.dtype)] = wire
         return port
 
-    variables = [enter(*pair) for pair in zip(initials, increments, strict=True)]
+    variables = [enter(*parts) for parts in zip(initials, increments, growths, strict=True)]
     iteration = Symbolic(symbolic.objects([done], ()), INT)
     condition, *results = node["body"].run(body, [iteration, body.graph.const(True), *variables])
     trips = _trips(node, body, condition)
     pairs = list(zip(variables, results))
     carried = [new for old, new in pairs if isinstance(old, Wire) and old in carries]
-    appended = [_appended(new) for old, new in pairs if isinstance(old, Appending)]
+    appended = [
+        _appended(new) if growth is None else new
+        for (old, new), growth in zip(pairs, growths)
+        if isinstance(old, Appending) or growth is not None
+    ]
     ends = _close(node, body, trips, carries, [*carried, *appended, *results[len(variables) :]])
     lasts, stacks = dict(zip(carries, ends)), iter(ends[len(carries) :])
 
-    def leave(initial: Value, increment: int | None, variable: Value) -> Value:
+    def leave(initial: Value, increment: int | None, growth: int | None, variable: Value) -> Value:
         if isinstance(variable, Appending):
-            return Stack(next(stacks))
+            earlier = [graph.unsqueeze(outer.wire(item), 0) for item in initial]
+            return Stack(graph.concat([*earlier, next(stacks)], 0))
+        if growth is not None:
+            axis = axis_of(growth, variable.rank)
+            added = graph.merge_axes(graph.move_axis(next(stacks), 0, axis), axis)
+            return graph.concat([outer.wire(initial), added], axis)
         if isinstance(variable, Wire) and variable in lasts:
             return lasts[variable]
         return counted(initial, increment, trips) if increment else initial
 
-    return *map(leave, initials, increments, variables), *stacks
+    return *map(leave, initials, increments, growths, variables), *stacks
 
 
 def _added(items: Any, amount: Dim) -> Any:

@@ -8,14 +8,14 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.onnx import affine, symbolic
 from pulsejit.formats.onnx.affine import Affine
 from pulsejit.formats.onnx.call import Call, rule
-from pulsejit.formats.onnx.ops import sampling
+from pulsejit.formats.onnx.ops import periodic
 from pulsejit.formats.onnx.ops.sources import fixed_distance
 from pulsejit.formats.onnx.symbolic import Symbolic, long_maximum, long_minimum
 from pulsejit.formats.onnx.target import Target, Value, counters
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.movement import Reshape
+from pulsejit.graph.movement import Broadcast, Reshape
 from pulsejit.graph.op import INT
 
 _TO_THE_END = (1 << 31) - 1
@@ -94,7 +94,7 @@ def gather(target: Target, x: Wire, indices: Value, axis: int) -> Wire:
     form = from_front(affine.of_wire(target, index), index.shape, x.shape[axis])
     if form and (view := affine.view(graph, x, axis, form, index.shape)):
         return view
-    if resampled := sampling.gather(target, x, index, axis):
+    if resampled := periodic.gather(target, x, index, axis):
         return resampled
     if isinstance(index.op, Reshape) and dims.symbols(*index.shape):
         y = gather(target, x, index.node.inputs[0], axis)
@@ -126,6 +126,11 @@ def gather_elements(graph: Graph, node: Call) -> Wire:
     form = from_front(affine.of_wire(node.target, index), index.shape, x.shape[axis])
     if form and form.varying() == [axis]:
         return graph.slice(x, axis, form.offset, index.shape[axis], form.steps[axis])
+    vector = index
+    while isinstance(vector.op, Broadcast) and vector.op.axis != axis:
+        vector = vector.node.inputs[0]
+    if dims.symbols(index.shape[axis]) and dims.product(vector.shape) == index.shape[axis]:
+        return gather(node.target, x, graph.reshape(vector, [-1]), axis)
     check_indices(node.target.constant(index), x.shape[axis])
     return graph.take(x, index, axis)
 

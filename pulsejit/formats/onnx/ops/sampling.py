@@ -1,26 +1,17 @@
 """Reading an axis at another rate. A pattern of taps that repeats is a window, and so it streams."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from pulsejit import formula
-from pulsejit.formats.onnx import symbolic
 from pulsejit.formats.onnx.ops.layout import repeat
-from pulsejit.formats.onnx.target import Target
 from pulsejit.graph import Graph, Wire, dims
-from pulsejit.graph.compute import Cast, DimValue, Map, Range
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.movement import Reshape
-from pulsejit.graph.pointwise import FUNCTIONS
 
 _MOST_WEIGHTS = 1 << 20
-_MOST_NODES = 64
-_LONGEST_PERIOD = 1 << 12
-_POSITION = "position in the index"
 
 
 @dataclass(frozen=True)
@@ -65,6 +56,20 @@ def by_index(graph: Graph, x: Wire, axis: int, size: Dim, sampling: Sampling) ->
     return reduce(lambda a, b: a + b, terms)
 
 
+def _covering(graph: Graph, x: Wire, axis: int, start: int, stop: Dim) -> Wire:
+    """`x` from index `start` until `stop` at least, with its edges repeated where it has none."""
+    x = graph.pad(x, axis, max(0, -start), max(0, dims.bounds(stop - x.shape[axis])[1]), "edge")
+    return graph.pad(x, axis, min(0, -start), 0)
+
+
+def by_pattern(graph: Graph, x: Wire, axis: int, size: Dim, pattern: np.ndarray, stride: int) -> Wire:
+    """Each block of outputs reads the indices `pattern`, `stride` further on than the block before."""
+    start, taps = int(pattern.min()), int(np.ptp(pattern)) + 1
+    x = _covering(graph, x, axis, start, (dims.ceildiv(size, len(pattern)) - 1) * stride + start + taps)
+    blocks = graph.gather(graph.window(x, axis, taps, stride), pattern - start, axis + 1)
+    return graph.slice(graph.merge_axes(blocks, axis), axis, 0, size)
+
+
 def by_windows(graph: Graph, x: Wire, axis: int, size: Dim, sampling: Sampling) -> Wire:
     """For a sampling that repeats: every `stride` inputs give a block of `phases` outputs."""
     stride, phases = sampling.hop().as_integer_ratio()
@@ -76,9 +81,7 @@ def by_windows(graph: Graph, x: Wire, axis: int, size: Dim, sampling: Sampling) 
     weights = sampling.weights(rests / sampling.unit)
     start, firsts = int(firsts[0]), firsts - firsts[0]
     taps = int(firsts[-1]) + len(weights)
-    needed = (dims.ceildiv(size + early, phases) - 1) * stride + start + taps
-    x = graph.pad(x, axis, max(0, -start), max(0, dims.bounds(needed - x.shape[axis])[1]), "edge")
-    x = graph.pad(x, axis, min(0, -start), 0)
+    x = _covering(graph, x, axis, start, (dims.ceildiv(size + early, phases) - 1) * stride + start + taps)
     if sampling.mode == "nearest" and stride == taps == 1:
         return graph.slice(repeat(graph, x, axis, phases), axis, early, size)
     windows = graph.window(x, axis, taps, stride)
@@ -91,68 +94,3 @@ def by_windows(graph: Graph, x: Wire, axis: int, size: Dim, sampling: Sampling) 
         mixed = graph.matmul(graph.move_axis(windows, axis + 1, -1), graph.const(matrix, x.dtype))
         blocks = graph.move_axis(mixed, -1, axis + 1)
     return graph.slice(graph.merge_axes(blocks, axis), axis, early, size)
-
-
-def gather(target: Target, x: Wire, index: Wire, axis: int) -> Wire | None:
-    """`graph.gather` as a window, if the indices spell out a sampling, as PyTorch's do for interpolation."""
-    found = _spelled_out(target, index, x.shape[axis]) if dims.symbols(x.shape[axis]) else None
-    if found is None:
-        return None
-    sampling, least = found
-    rest = target.graph.pad(x, axis, -least, least, "edge")
-    sampling = replace(sampling, offset=sampling.offset - least * sampling.unit)
-    return by_windows(target.graph, rest, axis, index.shape[0], sampling)
-
-
-def _spelled_out(target: Target, index: Wire, extent: Dim) -> tuple[Sampling, int] | None:
-    """The sampling of a vector of indices, and the least index, at which it is clamped."""
-    names = dims.symbols(extent, *index.shape)
-    place = _formula(target, index, {}) if index.rank == len(names) == 1 else None
-    if place is None or dims.symbols(place) - names != {_POSITION} or dims.period(place) > _LONGEST_PERIOD:
-        return None
-    (time,), period, far = names, dims.period(place), 1 << 24
-
-    def value(of: Dim, length: int, positions: Any = 0) -> Any:
-        return formula.evaluate(dims.to_formula(of), {time: length, _POSITION: positions})
-
-    inside = far + np.arange(period + 1)
-    read = value(place, far << 12, inside)
-    slope = int(read[-1] - read[0])
-    sampling = Sampling(slope, int((read * period - slope * inside).max()), period)
-    if not sampling.repeats() or abs(sampling.offset) > period * _LONGEST_PERIOD:
-        return None
-    first = int(value(place, far))
-    least = first if first > sampling.offset // period else 0
-    # The guess is from the middle of a long signal. It must hold at both ends too, whatever the length.
-    reach = 2 * period * (1 + abs(least) + abs(sampling.offset) // slope) + 16
-    for length in (*range(1, 65), *range(far, far + 64)):
-        count, last = value(index.shape[0], length), value(extent, length) - 1
-        ends = np.arange(min(count, reach, 1 << 16))
-        positions = np.concatenate([ends, count - 1 - ends])
-        guess = np.clip((slope * positions + sampling.offset) // period, least, last)
-        if last >= 0 and (value(place, length, positions) != guess).any():
-            return None
-    return (sampling, least) if least >= 0 else None
-
-
-def _formula(target: Target, wire: Wire, seen: dict[Wire, Any]) -> symbolic.Item | None:
-    """A vector's element as a formula of its position, if only Ranges and sizes go into it."""
-    if wire in seen or len(seen) > _MOST_NODES or sum(extent != 1 for extent in wire.shape) > 1:
-        return seen.get(wire)
-    seen[wire], op = None, wire.op
-    if (items := target.items(wire, 1)) is not None and items.size:
-        seen[wire] = items.item()
-    elif isinstance(op, Range | DimValue):
-        seen[wire] = op.value if isinstance(op, DimValue) else op.start + op.step * dims.symbol(_POSITION)
-    elif isinstance(op, Map | Cast | Reshape):
-        functions = symbolic.ARITHMETIC | symbolic.BOUNDS
-        function = functions.get(FUNCTIONS[op.function].onnx or "") if isinstance(op, Map) else symbolic.tidy
-        operands = [_formula(target, source, seen) for source in wire.node.inputs]
-        if (
-            function
-            and all(item is not None for item in operands)
-            and (item := function(*operands)) is not None
-        ):
-            exact = wire.dtype.kind == "f"
-            seen[wire] = symbolic.tidy(item if exact else symbolic.truncate_exactly(item))
-    return seen[wire]

@@ -8,7 +8,7 @@ import numpy as np
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
-from pulsejit.formats.onnx import affine
+from pulsejit.formats.onnx import affine, symbolic
 from pulsejit.formats.onnx.affine import Affine
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.ops.indexing import flat_index, from_front
@@ -16,7 +16,7 @@ from pulsejit.formats.onnx.target import Deferred
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.compute import Cast, neutral
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.movement import Concat, Reshape
+from pulsejit.graph.movement import Concat, Pad, Reshape
 from pulsejit.graph.op import INT
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
@@ -49,7 +49,10 @@ def _assign(graph: Graph, x: Wire, box: Sequence[Run], update: Wire, reduction: 
     # Two streams cannot be joined end to end, but a choice between them by position streams.
     def spread(wire: Wire) -> Wire:
         spaced = graph.merge_axes(graph.pad(graph.unsqueeze(wire, axis + 1), axis + 1, 0, step - 1), axis)
-        return graph.pad(spaced, axis, start, extent - start - count * step)
+        after = dims.dim(extent - start - count * step)
+        if isinstance(count, int) and symbolic.grows(extent) and dims.bounds(after, long=True)[0] >= 0:
+            return graph.add(Pad(axis, start, after), spaced)  # as for slices, the signal is long enough
+        return graph.pad(spaced, axis, start, after)
 
     covered = spread(graph.full([count if at == axis else 1 for at in range(x.rank)], True, bool))
     return graph.where(covered, spread(new), x)
