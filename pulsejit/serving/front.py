@@ -31,7 +31,7 @@ class _Call:
 
 
 def _load(call: _Call) -> None:
-    with call.lane:
+    with call.lane._idle:
         call.lane._accept(call.pulses)
 
 
