@@ -84,6 +84,7 @@ def build(
         lead=schedule.lead,
         horizons=tuple((t.pulse, t.delay, in_length(t.length)) for t in timings),
         requirements=tuple((in_length(r.slack), r.exact, r.reason) for r in schedule.requirements),
+        crops=schedule.crops,
         block_bytes=plan.block_bytes + timed * 8 * (len(plan.steps) + 1),
         pooled=pooled,
         stages=tuple(map(_summary, plan.steps)),

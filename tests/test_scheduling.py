@@ -276,7 +276,7 @@ def test_an_exhausted_table_raises_and_keeps_the_stream():
 def test_a_length_with_no_whole_signal_output_is_refused_at_the_flush():
     stream = pulsejit.compile(graph_of(("T",), lambda g, x: g.reshape(x, (-1, 4)))).stream()
     stream.push(noise(6))
-    with pytest.raises(pulsejit.Error, match="no output for a signal of 6 frames"):
+    with pytest.raises(pulsejit.Error, match="cannot end a signal of 6 frames"):
         stream.flush()
     assert stream.push(noise(2))[0].shape == (1, 4)
 
@@ -285,8 +285,25 @@ def test_frames_that_a_short_slice_lacks_are_not_taken_from_its_source():
     graph = graph_of(("T",), lambda g, x: x + g.slice(g.pad(x, 0, -1, -2), 0, 0, 1))
     stream = pulsejit.compile(graph).stream()
     stream.push(noise(3))
-    with pytest.raises(pulsejit.Error, match="no output for a signal of 3 frames"):
+    with pytest.raises(pulsejit.Error, match="cannot end a signal of 3 frames"):
         stream.flush()
+
+
+def test_a_signal_too_short_is_empty_only_if_the_whole_output_is():
+    def flushed(build):
+        stream = pulsejit.compile(graph_of(SHAPE, build)).stream()
+        stream.push(noise(1, 2, 1))
+        return stream.flush()[0]
+
+    assert flushed(lambda g, x: conv3(g, conv3(g, x), pads=[(1, 1)])).size == 0
+    assert flushed(lambda g, x: g.slice(x, 2, 4, T - 4)).size == 0
+    with pytest.raises(pulsejit.Error, match="cannot end a signal of 1"):
+        flushed(lambda g, x: g.pad(g.slice(x, 2, 4, T - 4), 2, 0, 2))
+
+
+def test_absurd_padding_is_refused():
+    with pytest.raises(pulsejit.Error, match="past the limit"):
+        graph_of(SHAPE, lambda g, x: g.pad(x, 2, 1 << 62, 1 << 62, "reflect"))
 
 
 def pulsed_shapes(shape, build, pulse):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
@@ -108,6 +109,8 @@ class Pad(AxisOp):
             raise ModelError(f"padding mode {self.mode!r} is not one of {', '.join(PAD_MODES)}")
         if any(isinstance(width, int) and width < 0 for width in (self.before, self.after)):
             raise ModelError(f"padding of {self.before} and {self.after} is negative")
+        for width in (self.before, self.after):
+            limits.require("the padding", width if isinstance(width, int) else 0, limits.STATE_BYTES)
         return x.spliced(self.axis, 1, sum(x.shape[self.axis : self.axis + 1]) + self.before + self.after)
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:

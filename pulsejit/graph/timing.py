@@ -40,6 +40,7 @@ class Schedule:
     requirements: tuple[Requirement, ...] = ()
     lead: int = 0  # turns of silence run before the signal; every delay above includes them
     smallest_pulse: int = 1
+    crops: bool = False  # a slice can ask for more than a short signal has, which the lengths do not show
 
     def latency(self, timing: Timing | None) -> int:
         """A port's delay as its user sees it, in its own frames."""

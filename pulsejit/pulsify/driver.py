@@ -97,7 +97,7 @@ def pulsify(graph: Graph, pulse: Any = None, symbol: str | None = None) -> Graph
     finals = tuple(name for name, timing in zip(source.outputs, outputs) if timing is None)
     schedule = Schedule(symbol, pulse, timings, tuple(outputs), finals, lead=clock.lead, smallest_pulse=unit)
     pulsed.schedule = replace(
-        schedule, horizons=tuple(clock.horizons), requirements=tuple(clock.requirements)
+        schedule, horizons=tuple(clock.horizons), requirements=tuple(clock.requirements), crops=clock.crops
     )
     pulsed.properties = {**source.properties, **pulsed.schedule.properties()}
     return checked(pulsed.rebuild(), "pulsify")

@@ -47,6 +47,7 @@ def slice_(clock: Clock, node: Node, x: Signal | Wire) -> Value:
                 f"it takes {op.count} of {length} frames, so where it stops depends on the total length",
                 "cut a bounded number of frames from the end",
             )
+        clock.crops |= dims.bounds(dims.maximum(op.count, -1 - length))[0] < 0
         if x.border and x.border.mode == "constant" and op.step == 1 and op.start <= x.border.before:
             return replace(x, border=replace(x.border, before=x.border.before - op.start))
         frames, timing = _strided(clock, node, x, op.start, 1, op.step)

@@ -98,6 +98,7 @@ class Clock:
     known: int  # the least that the symbol can be once `SETTLED` units have been fed
     lead: int = 0
     first_turn: int = 0
+    crops: bool = False
     requirements: list[Requirement] = field(default_factory=list)
     horizons: list[Timing] = field(default_factory=list)
     _masks: dict[Wire, dict[PulsePad, Wire]] = field(default_factory=dict)

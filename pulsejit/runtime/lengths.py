@@ -29,6 +29,13 @@ def unmet(artifact: Artifact, length: int) -> str | None:
     return None
 
 
+def gives_nothing(artifact: Artifact, length: int) -> bool:
+    """Whether a signal that the model does not take is simply too short to give a frame."""
+    if any(port.final for port in artifact.outputs):
+        return False
+    return length == 0 or not (artifact.crops or any(port.total_frames(length) for port in artifact.outputs))
+
+
 def signal_length(artifact: Artifact, totals: Sequence[int]) -> int:
     """The time symbol's value, from the frames that each streamed input has had."""
     ports = [port for port in artifact.inputs if port.frames]

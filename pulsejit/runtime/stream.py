@@ -205,10 +205,9 @@ class Stream:
             artifact, totals = self._artifact, self._totals()
             length = lengths.signal_length(artifact, totals)
             reason = lengths.unmet(artifact, length)
-            nothing = not any(port.final or port.total_frames(length) for port in artifact.outputs)
-            if reason and not nothing and (any(totals) or any(port.final for port in artifact.outputs)):
+            if reason and not lengths.gives_nothing(artifact, length):
                 raise UsageError(
-                    f"the model has no output for a signal of {totals[0]} frames: {reason}; push more, or reset"
+                    f"the stream cannot end a signal of {totals[0]} frames: {reason}; push more, or reset"
                 )
             ports = [artifact.inputs[index] for index in self._streamed]
             fed = (artifact.lead - (-total // port.frames) for port, total in zip(ports, totals))

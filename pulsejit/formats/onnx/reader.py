@@ -110,7 +110,14 @@ class _Reader:
             else:
                 fact = self._fact(name)
                 given[name] = graph.input(text(name), fact.shape, fact.dtype)
-        values = self.interpreter.run_model(target, given, wanted)
+        try:
+            values = self.interpreter.run_model(target, given, wanted)
+        except ModelError as error:
+            if len(graph.symbols()) < 2 or isinstance(error, StreamError):
+                raise
+            ports = ", ".join(f"{name}: {wire.fact}" for name, wire in graph.inputs.items())
+            remedy = "fix all but time with shapes=, dims= and constants=, and name any state with state="
+            raise ModelError(f"{error}. The inputs have several free dims ({ports}): {remedy}") from error
         for name in dict.fromkeys(wanted):
             with graph.named(text(name)):
                 graph.output(text(name), target.wire(values[name]))

@@ -17,7 +17,6 @@ import sympy
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.ratios import ceil, floor, fraction, most, truncate
-from pulsejit.formats.ratios import truncate_exactly as truncate_exactly
 from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import BOOL

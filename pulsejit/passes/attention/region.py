@@ -16,6 +16,7 @@ from pulsejit.passes.attention.views import Tracer, View, refusal
 
 _SAMPLES_AT_ONCE = 1 << 18
 _MOST_SAMPLES = 1 << 29
+_WIDEST = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,10 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
         if (spent := spent + j.size) > _MOST_SAMPLES:
             reason = "its mask is too irregular to prove that it is bounded"
             raise refusal(contractions[0].node, reason, "use a sliding window, or shorter chunks")
-    return _blocked(pattern, rows, np.concatenate(first), np.concatenate(last))
+    starts, ends = np.concatenate(first), np.concatenate(last)
+    if (widest := int((ends - starts).max())) > _WIDEST:
+        raise refusal(contractions[0].node, f"its window of {widest:,} frames is past the limit", "narrow it")
+    return _blocked(pattern, rows, starts, ends)
 
 
 def _live(contraction: Contraction, known: dict[View, Known]) -> np.ndarray:

@@ -15,6 +15,7 @@ from pulsejit.formats.onnx import symbolic
 from pulsejit.formats.onnx.ops.sampling import Sampling, by_pattern, by_windows
 from pulsejit.formats.onnx.symbolic import Item
 from pulsejit.formats.onnx.target import Target
+from pulsejit.formats.ratios import truncate_exactly
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.compute import Cast, DimValue, Map, Range
 from pulsejit.graph.dims import Dim
@@ -128,7 +129,7 @@ _LOGIC: dict[str, Callable[..., Item]] = {
 
 
 def _truncated(item: Item) -> Dim:
-    return symbolic.floor(item) if _less(item, 0) == 0 else symbolic.truncate_exactly(item)
+    return symbolic.floor(item) if _less(item, 0) == 0 else truncate_exactly(item)
 
 
 def _formula(target: Target, wire: Wire, column: int, seen: dict[Wire, Any]) -> Item | None:
