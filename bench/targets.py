@@ -82,10 +82,16 @@ def overhead():
 
 def tails():
     """The machine's own interruptions set a floor under any tail, so they are counted too."""
-    stamps = np.array([time.perf_counter_ns() for _ in range(5_000_000)]) / 1000
-    gaps = np.diff(stamps)[np.diff(stamps) > 5]
-    rate = len(gaps) / np.ptp(stamps) * 1e6
-    report("pauses of an idle loop", f"{rate:.0f} a second, median {np.median(gaps):.0f} µs", "-", True)
+    pauses, start = [], time.perf_counter()
+    last = start
+    while last < start + 2:
+        now = time.perf_counter()
+        if now - last > 3e-6:
+            pauses.append(1e6 * (now - last))
+        last = now
+    print(
+        f"| pauses of an idle loop | {len(pauses) / 2:.0f} a second, median {np.median(pauses):.0f} µs | | |"
+    )
     tail, periodic = [], []
     for entry in workloads.shared():
         times = timing.race({"step": workloads.stepper(entry)}, seconds=1.5, rounds=1)["step"]

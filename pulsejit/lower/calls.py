@@ -10,7 +10,7 @@ import numpy as np
 
 from pulsejit.formula import Formula
 from pulsejit.lower import tiling
-from pulsejit.lower.expressions import Buffer, Fold, Load, arithmetic, rewritten
+from pulsejit.lower.expressions import Buffer, Fold, Load, Lookup, arithmetic, parts, rewritten
 from pulsejit.lower.steps import Nest
 from pulsejit.lower.tensors import dense_strides
 from pulsejit.lower.tiling import Tiling
@@ -99,7 +99,9 @@ def stage(nest: Nest, machine: Machine, weights: Weights, pool_below: int = 0) -
     calls = _calls(nest, choice, machine, weights)
     sides = (nest.fold and nest.fold.factors) or ()
     work = nest.size * math.prod(nest.fold.extents) if nest.fold and sides else 0
-    constants = {p.buffer for call in calls for p in call.pointers if p.buffer.data is not None}
+    tables = {part.table.buffer for part in parts(nest.values) if isinstance(part, Lookup)}
+    skipped = {weights.add(table.data) for table in tables if table.data is not None}  # only rows are read
+    constants = {p.buffer for call in calls for p in call.pointers if p.buffer.data is not None} - skipped
     size = sum(buffer.size * buffer.dtype.itemsize for buffer in constants)
     result = Stage(calls, nest.origins, nest.reads, nest.writes, work, size, choice.cost)
     by_lane = choice.kernel == "contract" and any(s.packable and tiling.stride(s, choice.lane) for s in sides)

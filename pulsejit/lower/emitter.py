@@ -138,10 +138,14 @@ class Emitter:
             self._store_tensor(targets, value)
 
     def stepping(self, tensor: Tensor, axis: int, counter: Any) -> Tensor:
-        """The element of a stored tensor's `axis` that a loop's counter picks; the axis keeps extent 1."""
-        if isinstance(tensor.expression, Load) and tensor.axes[axis]:
-            (step,) = tensor.expression.strides[tensor.first_factor(axis) : tensor.first_factor(axis + 1)]
-            tensor = replace(tensor, expression=shifted(tensor.expression, ("*", counter, step)))
+        """The element that a loop's counter picks along `axis`, of one factor at most. It keeps extent 1."""
+        if tensor.axes[axis]:
+            factor = tensor.first_factor(axis)
+
+            def picked(load: Load) -> Load:
+                return shifted(load, ("*", counter, load.strides[factor])) if load.strides[factor] else load
+
+            tensor = Tensor(tensor.axes, *rewritten([tensor.expression], picked))
         return self.moved(tensor, Tensor.sliced, axis, 0, 1)
 
     def _nest(self, targets: Sequence[Tensor], value: Tensor) -> Nest:

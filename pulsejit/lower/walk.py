@@ -12,11 +12,13 @@ from pulsejit.graph.op import INT, State
 from pulsejit.graph.pulsed import Delay, PulsePad, Turn
 from pulsejit.graph.scan import Scan
 from pulsejit.lower.emitter import Emitter, buffers_read
-from pulsejit.lower.expressions import literal
+from pulsejit.lower.expressions import arithmetic, fold_in, literal
 from pulsejit.lower.memories import Memory, Ring, dense
 from pulsejit.lower.operations import RULES
 from pulsejit.lower.steps import Evaluate
 from pulsejit.lower.tensors import Lazy, Masked, Tensor, dense_strides
+
+_CHEAP = 2  # vector instructions: no more than storing a value and loading it again
 
 
 class Walk:
@@ -140,9 +142,11 @@ class Walk:
         return [*carries, *stacks]
 
     def _by_iteration(self, value: Lazy) -> Tensor:
-        """Stored so that one stride leads from each iteration's elements to the next's."""
-        if isinstance(value, Tensor) and value.stored and len(value.coalesced(0).axes[0]) <= 1:
-            return value.coalesced(0)
+        """With one stride from each iteration's elements to the next's. What is cheap is left for the loop."""
+        if isinstance(value, Tensor) and len(value.coalesced(0).axes[0]) <= 1:
+            roots = [value.expression]
+            if not fold_in(roots) and arithmetic(roots) <= _CHEAP:
+                return value.coalesced(0)
         copy = self.emitter.scratch(value.shape, value.dtype)
         self.emitter.store([copy], value)
         return copy

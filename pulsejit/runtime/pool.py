@@ -2,8 +2,11 @@
 
 import ctypes
 import threading
+from array import array
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from functools import partial
+from operator import attrgetter, is_
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pulsejit import abi
 from pulsejit.errors import UsageError
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from pulsejit.runtime.program import Program
 
 _CLOSED = "this lane is closed; open another with pool.open()"
+_is_plain = attrgetter("_plain")
 
 
 class Lane(Stream):
@@ -31,6 +35,12 @@ class Lane(Stream):
             self.pool._release(self)
 
 
+class _Seating(NamedTuple):
+    lanes: list[Lane]
+    tokens: list[Any]
+    calls: list[Any]
+
+
 class Pool:
     def __init__(self, program: "Program") -> None:
         self.program = program
@@ -38,7 +48,7 @@ class Pool:
         self._places = threading.Lock()  # held to open and close, never to step
         self._spare = blocks.fresh(program.artifact)  # sits in the seats that pad the last tile
         self._padding = [self._spare.ctypes.data] * (abi.SEATS_PER_TILE - 1)
-        self._seating = ctypes.c_void_p * (abi.SEATS + abi.SEATS_PER_TILE)
+        self._seating = _Seating([], [], [])  # that of the last step, which the next is likely to share
 
     @property
     def lanes(self) -> list[Lane]:
@@ -62,29 +72,40 @@ class Pool:
 
     def step(self, lanes: Iterable[Lane] | None = None) -> None:
         """Advance `lanes` by the pulses in their `inputs`; by default, all that are open and not flushed."""
-        if lanes is None:
-            lanes = [lane for lane in self.lanes if not lane._refusal]
-        lanes = list(lanes) if hasattr(lanes, "__iter__") else [lanes]  # type: ignore[list-item]
-        held: list[Lane] = []
+        chosen: list[Any] = (
+            self.lanes if lanes is None else list(lanes) if hasattr(lanes, "__iter__") else [lanes]
+        )
+        if lanes is None and not all(map(_is_plain, chosen)):
+            chosen = [lane for lane in chosen if not lane._refusal]
+        seating = self._seating
+        if len(seating.lanes) != len(chosen) or not all(map(is_, seating.lanes, chosen)):
+            seating = self._seating = self._seated(chosen)
+        # The loops over lanes run in C: in Python, they would cost as much as a small model's step.
+        held: list[bool] = []
         try:
-            for lane in lanes:
-                if not isinstance(lane, Lane) or lane.pool is not self:
-                    raise UsageError("step takes lanes that this pool opened")
-                try:
-                    lane._idle.pop()
-                except IndexError:
-                    raise UsageError(f"lane {lane.index} is listed twice" if lane in held else BUSY) from None
-                held.append(lane)
-                if lane._guarded or not lane._plain:
+            try:
+                held.extend(map(list.pop, seating.tokens))
+            except IndexError:
+                twice = len(set(chosen)) < len(chosen)
+                raise UsageError("a lane is listed twice" if twice else BUSY) from None
+            if chosen and (chosen[0]._guarded or not all(map(_is_plain, chosen))):
+                for lane in chosen:
                     lane._accept(())
-            native = self.program.native
-            for start in range(0, len(held), abi.SEATS):
-                seated = held[start : start + abi.SEATS]
-                if len(seated) % abi.SEATS_PER_TILE == 1:  # alone in a tile, a stream is faster by itself
-                    seated.pop()._turn()
-                if seated and native.pool:
-                    seats = self._seating(*[lane.address for lane in seated], *self._padding)
-                    native.pool(seats, len(seated), native.weights_address)
+            for call in seating.calls:
+                call()
         finally:
-            for lane in held:
-                lane._idle.append(True)
+            any(map(list.append, seating.tokens, held))
+
+    def _seated(self, lanes: list[Lane]) -> _Seating:
+        if not all(isinstance(lane, Lane) and lane.pool is self for lane in lanes):
+            raise UsageError("step takes lanes that this pool opened")
+        native, calls = self.program.native, []
+        for start in range(0, len(lanes), abi.SEATS):
+            seated = lanes[start : start + abi.SEATS]
+            if len(seated) % abi.SEATS_PER_TILE == 1:  # alone in a tile, a stream is faster by itself
+                calls.append(seated.pop()._turn)
+            if seated and native.pool:
+                seats = array("Q", [lane.address for lane in seated] + self._padding)
+                table = (ctypes.c_uint64 * len(seats)).from_buffer(seats)
+                calls.append(partial(native.pool, table, len(seated), native.weights_address))
+        return _Seating(lanes, [lane._idle for lane in lanes], calls)
