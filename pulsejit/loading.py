@@ -21,12 +21,10 @@ def load(
 ) -> Graph:  # fmt: skip
     if isinstance(model, Graph):
         graph = _edited(model, **options)
-    elif isinstance(model, str | os.PathLike):
-        kind = _format(Path(model))
-        read = import_module(f"pulsejit.formats.{kind}").read
-        graph = read(Path(model), **options) if kind == "onnx" else _edited(read(Path(model)), **options)
-    elif type(model).__name__ == "ModelProto":
-        graph = import_module("pulsejit.formats.onnx").read(model, **options)
+    elif isinstance(model, str | os.PathLike) and (kind := _format(Path(model))) != "onnx":
+        graph = _edited(import_module(f"pulsejit.formats.{kind}").read(Path(model)), **options)
+    elif isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
+        graph = import_module("pulsejit.formats.onnx").read(model, states=state or (), **options)
     else:
         raise ModelError(f"a model is a path, a Graph or an ONNX ModelProto, not {type(model).__name__}")
     if not graph.outputs:

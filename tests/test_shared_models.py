@@ -51,7 +51,8 @@ def test_hand_streamed_models_step_as_onnxruntime_does(entry):
 
 def test_silero_gets_its_old_samples():
     (entry,) = (entry for entry in shared_models() if entry["name"] == "silero_vad")
-    program = pulsejit.compile(entry["path"], axes={"input": 1}, context={"input": 64}, **options_of(entry))
+    options = options_of(entry) | {"shapes": {"input": (1, 576)}}
+    program = pulsejit.compile(entry["path"], axes={"input": 1}, context={"input": 64}, **options)
     x = np.random.default_rng(0).standard_normal((1, 5000), np.float32) / 10
     padded = np.pad(x, [(0, 0), (64, 120)])
     blocks = [{"input": padded[:, start : start + 576]} for start in range(0, 5000, 512)]

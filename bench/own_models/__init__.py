@@ -1,6 +1,6 @@
-"""PyTorch models from families that the shared zoo lacks, with random weights."""
+"""PyTorch models with random weights: families that the shared zoo lacks, and its own at other sizes."""
 
-from bench.own_models import fresh, published, varied
+from bench.own_models import fresh, published, resized, varied
 from bench.own_models.parts import MODELS
 
-__all__ = ["MODELS", "fresh", "published", "varied"]
+__all__ = ["MODELS", "fresh", "published", "resized", "varied"]

@@ -22,7 +22,7 @@ from pulsejit.machine import Machine
 # Layouts are chosen greedily, so the whole graph is tried leaning hard to channels, barely, and away from
 # them. Estimates are rough: the less usual layouts must win by a margin.
 _LEANS = ((4.0, 1.0), (1.05, 1.02), (0.4, 1.04))
-_LEVEL_TWO_BYTES = 256 << 10
+_LEVEL_ONE_BYTES, _LEVEL_TWO_BYTES = 32 << 10, 256 << 10
 
 
 @dataclass
@@ -59,7 +59,9 @@ def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
     _, walk, steps = min(attempts, key=lambda attempt: attempt[0])
 
     constants = {buffer for step in leaves(steps) for buffer in step.reads if buffer.data is not None}
-    streamed = sum(buffer.size * buffer.dtype.itemsize for buffer in constants) > _LEVEL_TWO_BYTES
+    total = sum(buffer.size * buffer.dtype.itemsize for buffer in constants)
+    # The farther away the weights are, the more uses of each it takes for a stream to do well alone.
+    pool_below = 0 if not pooled or total <= _LEVEL_ONE_BYTES else 2 if total <= _LEVEL_TWO_BYTES else 9
     weights = Weights()
 
     def staged(steps: list[Any]) -> list[Any]:
@@ -67,7 +69,7 @@ def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
             if isinstance(step, Loop):
                 staged(step.body)
             elif isinstance(step, Nest):
-                steps[index] = stage(step, machine, weights, (9 if streamed else 2) * pooled)
+                steps[index] = stage(step, machine, weights, pool_below)
         return steps
 
     inputs, outputs = ([port.expression.buffer for port in ports] for ports in (walk.inputs, walk.outputs))

@@ -31,17 +31,19 @@ def read(
     constants: Mapping[str, Any] | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    states: Collection[str] = (),
 ) -> Graph:
     """Import an ONNX model.
 
     `shapes` replaces declared input shapes, `dims` binds symbols, `constants` pins inputs, and
-    `inputs` and `outputs` cut the graph at the named tensors.
+    `inputs` and `outputs` cut the graph at the named tensors. In the inputs that are `states`, an
+    extent that the file leaves unnamed is a batch of one.
     """
     path = None if isinstance(model, onnx.ModelProto) else Path(model)
     try:
         proto: Any = load_model(path) if path else model
         options = _mapping("shapes", shapes), _mapping("dims", dims), _mapping("constants", constants)
-        return _Reader(proto, Storage(path and path.parent), *options, inputs).read(outputs)
+        return _Reader(proto, Storage(path and path.parent), *options, inputs, states).read(outputs)
     except ModelError as error:
         if path is None or isinstance(error, StreamError):
             raise
@@ -57,7 +59,9 @@ class _Reader:
         dims: Mapping[str, Any],
         constants: Mapping[str, Any],
         inputs: Any,
+        states: Collection[str],
     ) -> None:
+        self.states = states
         graph = model.graph
         if not graph.output:
             raise ModelError("it has no graph with outputs, so it is not an ONNX model")
@@ -180,6 +184,8 @@ class _Reader:
             return None
         stem = re.sub(r"\W|^(?=\d)", "_", text(name), flags=re.ASCII)
         extents = map(self._declared_extent, self.declared[name].tensor_type.shape.dim)
+        if name in self.states:
+            return tuple(1 if d is None else d for d in extents)
         return tuple(symbol(f"{stem}_{axis}") if d is None else d for axis, d in enumerate(extents))
 
     def _declared_extent(self, declared: onnx.TensorShapeProto.Dimension) -> Dim | None:
