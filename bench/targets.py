@@ -110,6 +110,20 @@ def tails():
     report(f"slowest recurring turn over median, {name}", f"{ratio:.2f}x", "about 1x", ratio < 1.1)
 
 
+def real_time():
+    entry = workloads.named("nam_wavenet")
+    program = workloads.compiled(entry)
+    step, (x,) = program.stream().step, workloads.one_pulse(entry, program)
+    tiny = np.full_like(x, 1e-40)
+    times = timing.medians({"normal": lambda: step(x), "denormal": lambda: step(tiny)})
+    ratio = times["denormal"] / times["normal"]
+    report("a step on denormals over one on noise", f"{ratio:.2f}x", "1x", ratio < 1.05)
+
+    process, block = workloads.compiled(entry, pulse=480).adapter(32).process, x[..., :32].copy()
+    worst = timing.race({"callback": lambda: process(block)}, seconds=2)["callback"].max() / 1000
+    report("worst block of 32 at pulse 480, nam_wavenet", f"{worst:.2f} ms", "0.67 ms", worst < 0.67)
+
+
 def pulses():
     for pulse in (16, 512):
         ratio = compare.measure(workloads.named("nam_wavenet"), pulse)["ratio"]
@@ -214,7 +228,19 @@ def scaling():
     report("compile time of 500 layers over 50", f"{ratio:.1f}x", "about 10x", ratio < 14)
 
 
-SECTIONS = (lanes, threads, overhead, tails, pulses, odd_sizes, whole_files, starts, memory, scaling)
+SECTIONS = (
+    lanes,
+    threads,
+    overhead,
+    tails,
+    real_time,
+    pulses,
+    odd_sizes,
+    whole_files,
+    starts,
+    memory,
+    scaling,
+)
 
 if __name__ == "__main__":
     print(f"On {timing.cpu()}\n\n| what | measured | target | |\n| --- | ---: | ---: | --- |")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from embedded_models import amp, signals_for
 from jack_server import DEVICE, RATE
+from manual import code_of
 from support import assert_law
 
 import pulsejit
@@ -103,4 +104,5 @@ if __name__ == "__main__":
     for size in (None, 100):
         the_samples_are_right(size)
     audio_goes_on_while_the_gil_is_held()
+    exec(code_of("docs/embedding.md", "Live(").replace('"USB"', repr(DEVICE)), {})
     errors_are_clear()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from embedded_models import pulses_for, signals_for
+from manual import code_of
 from support import assert_law, streamed
 
 from pulsejit import Error, UsageError
@@ -87,6 +88,7 @@ def main(program, folder):
         _temp_dir=folder,
     )
     try:
+        exec(code_of("docs/serving.md", "Cluster"), {})
         with Cluster(program, actors=2) as cluster:
             for check in (a_stream_moves_mid_signal, threads_step_their_own_streams, errors_are_clear):
                 check(cluster, program)

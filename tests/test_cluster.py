@@ -47,7 +47,9 @@ def test_on_a_real_ray(program, tmp_path):
     with tempfile.TemporaryDirectory() as folder:  # tmp_path is too long for the names of Ray's sockets
         script = Path(__file__).with_name("ray_session.py")
         command = [*ISOLATED, sys.executable, script, tmp_path / "program", folder]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+        result = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
+        )
     assert result.returncode == 0, result.stdout + result.stderr
 
 

@@ -1,29 +1,44 @@
 """The manual's code runs, its links lead somewhere, and its op table is the code's."""
 
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
+from manual import ROOT, code_of
+from support import SHARED, needs_shared
 
 from pulsejit.formats.onnx import supported_ops
 from pulsejit.graph.pointwise import FUNCTIONS
 
-ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S))
+def run(code, folder):
+    (folder / "page.py").write_text(code, encoding="utf-8")
+    result = subprocess.run([sys.executable, "page.py"], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_code_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text(code_of(page), encoding="utf-8")
-    result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    run(code_of(page), tmp_path)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("page", "model"), [("streaming", "silero_vad.onnx"), ("wave-to-wave", "dtln_1.onnx")]
+)
+def test_code_that_needs_a_model_runs(page, model, tmp_path):
+    shutil.copy(SHARED / "models" / "trained" / model, tmp_path)
+    run(code_of(f"docs/{page}.md", model), tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-gcc"), reason="needs Debian's gcc-aarch64-linux-gnu")
+def test_code_that_needs_linkers_runs(tmp_path):
+    run(code_of("docs/embedding.md", "cortex-a72"), tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -56,7 +71,7 @@ This page is generated from the code. NNEF's operations are under [formats](form
 
 def test_the_op_table_is_current():
     assert (ROOT / "docs" / "ops.md").read_text(encoding="utf-8") == op_table(), (
-        "run python -m tests.test_docs"
+        "run python tests/test_docs.py"
     )
 
 

@@ -69,7 +69,7 @@ def test_fixed_blocks_a_knob_and_dropouts():
     assert callback.counters[DROPOUTS] == 2
 
 
-def test_on_a_real_jack_server():
+def test_on_a_real_jack_server(tmp_path):
     tools = shutil.which("jackd") and shutil.which("jack_wait") and ctypes.util.find_library("portaudio")
     if not (tools and importlib.util.find_spec("sounddevice")):
         pytest.skip("needs the live extra, and Debian's jackd2 and libportaudio2")
@@ -77,7 +77,7 @@ def test_on_a_real_jack_server():
     with jack_server(256, "--sync", "--timeout", "5000") as variables:
         command = [sys.executable, Path(__file__).with_name("jack_session.py")]
         result = subprocess.run(
-            command, env=os.environ | variables, capture_output=True, text=True, timeout=200
+            command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True, timeout=200
         )
     assert result.returncode == 0, result.stderr
 

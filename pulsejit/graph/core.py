@@ -285,7 +285,8 @@ class Network:
                     shapes = ", ".join(str(arrays[wire].shape) for wire in node.inputs)
                     raise ModelError(f"node {node.origin!r} cannot run on {shapes}: {error}") from error
                 for wire, result in zip(node.outputs, results):
-                    arrays[wire] = np.asarray(result, wire.dtype)
+                    with np.errstate(all="ignore"):
+                        arrays[wire] = np.asarray(result, wire.dtype)
                 for wire in node.inputs:
                     if last_reader.get(wire) is node:
                         arrays.pop(wire, None)
