@@ -128,3 +128,9 @@ def test_a_model_replaced_during_its_compile_is_not_cached(tmp_path):
     path = save(tmp_path / "m.onnx")
     pulsejit.compile(path, 2, progress=lambda stage: save(path, weight=5))
     assert answer(save(path)) == [2, 0]
+
+
+def test_a_saved_graph_names_no_folder(tmp_path):
+    path = save(tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    pulsejit.load(path).save(tmp_path / "saved")
+    assert tmp_path.name not in (tmp_path / "saved" / "graph.nnef").read_text()

@@ -395,3 +395,12 @@ def test_causal_attention_keeps_its_softmax_and_a_mask_of_ranges():
         opset=23,
     )
     assert {"Softmax", "Range"} <= op_names(assert_imports(model))
+
+
+def test_a_computed_end_that_turns_negative_raises():
+    body = "n = Shape <start = 2> (x) e = Sub(n, three) y = Slice(x, first, e, last)"
+    model, x = model_of(body, three=[3], first=[0], last=[2]), normal(1, 2, 9)
+    program = pulsejit.compile(model)
+    assert_law(streamed(program, [x]), onnx_session(model).run(None, {"x": x}))
+    with pytest.raises(pulsejit.Error, match="cannot end a signal of 2"):
+        streamed(program, [x[..., :2]])

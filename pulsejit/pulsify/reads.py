@@ -48,6 +48,8 @@ def slice_(clock: Clock, node: Node, x: Signal | Wire) -> Value:
                 "cut a bounded number of frames from the end",
             )
         clock.crops |= dims.bounds(dims.maximum(op.count, -1 - length))[0] < 0
+        if x.border and (op.start, op.count, op.step) == (x.border.before, x.timing.length, 1):
+            return clock.plain(replace(x, border=None), node.outputs[0], clock.timing(node.outputs[0]).delay)
         if x.border and x.border.mode == "constant" and op.step == 1 and op.start <= x.border.before:
             return replace(x, border=replace(x.border, before=x.border.before - op.start))
         frames, timing = _strided(clock, node, x, op.start, 1, op.step)

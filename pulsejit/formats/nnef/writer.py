@@ -79,7 +79,8 @@ class _Document:
             tuple(graph.inputs),
             tuple(graph.outputs),
             tuple((identifier, name) for name, identifier in self.identifiers.items()),
-            tuple((key, value) for key, value in graph.properties.items() if value is not None),
+            # Where a model's weights were read from is of no use to others, and names the user's folders.
+            tuple((k, v) for k, v in graph.properties.items() if v is not None and k != "external_files"),
             graph.schedule,
             tuple((name, wire.timing) for wire, name in known.items() if wire.timing),
         )

@@ -41,6 +41,10 @@ def slice_(graph: Graph, node: Call) -> Wire:
         count = dims.ceildiv((last - first) * (-1 if back else 1), min(abs(step), _TO_THE_END))
         count = count if isinstance(extent, int) and symbolic.grows(count) else long_maximum(count, 0)
         x = graph.slice(x, axis, 0 if count == 0 else first, count, step)
+        if dims.symbols(count) and dims.bounds(end)[0] < 0 <= dims.bounds(end, long=True)[0]:
+            # On a short signal this end turns negative and counts from the back, which `count` does not say.
+            # Padding requires a length that is not negative, so a stream of such a signal raises.
+            x = graph.slice(graph.pad(x, axis, 0, 1), axis, 0, count)
     return x
 
 
