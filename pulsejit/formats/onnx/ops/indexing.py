@@ -16,7 +16,7 @@ from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Broadcast, Reshape
-from pulsejit.graph.op import INT
+from pulsejit.graph.op import INT, Source
 
 _TO_THE_END = (1 << 31) - 1
 
@@ -41,11 +41,17 @@ def slice_(graph: Graph, node: Call) -> Wire:
         count = dims.ceildiv((last - first) * (-1 if back else 1), min(abs(step), _TO_THE_END))
         count = count if isinstance(extent, int) and symbolic.grows(count) else long_maximum(count, 0)
         x = graph.slice(x, axis, 0 if count == 0 else first, count, step)
-        if dims.symbols(count) and dims.bounds(end)[0] < 0 <= dims.bounds(end, long=True)[0]:
+        if dims.bounds(end)[0] < 0 <= dims.bounds(end, long=True)[0] and _is_signal(graph, x, axis):
             # On a short signal this end turns negative and counts from the back, which `count` does not say.
             # Padding requires a length that is not negative, so a stream of such a signal raises.
             x = graph.slice(graph.pad(x, axis, 0, 1), axis, 0, count)
     return x
+
+
+def _is_signal(graph: Graph, x: Wire, axis: int) -> bool:
+    """Whether `x` comes from an input, and has no symbolic axis but `axis`. Masks and scores are not."""
+    symbolic_axes = [index for index, extent in enumerate(x.shape) if dims.symbols(extent)]
+    return symbolic_axes == [axis] and any(isinstance(node.op, Source) for node in graph.ancestors([x]))
 
 
 def _position(index: Dim, extent: Dim, least: int, most: Dim) -> Dim:
