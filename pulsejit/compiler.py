@@ -12,7 +12,7 @@ from pulsejit import abi, cache
 from pulsejit.artifact import Artifact, Memory, Port
 from pulsejit.errors import UsageError
 from pulsejit.formula import ENDLESS
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Graph, Wire
 from pulsejit.graph.compute import Cast
 from pulsejit.graph.movement import Reshape, Slice, Take, Transpose
 from pulsejit.graph.timing import Timing
@@ -36,8 +36,7 @@ def build(
     if not isinstance(schedule.pulse, int):
         raise UsageError(f"the pulse {schedule.pulse} is symbolic: bind it with dims= to compile")
 
-    def in_length(value: dims.Dim) -> Any:
-        return dims.to_formula(dims.substitute(value, {schedule.symbol: dims.symbol("length")}))
+    in_length = schedule.in_length
 
     def port(name: str, wire: Wire, timing: Timing | None, buffer: Any) -> Port:
         base = Port(name, wire.shape, wire.dtype, None, address=buffer.address)
@@ -127,7 +126,7 @@ def _settled(artifact: Artifact, pulsed: Graph) -> Artifact:
     static = [port for port in artifact.inputs if port.axis is None]
     if static:
         raise UsageError(f"settle= needs a value for input {static[0].name!r}: pin it with constants=")
-    local = artifact if artifact.machine == select(width=artifact.machine.width) else None
+    local = artifact if artifact.machine.local else None
     if local:
         block, native = blocks.fresh(local), Native(local)
         for _ in range(local.lead):

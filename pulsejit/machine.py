@@ -25,6 +25,11 @@ class Machine:
     def x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def local(self) -> bool:
+        """Whether this is the processor at hand, at any vector width."""
+        return self == select(width=self.width)
+
     def target_machine(self) -> llvm.TargetMachine:
         _initialize()
         target = llvm.Target.from_triple(self.triple)

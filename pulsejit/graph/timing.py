@@ -46,6 +46,10 @@ class Schedule:
         """A port's delay as its user sees it, in its own frames."""
         return dims.dim(timing.delay - self.lead * timing.pulse) if timing else 0
 
+    def in_length(self, value: Dim) -> Any:
+        """A dim as a formula of "length", which is the time symbol's name at run time."""
+        return dims.to_formula(dims.substitute(value, {self.symbol: dims.symbol("length")}))
+
     def properties(self) -> dict[str, Any]:
         """The schedule's summary, under the names that pulsed NNEF files use."""
         return {

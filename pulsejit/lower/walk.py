@@ -6,7 +6,7 @@ from typing import Any
 
 from pulsejit.errors import ModelError
 from pulsejit.formula import ENDLESS, Formula
-from pulsejit.graph import Graph, Node, Wire, dims
+from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import DimValue
 from pulsejit.graph.op import INT, State
 from pulsejit.graph.pulsed import Delay, PulsePad, Turn
@@ -24,7 +24,7 @@ _CHEAP = 2  # vector instructions: no more than storing a value and loading it a
 class Walk:
     def __init__(self, emitter: Emitter, graph: Graph) -> None:
         assert graph.schedule
-        self.emitter, self.symbol = emitter, graph.schedule.symbol
+        self.emitter, self.schedule = emitter, graph.schedule
         self.memories: list[Memory] = []
         self._rings: dict[Any, Ring] = {}
         self._states: dict[Wire, Tensor] = {}
@@ -77,12 +77,12 @@ class Walk:
             return self._scan(op, inputs)
         if isinstance(op, Turn | DimValue):
             scalar = emitter.scratch((), INT)
-            value = "turn" if isinstance(op, Turn) else self._formula(op.value)
+            value = "turn" if isinstance(op, Turn) else self.schedule.in_length(op.value)
             emitter.steps.append(Evaluate(scalar.expression.buffer, value, emitter.origins))
             return [scalar]
         if isinstance(op, PulsePad):
             first = ("+", ("*", "turn", op.pulse), -op.delay)
-            length = ENDLESS << 14 if op.length is None else self._formula(op.length)
+            length = ENDLESS << 14 if op.length is None else self.schedule.in_length(op.length)
             fill: Any = literal(op.value, output.dtype)
             if op.mode != "constant":
                 fill = partial(_copied_frame, op, first, length, output.shape[op.axis])
@@ -100,9 +100,6 @@ class Walk:
             )
             return [state]
         raise ModelError(f"node {node.origin!r}: {op} has neither a kernel nor an expansion")
-
-    def _formula(self, value: dims.Dim) -> Any:
-        return dims.to_formula(dims.substitute(value, {self.symbol: dims.symbol("length")}))
 
     def _replace(self, targets: Sequence[Tensor], values: Sequence[Lazy]) -> None:
         """Store all values as if at once, though they may read each other's targets."""

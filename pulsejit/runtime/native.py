@@ -9,7 +9,6 @@ import numpy as np
 from pulsejit import abi
 from pulsejit.artifact import Artifact
 from pulsejit.errors import UsageError
-from pulsejit.machine import select
 from pulsejit.runtime import blocks
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
@@ -20,7 +19,7 @@ class Native:
 
     def __init__(self, artifact: Artifact) -> None:
         machine = artifact.machine
-        if machine != select(width=machine.width):
+        if not machine.local:
             raise UsageError(
                 f"this program was compiled for {machine.cpu} on {machine.triple}, to be exported; "
                 "compile without cpu= and target= to run it here"

@@ -9,7 +9,6 @@ from typing import Any
 from pulsejit import cache
 from pulsejit.artifact import Artifact
 from pulsejit.errors import UsageError
-from pulsejit.machine import select
 from pulsejit.runtime import lengths
 from pulsejit.runtime.adapter import Adapter
 from pulsejit.runtime.native import Native
@@ -54,7 +53,7 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         description, blobs = self.artifact.split()
-        local = self.artifact.machine == select(width=self.artifact.machine.width)
+        local = self.artifact.machine.local
         blobs = {name: bytes(blob) for name, blob in blobs.items()}
         return _arrived, (cache.compiler_digest(), description, blobs, self.lanes, local)
 
@@ -70,6 +69,6 @@ def _arrived(compiler: str, description: Any, blobs: Any, lanes: int, local: boo
     if compiler != cache.compiler_digest():
         raise UsageError("this program was pickled by another version of pulsejit; compile the model again")
     program = Program(Artifact.joined(description, blobs), lanes)
-    if local and program.artifact.machine != select(width=program.artifact.machine.width):
+    if local and not program.artifact.machine.local:
         return import_module("pulsejit.api").compile(program.graph, lanes=lanes or None)
     return program
