@@ -11,12 +11,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 import onnx
 import torch
+from tests.support import assert_law, onnx_session, random_inputs, streamed
 
 import pulsejit
 from bench.own_models import MODELS
 from bench.peers import without_declared_shapes
 from bench.workloads import OWN, compiled, own_models
-from tests.support import assert_law, onnx_session, random_inputs, streamed
 
 
 def export(name, exporter):

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from tests.tract_support import HAS_TRACT, TractFailure, tract_convert
 
 import pulsejit
 from bench import timing, workloads
-from tests.tract_support import HAS_TRACT, TractFailure, tract_convert
 
 _SPREAD = 0.1  # how far a format's step may be from the ONNX file's
 _GROWTH = 1.5  # how much longer a byte may take to load, in a file ten times the size

@@ -13,12 +13,12 @@ from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
+from tests.jack_server import DEVICE, RATE, jack_server
 
 from bench import workloads
 from pulsejit.audio import devices
 from pulsejit.audio.callback import CONTINUE, LOST_SAMPLES, native
 from pulsejit.audio.live import Live
-from tests.jack_server import DEVICE, RATE, jack_server
 
 ROUNDS = 4
 

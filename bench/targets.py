@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from tests.support import options_of, random_inputs
 
 import pulsejit
 from bench import compare, peers, timing, workloads
 from pulsejit import audio
-from tests.support import options_of, random_inputs
 
 
 def report(what, figure, target, met):
@@ -57,7 +57,7 @@ def overhead():
     entry = workloads.named("nam_wavenet")
     program = workloads.compiled(entry)
     stream, (x,) = program.stream(), workloads.one_pulse(entry, program)
-    native, step, push = stream.engine.turn, stream.step, stream.push
+    native, step, push = stream.engine.run_step, stream.step, stream.push
     times = timing.medians({"native": lambda: native(), "step": lambda: step(x), "push": lambda: push(x)})
     for call, most in (("step", 1), ("push", 5)):
         extra = times[call] - times["native"]
@@ -72,7 +72,7 @@ def overhead():
         whole = time.perf_counter() - start
     stream = program.stream()
     stream.inputs[0][...] = signal[..., :256]
-    inside = timing.medians({"native": stream.engine.turn})["native"] * 1e-6 * signal.size / 256
+    inside = timing.medians({"native": stream.engine.run_step})["native"] * 1e-6 * signal.size / 256
     report(
         "`run` outside the step, two minutes of audio",
         f"{1 - inside / whole:.0%}",
@@ -128,7 +128,7 @@ def real_time():
 def pulses():
     for pulse in (16, 512):
         ratio = compare.measure(workloads.named("nam_wavenet"), pulse)["ratio"]
-        wanted = 4 if pulsejit.machine.select().width == 16 else 3.4
+        wanted = 4 if pulsejit.artifact.machine.select().width == 16 else 3.4
         report(f"nam_wavenet at pulse {pulse}", f"{ratio:.1f}x", f"{wanted}x", ratio >= wanted)
 
 
@@ -204,8 +204,8 @@ def memory():
         artifact = workloads.compiled(entry).artifact
         kept = sum(math.prod(m.shape) * m.dtype.itemsize for m in artifact.memories)
         ports = sum(port.nbytes for port in artifact.inputs + artifact.outputs)
-        live = artifact.block_bytes - len(artifact.initial) + ports
-        ratios.append((artifact.block_bytes / (kept + live), entry["name"]))
+        live = artifact.state_bytes - len(artifact.initial) + ports
+        ratios.append((artifact.state_bytes / (kept + live), entry["name"]))
     ratio, name = max(ratios)
     report(
         f"largest block over histories, carries and live tensors, {name}", f"{ratio:.2f}x", "2x", ratio <= 2

@@ -6,10 +6,10 @@ pytest bench --benchmark-compare --benchmark-compare-fail=median:10%
 
 import numpy as np
 import pytest
+from tests.models import graph_of, lstm, noise
 
 import pulsejit
 from bench import workloads
-from tests.models import graph_of, lstm, noise
 
 SHAPE = (1, 64, "T")
 KERNELS = {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pulsejit.machine import select
+from pulsejit.artifact.machine import select
 
 
 def race(calls, seconds=0.6, rounds=12):

@@ -4,8 +4,9 @@ import itertools
 import json
 from pathlib import Path
 
-import pulsejit
 from tests.support import SHARED, options_of, random_inputs, shared_models
+
+import pulsejit
 
 OWN = Path(__file__).resolve().parents[1] / "build" / "models"  # written by `python -m bench.export_models`
 

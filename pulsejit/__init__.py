@@ -8,7 +8,7 @@ from pulsejit.errors import Error, ModelError, StreamError, UsageError
 if TYPE_CHECKING:
     from pulsejit import audio
     from pulsejit.api import compile, from_torch, load
-    from pulsejit.artifact import Port
+    from pulsejit.artifact.artifact import Port
     from pulsejit.graph import Carried, Composite, Graph, Scanned, Wire, Yield
     from pulsejit.runtime.program import Program
     from pulsejit.runtime.stream import Stream
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _HOMES = {
     **dict.fromkeys(("compile", "from_torch", "load"), "api"),
     **dict.fromkeys(("Carried", "Composite", "Graph", "Scanned", "Wire", "Yield"), "graph"),
-    "Port": "artifact",
+    "Port": "artifact.artifact",
     "Program": "runtime.program",
     "Stream": "runtime.stream",
 }

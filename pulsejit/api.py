@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pulsejit import cache, digests, limits
-from pulsejit.artifact import Artifact
+from pulsejit import limits
+from pulsejit.artifact import cache
+from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.machine import select
+from pulsejit.compiler import digests
+from pulsejit.compiler.options import checked, count
 from pulsejit.errors import ModelError, UsageError
-from pulsejit.machine import select
-from pulsejit.options import checked, count
 from pulsejit.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ def load(model: Any, **options: Any) -> "Graph":
     Takes the options of `compile` that shape the graph: `shapes`, `dims`, `constants`, `inputs`,
     `outputs`, `state`, `axes`, `context`, `rate` and `settle`.
     """
-    from pulsejit import loading
+    from pulsejit.compiler import loading
 
     return loading.load(model, **checked(options))
 
@@ -77,7 +79,8 @@ def compile(
             return Program(Artifact.joined(description, blobs), lanes or 0)
 
     report("reading the model")
-    from pulsejit import compiler, loading
+    from pulsejit.compiler import loading
+    from pulsejit.compiler.build import build
 
     graph = loading.load(model, **options)
     # Files that the model refers to are recorded by their place beside it, wherever it is next found.
@@ -91,7 +94,7 @@ def compile(
     unchanged = not on_disk or digests.content(model) == content
     report("pulsifying")
     pulsed = loading.pulsed(graph, pulse, symbol)
-    artifact = compiler.build(pulsed, machine, bool(lanes), bool(profile), report)
+    artifact = build(pulsed, machine, bool(lanes), bool(profile), report)
     if unchanged:
         description, blobs = artifact.split()
         cache.write(key, [description, files], blobs)

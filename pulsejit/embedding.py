@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
-from pulsejit import abi
+from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime.stream import Stream
 
@@ -40,8 +40,8 @@ def borrow(stream: Stream) -> Iterator[Borrowed]:
         words.owner = stream  # type: ignore[attr-defined]  # whoever holds the key holds the code too
         key = np.frombuffer(memoryview(words), np.int64)
         key[_ITSELF], key[_CODE] = key.ctypes.data, engine.native.addresses[abi.STEP]
-        key[_BLOCK], key[_WEIGHTS] = engine.block.ctypes.data, engine.native.weights_address
-        key[_STEPS_LEFT] = engine.last_turn - engine.clock[abi.TURN]
+        key[_BLOCK], key[_WEIGHTS] = engine.state.ctypes.data, engine.native.weights_address
+        key[_STEPS_LEFT] = engine.last_step - engine.clock[abi.STEPS_RUN]
         try:
             yield Borrowed(stream.inputs, stream.outputs, key)
         finally:

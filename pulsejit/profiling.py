@@ -35,7 +35,7 @@ def _batch(stream: Stream, seconds: float) -> tuple[int, float]:
     """Step for about `seconds`; returns the steps, and the time that they took."""
     steps, start = 0, time.perf_counter()
     while not steps or time.perf_counter() - start < seconds:
-        stream.engine.turn()  # past the end of a table too: only the time matters here
+        stream.engine.run_step()  # past the end of a table too: only the time matters here
         steps += 1
     return steps, time.perf_counter() - start
 
@@ -61,7 +61,7 @@ def profile(model: Any, pulse: int | None = None, **options: Any) -> list[dict[s
     program = compile(model, pulse, profile=True, **options)
     stream, stages = _noisy(program), program.artifact.stages
     # After the block comes a count of cycles per step, and one for an empty step: the clock's own cost.
-    counters = stream.engine.block[-8 * (len(stages) + 1) :].view(np.int64)
+    counters = stream.engine.state[-8 * (len(stages) + 1) :].view(np.int64)
     samples = []
     for _ in range(_BATCHES):
         counters[:] = 0

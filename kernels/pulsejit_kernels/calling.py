@@ -13,7 +13,7 @@ _TYPE, _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = 1, 2, 3, 4, 7, 8
 _PLAIN = 0x101  # C-contiguous and aligned
 # Words of the table, and then of each port in it.
 _RELEASE, _ACQUIRE, _BOOLEAN, _ARRAY_TYPE = range(4)
-_BLOCK, _BLOCK_END, _WEIGHTS, _LAST_TURN, _COUNT, _PORTS = range(4, 10)
+_BLOCK, _BLOCK_END, _WEIGHTS, _LAST_STEP, _COUNT, _PORTS = range(4, 10)
 _PORT_DTYPE, _ADDRESS, _BYTES, _INDICES, _PORT_RANK, _EXTENTS = range(6)
 
 
@@ -21,7 +21,7 @@ _PORT_DTYPE, _ADDRESS, _BYTES, _INDICES, _PORT_RANK, _EXTENTS = range(6)
 def checked_step(result: Any, step: Any, table_object: int, arguments: int, count: int) -> None:
     """Step, and give True, if there are no arguments or one plain array per port. Else change nothing."""
     table = words(words(table_object)[_DATA])
-    fits = (count == 0 or count == table[_COUNT]) and words(table[_BLOCK])[0] < table[_LAST_TURN]
+    fits = (count == 0 or count == table[_COUNT]) and words(table[_BLOCK])[0] < table[_LAST_STEP]
     at = _PORTS
     for index in range(table[_COUNT] if fits else 0):
         data, rank, bound = table[at + _ADDRESS], table[at + _PORT_RANK], table[at + _INDICES]

@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.errors import UsageError
 
 _COPY_BYTES = 1 << 22

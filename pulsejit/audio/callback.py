@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.audio.layout import channels
 from pulsejit.errors import UsageError
 from pulsejit.runtime import blocks
@@ -94,7 +94,7 @@ class Callback:
         tables = np.array([array.ctypes.data for array in (memory[source_at:], *targets)], np.uintp)
         inputs, outputs = tables.ctypes.data, tables[1:].ctypes.data
         process, weights = program.native.process, program.native.weights_address
-        block = adapter.stream.engine.block.ctypes.data
+        block = adapter.stream.engine.state.ctypes.data
 
         def callback(heard: Any, played: Any, frames: int, _: Any, status: int, counters: Any) -> int:
             scratch, total = _as_samples(counters), int(np.int64(frames))

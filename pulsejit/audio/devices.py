@@ -4,8 +4,8 @@ import threading
 from importlib import import_module
 from typing import Any
 
-from pulsejit import extras
 from pulsejit.errors import UsageError
+from pulsejit.system import extras
 
 _PATIENCE_SECONDS = 0.5
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 
 # Raw PCM is little-endian and interleaved. Each format has its dtype and its full scale.
 PCM: dict[str, tuple[np.dtype, int]] = {

@@ -3,12 +3,12 @@
 import weakref
 from typing import Any, Self
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.audio import devices
 from pulsejit.audio.callback import DROPOUTS, FRAMES, Callback, audio_ports
 from pulsejit.audio.layout import channels
+from pulsejit.compiler.options import require_rate
 from pulsejit.errors import UsageError
-from pulsejit.options import require_rate
 from pulsejit.runtime.program import Program
 
 

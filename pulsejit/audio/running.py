@@ -13,16 +13,16 @@ import numpy as np
 from tqdm import tqdm
 
 from pulsejit import api
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.audio import layout, sizing, sndfile
 from pulsejit.audio.arrays import ArraySink, save_arrays
 from pulsejit.audio.passage import Passage
 from pulsejit.audio.sinks import AudioSink, RawWriter
 from pulsejit.audio.sources import Source, open_source
+from pulsejit.compiler.options import require_rate
 from pulsejit.errors import UsageError
-from pulsejit.files import replacing, require_writable
-from pulsejit.options import require_rate
 from pulsejit.runtime.program import Program
+from pulsejit.system.files import replacing, require_writable
 
 _ARRAY_FORMATS = ("NPY", "NPZ")
 _ALIASES = {"AIF": "AIFF", "OGA": "OGG"}

@@ -4,7 +4,8 @@ import math
 import os
 from typing import Any
 
-from pulsejit import api, cache, limits
+from pulsejit import api, limits
+from pulsejit.artifact import cache
 from pulsejit.errors import UsageError
 from pulsejit.runtime import lengths
 from pulsejit.runtime.program import Program

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.audio import layout, sndfile
 from pulsejit.audio.arrays import load_arrays
 from pulsejit.audio.resampling import resampler

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit import extras
 from pulsejit.cli import display, measuring
 from pulsejit.cli.model import Model
 from pulsejit.errors import UsageError
-from pulsejit.files import replacing, require_writable
+from pulsejit.system import extras
+from pulsejit.system.files import replacing, require_writable
 
 _MOST_NODES = 3
 

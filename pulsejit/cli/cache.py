@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from pulsejit import cache
+from pulsejit.artifact import cache
 from pulsejit.cli.display import size, table
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pulsejit.cli.model import Model
 from pulsejit.export import LIBRARIES, NNEF, suffix_of
-from pulsejit.files import require_writable
+from pulsejit.system.files import require_writable
 
 
 def main(arguments: Namespace) -> None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from fractions import Fraction
 from typing import Any
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.cli import display, measuring
 from pulsejit.cli.model import Model
 from pulsejit.errors import StreamError

@@ -10,7 +10,7 @@ from pulsejit.audio.layout import PIPE
 from pulsejit.audio.running import run
 from pulsejit.cli.display import status
 from pulsejit.cli.model import Model
-from pulsejit.files import require_writable
+from pulsejit.system.files import require_writable
 
 
 def main(arguments: Namespace) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.compute import Cast
 from pulsejit.graph.movement import Reshape, Slice, Take, Transpose

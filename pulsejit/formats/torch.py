@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx
 
-from pulsejit import extras
 from pulsejit.errors import ModelError, UsageError
+from pulsejit.system import extras
 
 TimeAxes = list[int | None]
 

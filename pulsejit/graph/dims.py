@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from pulsejit import formula
+from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 
 Dim = Any  # int | sympy.Expr

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit import formula
+from pulsejit.artifact import formula
 from pulsejit.errors import ModelError, UsageError
 from pulsejit.graph import dims
 from pulsejit.graph.op import ABSURD_EXTENT, Fact, Op, as_tuple

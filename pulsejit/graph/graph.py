@@ -71,7 +71,7 @@ class Graph(Layers, Loops):
 
     def transform(self, name: str, **options: Any) -> "Graph":
         """Apply "declutter", "optimize", "blockify", "batchify_data_free" or "pulse"."""
-        return import_module("pulsejit.transforms").transform(self, name, **options)
+        return import_module("pulsejit.compiler.transforms").transform(self, name, **options)
 
     def declutter(self) -> "Graph":
         return self.transform("declutter")

@@ -11,7 +11,7 @@ from pulsejit.graph import dims
 from pulsejit.graph.builder import Builder, axis_of
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import as_tuple
-from pulsejit.graph.pulsed import Turn, positions
+from pulsejit.graph.pulsed import StepIndex, positions
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.wires import Wire
 
@@ -130,7 +130,7 @@ class Loops(Builder):
     def _lasting(self, initial: Sequence[Wire]) -> tuple[list[Wire], list[Wire]]:
         """A State for each carry, and the carries as a turn finds them: `initial` on the first."""
         states = [self.state(np.zeros(wire.shape, wire.dtype)) for wire in initial]
-        started = self.add(Turn()) > 0
+        started = self.add(StepIndex()) > 0
         return states, [self.where(started, *pair) for pair in zip(states, initial)]
 
     def _iteration(self, count: Dim, reverse: bool, reset_every_turn: bool) -> Wire:

@@ -13,7 +13,7 @@ from pulsejit.graph.wires import Wire
 
 
 @dataclass(frozen=True)
-class Turn(Op):
+class StepIndex(Op):
     """The stream's clock: how many turns came before this one, as an int64 scalar."""
 
     stateful = True
@@ -24,12 +24,12 @@ class Turn(Op):
 
 def positions(graph: Any, axis: int, rank: int, pulse: Dim, delay: int, count: Dim) -> Wire:
     """The indices of `count` frames from this turn's first, along `axis` of a tensor of rank `rank`."""
-    indices = graph.add(Turn()) * graph.dim_value(pulse) + graph.range(-delay, count)
+    indices = graph.add(StepIndex()) * graph.dim_value(pulse) + graph.range(-delay, count)
     return graph.along(indices, axis, rank)
 
 
 @dataclass(frozen=True)
-class AcrossTurns(Composite):
+class AcrossSteps(Composite):
     """An op on the time axis of a pulse. It has no whole-signal reference."""
 
     axis: int
@@ -42,7 +42,7 @@ class AcrossTurns(Composite):
 
 
 @dataclass(frozen=True)
-class Delay(AcrossTurns):
+class Delay(AcrossSteps):
     """Join the history and the pulse; give the first `pulse + overlap` frames, and keep the rest.
 
     | history: delay + overlap frames, `fill` at first | pulse |
@@ -70,7 +70,7 @@ class Delay(AcrossTurns):
 
 
 @dataclass(frozen=True)
-class PulsePad(AcrossTurns):
+class PulsePad(AcrossSteps):
     """Replace the frames outside [0, length). On turn `n`, the first frame is `n*pulse - delay`.
 
     An "edge" or "reflect" copies from the frames it is given, so a Delay before it must hold them.
@@ -101,7 +101,7 @@ class PulsePad(AcrossTurns):
 
 
 @dataclass(frozen=True)
-class DeconvDelay(AcrossTurns):
+class DeconvDelay(AcrossSteps):
     """Overlap-add across turns: add the last turn's final `overlap` frames onto the first, and keep ours."""
 
     overlap: int

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pulsejit.formula import Formula
+from pulsejit.artifact.formula import Formula
+from pulsejit.artifact.machine import Machine
 from pulsejit.graph.op import FLOAT
 from pulsejit.lower import tiling
 from pulsejit.lower.expressions import Buffer, Fold, Load, Lookup, arithmetic, parts, rewritten
 from pulsejit.lower.steps import Nest
 from pulsejit.lower.tensors import dense_strides
 from pulsejit.lower.tiling import Tiling
-from pulsejit.machine import Machine
 
 _LIGHT_EPILOGUE = 6  # vector instructions
 _OVERLAPPED = 3  # vectors whose epilogues hide each other's latency

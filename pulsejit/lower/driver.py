@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pulsejit import limits
+from pulsejit.artifact.machine import Machine
 from pulsejit.graph import Graph
 from pulsejit.lower import tiling
 from pulsejit.lower.calls import Weights, stage
@@ -16,7 +17,6 @@ from pulsejit.lower.memory_plan import OVERREACH, lay_out, place_scratch
 from pulsejit.lower.plan import Plan
 from pulsejit.lower.steps import Loop, Nest, leaves
 from pulsejit.lower.walk import Walk
-from pulsejit.machine import Machine
 
 # Layouts are chosen greedily, so the whole graph is tried leaning hard to channels, barely, and away from
 # them. Estimates are rough: the less usual layouts must win by a margin.

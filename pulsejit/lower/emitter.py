@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pulsejit import limits
+from pulsejit.artifact.machine import Machine
 from pulsejit.lower import tiling
 from pulsejit.lower.expressions import Buffer, Literal, Load, fold_in, loads, parts, rewritten, shifted
 from pulsejit.lower.steps import Loop, Nest
 from pulsejit.lower.tensors import Joined, Lazy, Masked, Tensor, common_factors, dense_strides, uniform, view
-from pulsejit.machine import Machine
 
 # What later readers pay, in cycles per vector, so that a layout with half-empty vectors is not chosen lightly.
 _LATER = 2.0

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from pulsejit.formula import Formula
+from pulsejit.artifact.formula import Formula
 from pulsejit.graph.pointwise import FUNCTIONS
 
 

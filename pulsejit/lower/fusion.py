@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from pulsejit.artifact.machine import Machine
 from pulsejit.lower import tiling
 from pulsejit.lower.expressions import Buffer, Load, Lookup, loads, parts, rewritten
 from pulsejit.lower.steps import Loop, Nest, leaves
-from pulsejit.machine import Machine
 
 _LARGEST = 96  # subexpressions in one nest
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit.artifact import Memory
+from pulsejit.artifact.artifact import Memory
 from pulsejit.lower.emitter import Emitter
 from pulsejit.lower.expressions import Buffer, shifted
 from pulsejit.lower.tensors import Joined, Lazy, Tensor, dense_strides, view

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pulsejit.abi import ALIGNMENT
+from pulsejit.artifact.abi import ALIGNMENT
 from pulsejit.lower.expressions import Buffer
 from pulsejit.lower.steps import Loop
 

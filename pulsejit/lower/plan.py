@@ -20,7 +20,7 @@ class Plan:
     outputs: list[Buffer]
     memories: list[Kept]
     kept_bytes: int  # where scratch begins
-    block_bytes: int
+    state_bytes: int
     weights: np.ndarray
 
     def summary(self) -> tuple[dict[str, Any], ...]:

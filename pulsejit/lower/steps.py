@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from pulsejit.formula import Formula
+from pulsejit.artifact.formula import Formula
 from pulsejit.lower.expressions import Buffer, Fold, Load, fold_in, loads, rewritten
 
 

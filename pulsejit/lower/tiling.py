@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
-from pulsejit.abi import SEATS_PER_TILE
+from pulsejit.artifact.abi import LANES_PER_TILE
+from pulsejit.artifact.machine import Machine
 from pulsejit.lower.expressions import Fold, Load, Lookup, arithmetic, parts
 from pulsejit.lower.steps import Nest
-from pulsejit.machine import Machine
 
 TILE_SLOTS = 32  # as many accumulators as the contraction kernel has
 _IN_FLIGHT = 8  # independent multiply-adds that keep the units busy: two pipes, four cycles
@@ -209,10 +209,10 @@ def for_seats(nest: Nest, tiling: Tiling, machine: Machine) -> Tiling:
     assert tiling.lane is not None and nest.fold
     extent = nest.extents[tiling.lane]
     vectors, depth = vector_count(extent, machine.width), math.prod(nest.fold.extents)
-    most = (machine.registers - 1) // (SEATS_PER_TILE + 1)
+    most = (machine.registers - 1) // (LANES_PER_TILE + 1)
 
     def cycles(v: int) -> float:
         return sum(n * (max(size * 2, 4.5) + 0.5) * depth + _CALL for size, n in tile_runs(vectors, v))
 
     best = min(range(1, most + 1), key=cycles)
-    return Tiling("contract", 0, tiling.lane, min(extent, best * machine.width), None, SEATS_PER_TILE)
+    return Tiling("contract", 0, tiling.lane, min(extent, best * machine.width), None, LANES_PER_TILE)

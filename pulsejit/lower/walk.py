@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from pulsejit.artifact.formula import ENDLESS, Formula
 from pulsejit.errors import ModelError
-from pulsejit.formula import ENDLESS, Formula
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import DimValue
 from pulsejit.graph.op import INT, State
-from pulsejit.graph.pulsed import Delay, PulsePad, Turn
+from pulsejit.graph.pulsed import Delay, PulsePad, StepIndex
 from pulsejit.graph.scan import Scan
 from pulsejit.lower.emitter import Emitter, buffers_read
 from pulsejit.lower.expressions import arithmetic, fold_in, literal
@@ -77,9 +77,9 @@ class Walk:
             return [RULES[type(op)](emitter, op, *inputs)]
         if isinstance(op, Scan):
             return self._scan(op, inputs)
-        if isinstance(op, Turn | DimValue):
+        if isinstance(op, StepIndex | DimValue):
             scalar = emitter.scratch((), INT)
-            value = "turn" if isinstance(op, Turn) else self.schedule.in_length(op.value)
+            value = "turn" if isinstance(op, StepIndex) else self.schedule.in_length(op.value)
             emitter.steps.append(Evaluate(scalar.expression.buffer, value, emitter.origins))
             return [scalar]
         if isinstance(op, PulsePad):

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from pulsejit import formula, limits
+from pulsejit import limits
+from pulsejit.artifact import formula
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.composite import FFT, CumSum, DiagGather, Softmax
@@ -12,14 +13,14 @@ from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import State
 from pulsejit.graph.pulsed import DeconvDelay, Delay
 from pulsejit.graph.timing import Schedule, Timing
-from pulsejit.passes.attention import blockify
-from pulsejit.passes.declutter import declutter
-from pulsejit.passes.expand import expand
-from pulsejit.passes.fourier import use_ffts
-from pulsejit.passes.pooling import pool_in_one_pass
-from pulsejit.passes.precision import widen_positions
+from pulsejit.passes.optimize.fourier import use_ffts
 from pulsejit.passes.rewriting import checked
-from pulsejit.passes.time_major import merge_time_first
+from pulsejit.passes.simplify.declutter import declutter
+from pulsejit.passes.simplify.expand import expand
+from pulsejit.passes.streamable.attention import blockify
+from pulsejit.passes.streamable.pooling import pool_in_one_pass
+from pulsejit.passes.streamable.precision import widen_positions
+from pulsejit.passes.streamable.time_major import merge_time_first
 from pulsejit.pulsify.signals import Clock, Signal, Value, refuse, wire_of
 from pulsejit.pulsify.translate import translate
 

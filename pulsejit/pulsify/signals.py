@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pulsejit import formula
+from pulsejit.artifact import formula
 from pulsejit.errors import StreamError
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.dims import Dim

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pulsejit import abi
-from pulsejit.artifact import Artifact
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact
 from pulsejit.errors import UsageError
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit.artifact import Port
+from pulsejit.artifact.artifact import Port
 from pulsejit.errors import UsageError
 
 

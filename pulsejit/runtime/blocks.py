@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pulsejit import abi
-from pulsejit.artifact import Artifact, Memory, Port
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact, Memory, Port
 
 
 def allocate(size: int) -> np.ndarray:
@@ -14,7 +14,7 @@ def allocate(size: int) -> np.ndarray:
 
 
 def fresh(artifact: Artifact) -> np.ndarray:
-    block = allocate(artifact.block_bytes)
+    block = allocate(artifact.state_bytes)
     reset(block, artifact)
     return block
 
@@ -42,7 +42,7 @@ def _stored(block: np.ndarray, memory: Memory) -> np.ndarray:
 
 def _history(block: np.ndarray, memory: Memory) -> np.ndarray:
     """Where in a ring its history lies, oldest first."""
-    end = (memory.slots - 1 + int(clock(block)[abi.TURN]) % memory.slots) * memory.pulse
+    end = (memory.slots - 1 + int(clock(block)[abi.STEPS_RUN]) % memory.slots) * memory.pulse
     return np.arange(end - memory.shape[memory.axis], end)
 
 

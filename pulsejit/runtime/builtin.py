@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit import abi
-from pulsejit.artifact import Port
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Port
 from pulsejit.runtime.native import Native
 
 _METH_FASTCALL = 0x80
@@ -18,7 +18,7 @@ _SUPPORTED = sys.implementation.name == "cpython" and object.__basicsize__ == 16
 
 
 def checked_step(
-    native: Native, block: np.ndarray, ports: Sequence[Port], last_turn: int
+    native: Native, block: np.ndarray, ports: Sequence[Port], last_step: int
 ) -> Callable[..., bool]:
     """A function that steps and returns True if its arguments need no conversion. Keep `native` alive."""
     if not _SUPPORTED or any(port.indices and port.dtype != np.int64 for port in ports):
@@ -26,7 +26,7 @@ def checked_step(
     api, start = ctypes.pythonapi, block.ctypes.data
     helpers = (api.PyEval_SaveThread, api.PyEval_RestoreThread, api.PyBool_FromLong)
     words: list[Any] = [ctypes.cast(helper, ctypes.c_void_p).value for helper in helpers]
-    words += [id(np.ndarray), start, start + block.nbytes, native.weights_address, last_turn, len(ports)]
+    words += [id(np.ndarray), start, start + block.nbytes, native.weights_address, last_step, len(ports)]
     for port in ports:
         words += [id(np.dtype(port.dtype.name)), start + port.address, port.nbytes, port.indices or 0]
         words += [len(port.shape), *port.shape]

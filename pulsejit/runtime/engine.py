@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pulsejit import abi
+from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime import arguments, blocks, builtin, lengths
 
@@ -46,14 +46,14 @@ class Engine:
         artifact, native = program.artifact, program.native
         self.artifact, self.native, self.longest = artifact, native, program.longest
         self.idle = Token([True])
-        self.block = blocks.fresh(artifact)
-        self.clock = blocks.clock(self.block).data
-        self.inputs = tuple(blocks.port_array(self.block, port) for port in artifact.inputs)
-        self.outputs = tuple(blocks.port_array(self.block, port) for port in artifact.outputs)
-        self._addresses = tuple(map(ctypes.c_void_p, (self.block.ctypes.data, native.weights_address)))
-        self.turn = partial(native.step, *self._addresses)  # one step, with no checks
-        self.last_turn = lengths.turns_allowed(artifact, self.longest[0] if self.longest else None)
-        self.checked_step = builtin.checked_step(native, self.block, artifact.inputs, self.last_turn)
+        self.state = blocks.fresh(artifact)
+        self.clock = blocks.clock(self.state).data
+        self.inputs = tuple(blocks.port_array(self.state, port) for port in artifact.inputs)
+        self.outputs = tuple(blocks.port_array(self.state, port) for port in artifact.outputs)
+        self._addresses = tuple(map(ctypes.c_void_p, (self.state.ctypes.data, native.weights_address)))
+        self.run_step = partial(native.step, *self._addresses)  # one step, with no checks
+        self.last_step = lengths.steps_allowed(artifact, self.longest[0] if self.longest else None)
+        self.checked_step = builtin.checked_step(native, self.state, artifact.inputs, self.last_step)
         # Whether even a plain stream needs checks before a step.
         self.guarded = bool(self.longest or any(port.indices for port in artifact.inputs))
         self.update([None] * len(artifact.streamed))
@@ -80,7 +80,7 @@ class Engine:
     def checked(self, given: Sequence[Any], any_length: bool) -> list[np.ndarray]:
         """The caller's arrays, one per input; copied where writing a port could change them."""
         arrays = arguments.checked(self.artifact.inputs, given, any_length)
-        return [array.copy() if np.may_share_memory(array, self.block) else array for array in arrays]
+        return [array.copy() if np.may_share_memory(array, self.state) else array for array in arrays]
 
     def signals(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Of an array per input, those of the inputs that stream."""
@@ -95,7 +95,7 @@ class Engine:
     def totals(self) -> list[int]:
         """The frames that each streamed input has had."""
         artifact = self.artifact
-        turns, ticks = self.clock[abi.TURN] - artifact.lead, self.clock[abi.FILLED]
+        turns, ticks = self.clock[abi.STEPS_RUN] - artifact.lead, self.clock[abi.FILLED]
         return [
             turns * port.frames
             + ticks * port.frames // artifact.ticks

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from pulsejit import formula
-from pulsejit.artifact import Artifact
+from pulsejit.artifact import formula
+from pulsejit.artifact.artifact import Artifact
 from pulsejit.errors import UsageError
 
 
@@ -56,7 +56,7 @@ def signal_length(artifact: Artifact, totals: Sequence[int]) -> int:
     return length
 
 
-def turns_in_all(artifact: Artifact) -> formula.Formula:
+def steps_in_all(artifact: Artifact) -> formula.Formula:
     """How many turns take in every frame and bring out every real one, as a formula of "length"."""
 
     def turns(frames: formula.Formula, pulse: int) -> formula.Formula:
@@ -67,18 +67,18 @@ def turns_in_all(artifact: Artifact) -> formula.Formula:
     return formula.greatest([*fed, *drained])
 
 
-def last_turn(artifact: Artifact, length: int) -> int:
-    return _value(turns_in_all(artifact), length)
+def last_step(artifact: Artifact, length: int) -> int:
+    return _value(steps_in_all(artifact), length)
 
 
-def turns_allowed(artifact: Artifact, length: int | None) -> int:
+def steps_allowed(artifact: Artifact, length: int | None) -> int:
     """The turn by which a signal of at most `length` has no whole pulse left."""
     if length is None:
         return formula.ENDLESS
     return artifact.lead + min(port.total_frames(length) // port.frames for port in artifact.streamed)
 
 
-def steady_turn(artifact: Artifact) -> int:
+def steady_step(artifact: Artifact) -> int:
     """The turn from which all that a step gives is real frames."""
     if not artifact.streamed or not all(port.frames for port in artifact.outputs):
         return formula.ENDLESS

@@ -7,8 +7,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from pulsejit import abi
-from pulsejit.artifact import Artifact
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact
 from pulsejit.errors import Error, UsageError
 from pulsejit.runtime import blocks
 
@@ -37,7 +37,7 @@ def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str
 
 
 class Native:
-    """The functions of `pulsejit.abi`. Calling one releases the GIL."""
+    """The functions of `pulsejit.artifact.abi`. Calling one releases the GIL."""
 
     def __init__(self, artifact: Artifact) -> None:
         machine = artifact.machine

@@ -9,7 +9,7 @@ from functools import partial
 from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pulsejit import abi
+from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime import blocks
 from pulsejit.runtime.engine import BUSY, Token
@@ -26,7 +26,7 @@ class Lane(Stream):
 
     def __init__(self, pool: "Pool", index: int) -> None:
         super().__init__(pool.program)
-        self.pool, self.index, self.address = pool, index, self.engine.block.ctypes.data
+        self.pool, self.index, self.address = pool, index, self.engine.state.ctypes.data
 
     def close(self) -> None:
         """Give the place back. Arrays that the caller still holds stay valid, and are never reused."""
@@ -74,7 +74,7 @@ class Pool:
         self.program = program
         self._places = threading.Lock()  # held to open and close, never to step
         self._spare = blocks.fresh(program.artifact)  # sits in the seats that pad the last tile
-        self._padding = [self._spare.ctypes.data] * (abi.SEATS_PER_TILE - 1)
+        self._padding = [self._spare.ctypes.data] * (abi.LANES_PER_TILE - 1)
         self._seating = _Seating([], [], False, [])  # the last step's, which the next is likely to share
         self._open: list[Lane] = []  # replaced, never changed, so that a seating is known by it
 
@@ -119,10 +119,10 @@ class Pool:
         if not all(isinstance(lane, Lane) and lane.pool is self for lane in lanes):
             raise UsageError("step takes lanes that this pool opened")
         native, calls = self.program.native, []
-        for start in range(0, len(lanes), abi.SEATS):
-            seated = lanes[start : start + abi.SEATS]
-            if len(seated) % abi.SEATS_PER_TILE == 1:  # alone in a tile, a stream is faster by itself
-                calls.append(seated.pop().engine.turn)
+        for start in range(0, len(lanes), abi.LANES_PER_PASS):
+            seated = lanes[start : start + abi.LANES_PER_PASS]
+            if len(seated) % abi.LANES_PER_TILE == 1:  # alone in a tile, a stream is faster by itself
+                calls.append(seated.pop().engine.run_step)
             if seated and native.pool:
                 seats = array("Q", [lane.address for lane in seated] + self._padding)
                 table = (ctypes.c_uint64 * len(seats)).from_buffer(seats)

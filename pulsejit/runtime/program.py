@@ -6,8 +6,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from pulsejit import cache
-from pulsejit.artifact import Artifact
+from pulsejit.artifact import cache
+from pulsejit.artifact.artifact import Artifact
 from pulsejit.errors import UsageError
 from pulsejit.runtime import lengths
 from pulsejit.runtime.adapter import Adapter
@@ -23,7 +23,7 @@ class Program:
         self.artifact, self.lanes = artifact, lanes
         self.inputs, self.outputs = artifact.inputs, artifact.outputs
         self.pulse, self.smallest_pulse = artifact.pulse, artifact.smallest_pulse
-        self.state_bytes = artifact.block_bytes
+        self.state_bytes = artifact.state_bytes
         self.longest = lengths.longest(artifact)
 
     @cached_property

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit import abi
+from pulsejit.artifact import abi
+from pulsejit.artifact.formula import ENDLESS
 from pulsejit.errors import UsageError
-from pulsejit.formula import ENDLESS
 from pulsejit.runtime import lengths
 from pulsejit.runtime.engine import FLUSHED, Engine
 
@@ -42,7 +42,7 @@ def flush(engine: Engine) -> tuple[Any, ...]:
         raise UsageError(
             f"the stream cannot end a signal of {totals[0]} frames: {reason}; push more, or reset"
         )
-    turns = max(1, lengths.last_turn(artifact, length) - engine.clock[abi.TURN])
+    turns = max(1, lengths.last_step(artifact, length) - engine.clock[abi.STEPS_RUN])
     signals = [np.zeros(port.with_frames(turns * port.frames), port.dtype) for port in ports]
     for port, signal, waiting in zip(ports, signals, engine.waiting):
         if waiting is not None:
@@ -70,11 +70,11 @@ def _advance(
 ) -> tuple[Any, ...]:
     """Run whole pulses. Returns each output's real frames, or None if it does not stream."""
     artifact = engine.artifact
-    done = engine.clock[abi.TURN] - artifact.lead
+    done = engine.clock[abi.STEPS_RUN] - artifact.lead
     if turns == 1:  # quicker than building tables of addresses
         for target, signal in zip(engine.signals(engine.inputs), signals):
             target[...] = signal
-        engine.turn()
+        engine.run_step()
         made = [output.copy() for output in engine.outputs]
     else:
         made = engine.process(signals, turns * artifact.ticks, artifact.ticks)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit.artifact import Artifact
+from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.formula import ENDLESS
 from pulsejit.errors import UsageError
-from pulsejit.formula import ENDLESS
 from pulsejit.runtime import blocks
 
 

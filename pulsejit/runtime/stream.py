@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pulsejit import abi
+from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime import blocks, lengths, pushing, snapshots
 from pulsejit.runtime.engine import BUSY, FLUSHED, Engine
@@ -24,7 +24,7 @@ class Stream:
         self.program, self.engine = program, Engine(program)
         self.inputs, self.outputs = self.engine.inputs, self.engine.outputs
         self._idle, self._checked_step = self.engine.idle, self.engine.checked_step
-        self._steady = lengths.steady_turn(program.artifact)
+        self._steady = lengths.steady_step(program.artifact)
 
     def step(self, *pulses: Any) -> tuple[np.ndarray, ...]:
         """Advance by one pulse, given here or already written to `inputs`. Returns `outputs` itself."""
@@ -35,7 +35,7 @@ class Stream:
         try:
             if not (plain and self._checked_step(*pulses)):
                 self.engine.accept(pulses)
-                self.engine.turn()
+                self.engine.run_step()
             return self.outputs
         finally:
             self._idle.append(plain)
@@ -44,7 +44,7 @@ class Stream:
         """Feed blocks of any length. Returns new arrays of the real frames that are ready."""
         engine = self.engine
         with engine.idle:
-            steady = engine.idle.plain and engine.clock[abi.TURN] >= self._steady
+            steady = engine.idle.plain and engine.clock[abi.STEPS_RUN] >= self._steady
             if steady and blocks and engine.checked_step(*blocks):
                 return tuple(map(np.ndarray.copy, self.outputs))
             return pushing.push(engine, blocks)
@@ -59,7 +59,7 @@ class Stream:
         engine = self.engine
         with engine.idle:
             engine.require_alive()
-            blocks.reset(engine.block, engine.artifact)
+            blocks.reset(engine.state, engine.artifact)
             engine.update([None] * len(engine.waiting))
 
     def snapshot(self) -> Snapshot:
@@ -67,13 +67,13 @@ class Stream:
         engine = self.engine
         with engine.idle:
             engine.require_alive()
-            return snapshots.take(engine.artifact, engine.block, engine.waiting)
+            return snapshots.take(engine.artifact, engine.state, engine.waiting)
 
     def restore(self, snapshot: Snapshot) -> None:
         engine = self.engine
         with engine.idle:
             engine.require_alive()
-            waiting = snapshots.put(engine.artifact, engine.block, snapshot)
+            waiting = snapshots.put(engine.artifact, engine.state, snapshot)
             engine.update(waiting, None if snapshot.length is None else FLUSHED)
 
     def __reduce__(self) -> tuple[Any, ...]:

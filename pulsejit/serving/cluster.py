@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from pulsejit import extras
 from pulsejit.errors import Error, UsageError
 from pulsejit.runtime.program import Program
 from pulsejit.runtime.snapshots import Snapshot
 from pulsejit.serving.host import Host
+from pulsejit.system import extras
 
 
 def _ray() -> Any:

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from pulsejit.artifact import Artifact
+from pulsejit.artifact.artifact import Artifact
 from pulsejit.export.library import linking
 from pulsejit.export.library.header import header
 from pulsejit.export.library.interface import Interface
-from pulsejit.files import replacing, require_writable
+from pulsejit.system.files import replacing, require_writable
 
 
 def identifier(stem: str) -> str:

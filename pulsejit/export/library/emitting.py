@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from pulsejit.link.library import I8, I64, POINTER, VOID, declare
+from pulsejit.codegen.library import I8, I64, POINTER, VOID, declare
 
 _NOT_VOLATILE = ir.IntType(1)(0)
 

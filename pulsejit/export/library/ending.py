@@ -4,12 +4,12 @@ from typing import Any
 
 from llvmlite import ir
 
-from pulsejit import abi
-from pulsejit.artifact import Artifact, Port
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact, Port
+from pulsejit.artifact.formula import ENDLESS, Formula
+from pulsejit.codegen.formulas import compute
+from pulsejit.codegen.library import I64, word
 from pulsejit.export.library.emitting import loop, require
-from pulsejit.formula import ENDLESS, Formula
-from pulsejit.link.formulas import compute
-from pulsejit.link.library import I64, word
 from pulsejit.runtime import lengths
 
 
@@ -17,7 +17,7 @@ def emit_end(b: ir.IRBuilder, artifact: Artifact) -> None:
     """The function's body. Nothing is stored until every check has passed."""
     state, input_frames, output_frames = b.function.args
     require(b, b.load(word(b, state, abi.LENGTH), typ=I64), "==", I64(ENDLESS))
-    turn = b.load(word(b, state, abi.TURN), typ=I64)
+    turn = b.load(word(b, state, abi.STEPS_RUN), typ=I64)
     totals = [
         (port, b.load(word(b, input_frames, index), typ=I64))
         for index, port in enumerate(artifact.inputs)
@@ -36,7 +36,7 @@ def emit_end(b: ir.IRBuilder, artifact: Artifact) -> None:
     b.store(length, word(b, state, abi.LENGTH))
     for index, port in enumerate(artifact.outputs):
         b.store(_value(b, port.total, length=length), word(b, output_frames, index))
-    left = b.sub(_value(b, lengths.turns_in_all(artifact), length=length), turn)
+    left = b.sub(_value(b, lengths.steps_in_all(artifact), length=length), turn)
     b.ret(_value(b, ("max", 1, "left"), left=left))
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from pulsejit import abi
-from pulsejit.artifact import Artifact, Port
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.runtime import lengths
 from pulsejit.runtime.adapter import latencies
 
@@ -115,7 +115,7 @@ def _groups(artifact: Artifact) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "", {
         "TARGET": _string(artifact.machine.triple),
         "CPU": _string(artifact.machine.cpu),
-        "STATE_SIZE": artifact.block_bytes,
+        "STATE_SIZE": artifact.state_bytes,
         "STATE_ALIGNMENT": abi.ALIGNMENT,
         "INPUTS": len(artifact.inputs),
         "OUTPUTS": len(artifact.outputs),

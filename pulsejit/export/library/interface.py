@@ -1,15 +1,15 @@
-"""The functions that the header declares, as LLVM IR over those of `pulsejit.abi`."""
+"""The functions that the header declares, as LLVM IR over those of `pulsejit.artifact.abi`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 
-from pulsejit import abi
-from pulsejit.artifact import Artifact, Port
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact, Port
+from pulsejit.codegen.library import I8, I32, I64, POINTER, VOID, byte, declare, define, stack, word
 from pulsejit.export.library.emitting import clear, copy, gcd, loop, require
 from pulsejit.export.library.ending import emit_end
-from pulsejit.link.library import I8, I32, I64, POINTER, VOID, byte, declare, define, stack, word
 from pulsejit.runtime.adapter import latencies
 from pulsejit.runtime.lengths import can_end
 
@@ -27,7 +27,7 @@ class Interface:
         self.tick = artifact.tick_frames
         self.weights, self.initial = (ir.GlobalVariable(self.module, I8, data) for data in (WEIGHTS, INITIAL))
         self.weights.type = self.initial.type = POINTER
-        self._public("state_size", I64).ret(I64(artifact.block_bytes))
+        self._public("state_size", I64).ret(I64(artifact.state_bytes))
         self._reset()
         self._step()
         if self.tick:
@@ -48,7 +48,7 @@ class Interface:
         b = self._public("reset", VOID, POINTER)
         (state,), kept = b.function.args, len(self.artifact.initial)
         copy(b, state, self.initial, kept)
-        clear(b, byte(b, state, kept), self.artifact.block_bytes - kept)
+        clear(b, byte(b, state, kept), self.artifact.state_bytes - kept)
 
         # The loader maps the weights lazily. An atomic load brings a page in, and is never dropped as dead.
         def touch(offset: Any) -> list[Any]:

@@ -12,12 +12,12 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from pulsejit import abi
-from pulsejit.artifact import Artifact
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.machine import Machine
+from pulsejit.codegen import backend
 from pulsejit.errors import UsageError
 from pulsejit.export.library.interface import INITIAL, PRIVATE, WEIGHTS
-from pulsejit.link import backend
-from pulsejit.machine import Machine
 
 _ESCAPES = np.array([b"\\%02X" % byte for byte in range(256)])
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from pulsejit.export.onnx.legalize import legalized
 from pulsejit.export.onnx.states import state_passing
 from pulsejit.export.onnx.writer import model_of
-from pulsejit.files import replacing
 from pulsejit.runtime.program import Program
+from pulsejit.system.files import replacing
 
 
 def _metadata(program: Program) -> dict[str, str]:

@@ -13,8 +13,8 @@ from pulsejit.graph.compute import Einsum, Map, OverlapAdd, Reduce
 from pulsejit.graph.movement import Pad, Reshape, Slice, Take, Transpose, Window
 from pulsejit.graph.op import BOOL, DOUBLE, FLOAT
 from pulsejit.graph.scan import Scan
-from pulsejit.passes.declutter import REWRITES
 from pulsejit.passes.rewriting import Rewrites, apply
+from pulsejit.passes.simplify.declutter import REWRITES
 
 _FEW_TAPS = 16  # up to which slices beat a gather
 _FEW_ROWS = 16  # up to which weights are better on the right of a product, where they are packed once

@@ -5,13 +5,13 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from pulsejit import api
-from pulsejit.formula import ENDLESS
+from pulsejit.artifact.formula import ENDLESS
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.op import DOUBLE, FLOAT, INT, State
-from pulsejit.graph.pulsed import Turn
+from pulsejit.graph.pulsed import StepIndex
 from pulsejit.graph.timing import Schedule
-from pulsejit.passes.declutter import declutter
-from pulsejit.passes.expand import expand
+from pulsejit.passes.simplify.declutter import declutter
+from pulsejit.passes.simplify.expand import expand
 from pulsejit.runtime.program import Program
 
 _PIECES = 3  # of float32, whose sum is a float64 to its last bit
@@ -87,7 +87,7 @@ def state_passing(program: Program) -> Graph:
     ports, feedback = source.outputs, source.feedback
     body = _with_outputs(source, [*ports.values(), *(feedback[state] for state in states)])
     body.feedback = {}
-    graph.replay(body, wires, lambda _, node, __: turn + lead if isinstance(node.op, Turn) else None)
+    graph.replay(body, wires, lambda _, node, __: turn + lead if isinstance(node.op, StepIndex) else None)
     for port, wire in ports.items():
         # ONNX has one namespace for inputs and outputs.
         graph.output(port if port and port not in graph.inputs else name(port), wires[wire])

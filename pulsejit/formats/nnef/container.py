@@ -14,8 +14,8 @@ from pathlib import Path
 
 from pulsejit import limits
 from pulsejit.errors import ModelError, UsageError
-from pulsejit.files import replacing
 from pulsejit.formats.contents import read_bytes
+from pulsejit.system.files import replacing
 
 GRAPH = "graph.nnef"
 QUANTISATION = "graph.quant"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from pulsejit import formula
+from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.formats.ratios import ceil, floor, fraction, truncate
 from pulsejit.graph import Graph, Node, Wire, dims

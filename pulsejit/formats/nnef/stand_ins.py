@@ -15,7 +15,7 @@ from pulsejit.graph.composite import FFT, Conv, Deconv, DiagGather, Pool
 from pulsejit.graph.compute import Map, OverlapAdd, Range, Reduce
 from pulsejit.graph.movement import Pad, Slice, Take, Window
 from pulsejit.graph.op import BOOL, FLOAT, Fact
-from pulsejit.graph.pulsed import DeconvDelay, Delay, PulsePad, Turn
+from pulsejit.graph.pulsed import DeconvDelay, Delay, PulsePad, StepIndex
 from pulsejit.graph.scan import Scan
 
 _SERIES_BELOW = 0.01  # where three terms beat a difference that cancels
@@ -130,7 +130,7 @@ def _conv(op: Conv, graph: Graph, x: Wire, weights: Wire) -> Wire:
     return graph.add(replace(op, pads=((0, 0),) * len(op.pads)), x, weights)
 
 
-def _turn(op: Turn, graph: Graph) -> Wire:
+def _turn(op: StepIndex, graph: Graph) -> Wire:
     one = graph.const([1])
     return graph.squeeze(_call(graph, "tract_pulse_cumsum", one.fact, one, axis=0, exclusive=True, skip=0), 0)
 
@@ -192,7 +192,7 @@ STAND_INS: dict[type, Callable[..., Wire | None]] = {
     Reduce: _reduce,
     Slice: _slice,
     Take: _take,
-    Turn: _turn,
+    StepIndex: _turn,
     Window: _window,
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from pulsejit import formula
+from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.spelling import Operand
 from pulsejit.graph import dims

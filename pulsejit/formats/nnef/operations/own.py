@@ -30,7 +30,7 @@ STORED_OPS: dict[str, Any] = {
     "reduce": compute.Reduce,
     "slice": movement.Slice,
     "take": movement.Take,
-    "turn": pulsed.Turn,
+    "turn": pulsed.StepIndex,
     "window": movement.Window,
 }
 

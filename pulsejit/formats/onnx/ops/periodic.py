@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pulsejit import formula
+from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx import symbolic
 from pulsejit.formats.onnx.ops.sampling import Sampling, by_pattern, by_windows

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pulsejit import formula
+from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx import affine, symbolic
 from pulsejit.formats.onnx.affine import Affine

@@ -1,0 +1,116 @@
+"""The compile cache: private to its user, bounded, and disposable. Any failure here is just a miss."""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import platformdirs
+
+from pulsejit.errors import Error
+from pulsejit.system.files import replacing
+
+MOST_BYTES = 2 << 30
+_SUFFIX = ".pulsejit"
+_DIGEST = 32
+
+
+def folder() -> Path:
+    return Path(os.environ.get("PULSEJIT_CACHE_DIR") or platformdirs.user_cache_dir("pulsejit"))
+
+
+@cache
+def compiler_digest() -> str:
+    """Changes whenever the compiler's own code does."""
+    digest = hashlib.sha256()
+    for package in ("pulsejit", "pulsejit_kernels"):
+        spec = find_spec(package)
+        assert spec and spec.origin
+        for path in sorted(Path(spec.origin).parent.rglob("*")):
+            if path.suffix in (".py", ".lark", ".nnef"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def key(*parts: Any) -> str:
+    """A name for what these parts, which must have faithful reprs, compile to."""
+    tools = (compiler_digest(), llvmlite.__version__, sys.version_info[:2])
+    return hashlib.sha256(repr((tools, parts)).encode()).hexdigest()
+
+
+def _trusted(status: os.stat_result) -> bool:
+    """Entries hold native code, so one that another user could have written is ignored."""
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def read(name: str) -> tuple[Any, dict[str, memoryview]] | None:
+    path = folder() / (name + _SUFFIX)
+    try:
+        with path.open("rb") as file:
+            if not _trusted(os.fstat(file.fileno())):
+                return None
+            content = file.read()
+    except OSError:
+        return None
+    body = memoryview(content)[_DIGEST:]
+    digest = hashlib.sha256(name.encode())
+    digest.update(body)
+    if digest.digest() != content[:_DIGEST]:
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    at = content.index(b"\n", _DIGEST) + 1
+    description, sizes = json.loads(content[_DIGEST:at])
+    blobs = {}
+    for label, size in sizes.items():
+        blobs[label], at = memoryview(content)[at : at + size], at + size
+    return description, blobs
+
+
+def write(name: str, description: Any, blobs: Mapping[str, Any]) -> None:
+    """An entry is | digest of its name and the rest | a line of JSON | the blobs |."""
+    header = json.dumps([description, {label: len(blob) for label, blob in blobs.items()}]).encode() + b"\n"
+    digest = hashlib.sha256(name.encode())
+    for part in (header, *blobs.values()):
+        digest.update(part)
+    with suppress(OSError, Error):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(folder() / (name + _SUFFIX)) as temporary:
+            temporary.touch(mode=0o600)
+            with temporary.open("wb") as file:
+                file.writelines([digest.digest(), header, *blobs.values()])
+        _trim(MOST_BYTES)
+
+
+def entries() -> list[Path]:
+    """Every file of the cache, with any that a killed writer left. Other files in the folder are not ours."""
+    return [path for path in folder().glob("*" + _SUFFIX) if path.is_file()]
+
+
+def _trim(most: int) -> int:
+    """Remove the entries used longest ago, down to `most` bytes; returns the bytes freed."""
+    found = []
+    for path in entries():
+        with suppress(FileNotFoundError):
+            found.append((path.stat(), path))
+    total, freed = sum(status.st_size for status, _ in found), 0
+    for status, path in sorted(found, key=lambda entry: entry[0].st_mtime):
+        if total - freed > most:
+            path.unlink(missing_ok=True)
+            freed += status.st_size
+    return freed
+
+
+def clear() -> int:
+    """Empty the cache; returns the bytes freed."""
+    try:
+        return _trim(-1)
+    except OSError as error:
+        raise Error(f"cannot clear the cache in {folder()}: {error.strerror}") from error

@@ -1,0 +1,100 @@
+"""The processor that code is made for."""
+
+import platform
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from pulsejit.errors import UsageError
+from pulsejit.system.children import run_python
+
+WIDTHS = (4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    cpu: str
+    features: str
+    width: int  # float32 lanes in a vector
+    registers: int
+
+    @property
+    def x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def local(self) -> bool:
+        """Whether this is the processor at hand, at any vector width."""
+        return self == select(width=self.width)
+
+    def target_machine(self) -> llvm.TargetMachine:
+        _initialize()
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.cpu, self.features, opt=3, reloc="pic", codemodel="small")
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def select(cpu: str | None = None, target: str | None = None, width: int | None = None) -> Machine:
+    """This machine, or the one named by an LLVM `cpu` and `target` triple. `width` overrides its vectors'."""
+    if width is not None and width not in WIDTHS:
+        raise UsageError(f"width={width!r} is not one of {WIDTHS}")
+    triple = _triple(target) if target else llvm.get_process_triple()
+    x86 = triple.startswith("x86_64")
+    if cpu == "native" or (cpu is None and target is None):
+        if triple.split("-")[0] != llvm.get_process_triple().split("-")[0]:
+            raise UsageError(f"cpu='native' is a {platform.machine()}, which is not the target {triple}")
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        natural = 16 if "+avx512f" in features else 8 if "+avx," in features + "," else 4
+    else:
+        cpu, features = cpu or ("x86-64-v2" if x86 else "generic"), ""
+        natural = _vector_width(Machine(triple, cpu, features, 4, 16))
+    return Machine(triple, cpu, features, width or natural, 16 if x86 and natural < 16 else 32)
+
+
+def _triple(target: str) -> str:
+    """With the system in third place, where LLVM looks for it when it picks the object format."""
+    architecture, _, rest = target.partition("-")
+    architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(architecture, architecture)
+    triple = f"{architecture}-{rest or 'linux-gnu'}"
+    readable = target.isascii() and target.replace("-", "").replace(".", "").isidentifier()
+    if readable and architecture in ("x86_64", "aarch64"):
+        words, parts = triple.split("-"), llvm.get_triple_parts(triple)
+        if "none" in words:  # no operating system
+            return triple
+        if parts.OS != "unknown" and not parts.Env.endswith("32"):  # x32 and ilp32 have short pointers
+            # The system's own word may carry a version, as "macos13" does; "mingw32" stands for two words.
+            system = next((i for i, word in enumerate(words) if word[:3] == parts.OS[:3]), None)
+            tail = [parts.OS, parts.Env] if system is None else words[system:]
+            return "-".join([architecture, parts.Vendor, *tail])
+    raise UsageError(
+        f"target {target!r} is not an x86_64 or aarch64 triple with 64-bit pointers, such as aarch64-linux-gnu"
+    )
+
+
+# LLVM reports an unknown processor on standard error and may then abort, so a child process asks.
+_ASK = """
+import sys, llvmlite.binding as llvm
+from pulsejit.artifact.machine import Machine
+module = llvm.parse_assembly('''define void @f(ptr %p) {
+  %x = load <16 x float>, ptr %p
+  %y = fmul <16 x float> %x, %x
+  store <16 x float> %y, ptr %p
+  ret void }''')
+print(Machine(sys.argv[1], sys.argv[2], "", 4, 16).target_machine().emit_assembly(module))
+"""
+
+
+@cache
+def _vector_width(machine: Machine) -> int:
+    result = run_python("-c", _ASK, machine.triple, machine.cpu)
+    if result.returncode or "not a recognized processor" in result.stderr:
+        examples = "x86-64-v3, x86-64-v4 or znver3" if machine.x86 else "generic, cortex-a72 or apple-m1"
+        raise UsageError(f"LLVM has no cpu {machine.cpu!r} for {machine.triple}; try {examples}")
+    return 16 if "zmm" in result.stdout else 8 if "ymm" in result.stdout else 4

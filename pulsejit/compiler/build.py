@@ -1,0 +1,93 @@
+"""From a pulsed graph to an artifact: optimise, lower, link, and settle."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pulsejit.artifact import abi, cache
+from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.formula import ENDLESS
+from pulsejit.artifact.machine import Machine, select
+from pulsejit.codegen import backend, entries
+from pulsejit.compiler.ports import describe_ports
+from pulsejit.errors import UsageError
+from pulsejit.graph import Graph
+from pulsejit.lower import Plan, lower
+from pulsejit.passes.optimize.driver import optimize
+from pulsejit.runtime import blocks
+from pulsejit.runtime.native import Native
+
+
+def build(
+    pulsed: Graph,
+    machine: Machine,
+    pooled: bool = False,
+    timed: bool = False,
+    report: Callable[[str], Any] = lambda stage: None,
+) -> Artifact:
+    """`report` hears of each stage as it begins."""
+    schedule = pulsed.schedule
+    assert schedule
+    if not isinstance(schedule.pulse, int):
+        raise UsageError(f"the pulse {schedule.pulse} is symbolic: bind it with dims= to compile")
+
+    report("lowering")
+    graph = optimize(pulsed)
+    plan = lower(graph, machine, pooled)
+    inputs, outputs = describe_ports(graph, plan)
+    report("generating code")
+    generated = entries.generate(plan, machine, inputs, outputs, pooled, timed)
+    report("optimising code")
+    module = backend.optimized(generated, machine)
+
+    in_length = schedule.in_length
+    timings = [t for t in (*schedule.horizons, *schedule.outputs) if t and t.length is not None]
+    artifact = Artifact(
+        identity=f"{pulsed.fingerprint()[:24]}-{cache.compiler_digest()[:12]}",
+        machine=machine,
+        pulse=schedule.pulse,
+        smallest_pulse=schedule.smallest_pulse,
+        inputs=inputs,
+        outputs=outputs,
+        memories=tuple(kept.placed() for kept in plan.memories),
+        lead=schedule.lead,
+        horizons=tuple((t.pulse, t.delay, in_length(t.length)) for t in timings),
+        requirements=tuple((in_length(r.slack), r.exact, r.reason) for r in schedule.requirements),
+        crops=schedule.crops,
+        state_bytes=plan.state_bytes + timed * 8 * (len(plan.steps) + 1),
+        pooled=pooled,
+        stages=plan.summary(),
+        bitcode=module.as_bitcode(),
+        code=backend.object_code(module, machine),
+        weights=plan.weights.data,
+        initial=_initial(plan).data,
+        graph=pickle.dumps(pulsed),
+    )
+    return _settled(artifact, pulsed) if schedule.lead else artifact
+
+
+def _initial(plan: Plan) -> np.ndarray:
+    block = np.zeros(plan.kept_bytes, np.uint8)
+    blocks.clock(block)[abi.LENGTH] = ENDLESS
+    for kept in plan.memories:
+        blocks.write_memory(block, kept.placed(), np.broadcast_to(kept.initial, kept.layout.shape))
+    return block
+
+
+def _settled(artifact: Artifact, pulsed: Graph) -> Artifact:
+    """With the state after the leading silence as its initial state."""
+    if artifact.machine.local:
+        source, block, native = artifact, blocks.fresh(artifact), Native(artifact)
+        for _ in range(artifact.lead):
+            native.step(block.ctypes.data, native.weights_address)
+    else:  # its code cannot run here, so the state comes from a build that can
+        source = build(pulsed, select())
+        block = blocks.fresh(source)
+    initial = np.array(artifact.initial)
+    blocks.clock(initial)[:] = blocks.clock(block)
+    for settled, target in zip(source.memories, artifact.memories, strict=True):
+        blocks.write_memory(initial, target, blocks.read_memory(block, settled))
+    return replace(artifact, initial=initial.data)

@@ -1,0 +1,37 @@
+"""Graph transforms by name."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from pulsejit.errors import UsageError
+from pulsejit.graph import Graph
+from pulsejit.passes.optimize.driver import optimize
+from pulsejit.passes.rewriting import checked
+from pulsejit.passes.simplify.declutter import declutter
+from pulsejit.passes.streamable.batchify import batchify_data_free
+from pulsejit.pulsify import prepare, pulsify
+
+
+def _blockify(graph: Graph, symbol: str | None = None) -> Graph:
+    return prepare(graph, symbol or graph.time_symbol())
+
+
+TRANSFORMS: dict[str, Callable[..., Graph]] = {
+    "batchify_data_free": batchify_data_free,
+    "blockify": _blockify,
+    "declutter": declutter,
+    "optimize": optimize,
+    "pulse": pulsify,
+}
+
+
+def transform(graph: Graph, name: str, **options: Any) -> Graph:
+    if name not in TRANSFORMS:
+        raise UsageError(f"there is no transform {name!r}; choose from {', '.join(TRANSFORMS)}")
+    known = list(inspect.signature(TRANSFORMS[name]).parameters)[1:]
+    if unknown := [option for option in options if option not in known]:
+        raise UsageError(
+            f"transform {name!r} has no option {unknown[0]!r}; it has: {', '.join(known) or 'none'}"
+        )
+    return checked(TRANSFORMS[name](graph, **options), name)

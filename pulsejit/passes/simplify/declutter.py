@@ -1,0 +1,283 @@
+"""Rewrites that bring a graph to its plainest form."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from pulsejit.graph import Graph, Node, Op, Wire, dims
+from pulsejit.graph.composite import CumSum
+from pulsejit.graph.compute import Cast, DimValue, Map, Range, Reduce
+from pulsejit.graph.movement import REARRANGING, Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
+from pulsejit.graph.scan import Scan
+from pulsejit.passes.rewriting import Rewrites, apply, rewrite
+from pulsejit.passes.simplify import loops
+
+REWRITES: Rewrites = {Scan: [loops.inline_single_iteration, loops.shed_ports, loops.hoist]}
+
+_UNITS = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1, "and": True, "or": False}
+_MOST_SPLICED = 16  # pieces of an inner concatenation
+_WIDEST_PADDING = 1 << 20
+
+
+def declutter(graph: Graph) -> Graph:
+    return apply(_with_plain_bodies(graph), REWRITES)
+
+
+def _with_plain_bodies(graph: Graph) -> Graph:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+        if isinstance(node.op, Scan):
+            return target.add(replace(node.op, body=declutter(node.op.body)), *inputs)
+        return None
+
+    return graph.rebuild(translate) if any(isinstance(node.op, Scan) for node in graph.nodes) else graph
+
+
+def uniform_value(wire: Wire) -> Any:
+    """The one value that fills `wire`, or None."""
+    value = wire.behind(*REARRANGING).value
+    if value is None or value.size == 0:
+        return None
+    first = value.flat[0]
+    return first.item() if first == value.flat[-1] and (value == first).all() else None
+
+
+def _shape(op: Op, inputs: Sequence[Wire]) -> tuple[dims.Dim, ...]:
+    return op.infer(*(wire.fact for wire in inputs)).shape
+
+
+def _never_negative(value: dims.Dim) -> bool:
+    return dims.bounds(value)[0] >= 0
+
+
+@rewrite(REWRITES, Transpose)
+def join_transposes(graph: Graph, op: Transpose, x: Wire) -> Wire | None:
+    if isinstance(x.op, Transpose):
+        return graph.transpose(x.node.inputs[0], [x.op.order[axis] for axis in op.order])
+    return None
+
+
+@rewrite(REWRITES, Reshape)
+def cancel_reshapes(graph: Graph, op: Reshape, x: Wire) -> Wire | None:
+    shape = op.infer(x.fact).shape
+    while x.shape != shape and isinstance(x.op, Reshape):
+        x = x.node.inputs[0]
+    return x if x.shape == shape else None
+
+
+@rewrite(REWRITES, Broadcast)
+def drop_unit_broadcast(graph: Graph, op: Broadcast, x: Wire) -> Wire | None:
+    return x if op.extent == 1 else None
+
+
+@rewrite(REWRITES, Slice)
+def join_slices(graph: Graph, op: Slice, x: Wire) -> Wire | None:
+    if op.start == 0 and op.step == 1 and op.count == x.shape[op.axis]:
+        return x
+    # A fixed number of frames must be seen to lie within the inner slice, which a short signal may not allow.
+    unchecked = isinstance(op.count, int) and dims.symbols(x.shape[op.axis])
+    if isinstance(x.op, Slice) and x.op.axis == op.axis and not unchecked:
+        start = x.op.start + op.start * x.op.step
+        return graph.slice(x.node.inputs[0], op.axis, start, op.count, op.step * x.op.step)
+    if isinstance(x.op, Range):
+        return graph.range(x.op.start + op.start * x.op.step, op.count, op.step * x.op.step)
+    return None
+
+
+@rewrite(REWRITES, Slice)
+def slice_the_pieces(graph: Graph, op: Slice, x: Wire) -> Wire | None:
+    """A slice of a concatenation needs only the pieces that it meets."""
+    if not (isinstance(x.op, Concat) and x.op.axis == op.axis and op.step == 1):
+        return None
+    if dims.symbols(op.start, op.count, x.shape[op.axis]):
+        return None
+    pieces, start = [], op.start
+    for piece in x.node.inputs:
+        first, stop = max(start, 0), min(start + op.count, piece.shape[op.axis])
+        if first < stop:
+            pieces.append(graph.slice(piece, op.axis, first, stop - first))
+        start -= piece.shape[op.axis]
+    return graph.concat(pieces, op.axis)
+
+
+@rewrite(REWRITES, Concat)
+def concat_as_broadcast(graph: Graph, op: Concat, first: Wire, *others: Wire) -> Wire | None:
+    copies = first.shape[op.axis] == 1 and all(other is first for other in others)
+    return graph.add(Broadcast(op.axis, 1 + len(others)), first) if copies else None
+
+
+@rewrite(REWRITES, Concat)
+def flatten_concat(graph: Graph, op: Concat, *inputs: Wire) -> Wire | None:
+    """Splice in inner concatenations, drop empty pieces and rejoin neighbouring slices."""
+    pieces: list[Wire] = []
+    for wire in inputs:
+        for piece in wire.node.inputs if wire.op == op and len(wire.node.inputs) <= _MOST_SPLICED else [wire]:
+            if pieces and _continues(pieces[-1], piece, op.axis):
+                last = pieces.pop().op
+                piece = graph.slice(piece.node.inputs[0], op.axis, last.start, last.count + piece.op.count)
+            if piece.shape[op.axis] != 0:
+                pieces.append(piece)
+    changed = pieces and (tuple(pieces) != inputs or len(pieces) == 1)
+    return graph.concat(pieces, op.axis) if changed else None
+
+
+def _continues(a: Wire, b: Wire, axis: int) -> bool:
+    if not all(isinstance(w.op, Slice) and (w.op.axis, w.op.step) == (axis, 1) for w in (a, b)):
+        return False
+    concrete = not a.op.symbols() | b.op.symbols()
+    return concrete and a.node.inputs == b.node.inputs and a.op.start + a.op.count == b.op.start
+
+
+@rewrite(REWRITES, Concat)
+def concat_as_padding(graph: Graph, op: Concat, *pieces: Wire) -> Wire | None:
+    """An end piece that is one value, or copies of its neighbour's outer frames, is padding."""
+    for index, (left, right) in enumerate(pairwise(pieces)):
+        for in_front in (True, False):
+            piece, signal = (left, right) if in_front else (right, left)
+            width = piece.shape[op.axis]
+            outermost = index == (0 if in_front else len(pieces) - 2)
+            value = uniform_value(piece) if outermost and dims.bounds(width)[1] < _WIDEST_PADDING else None
+            before, after = (width, 0) if in_front else (0, width)
+            if value is not None:
+                others = graph.concat(pieces[1:] if in_front else pieces[:-1], op.axis)
+                return graph.pad(others, op.axis, before, after, value=value)
+            if dims.symbols(signal.shape[op.axis]) and (
+                mode := _copied_border(piece, signal, op.axis, in_front)
+            ):
+                padded = graph.pad(signal, op.axis, before, after, mode)
+                return graph.concat([*pieces[:index], padded, *pieces[index + 2 :]], op.axis)
+    return None
+
+
+def _copied_border(piece: Wire, signal: Wire, axis: int, in_front: bool) -> str | None:
+    """The padding mode by which `piece` extends `signal`, if there is one."""
+    width = piece.shape[axis]
+    if isinstance(piece.op, Broadcast) and piece.op.axis == axis:
+        piece = piece.node.inputs[0]
+    if not (isinstance(piece.op, Slice) and piece.op.axis == axis):
+        return None
+    source, padded = piece.node.inputs[0], False
+    while signal is not source and isinstance(signal.op, Pad) and signal.op.axis == axis:
+        near = signal.op.before if in_front else signal.op.after
+        if near != 0 and signal.op.mode != "edge":
+            return None
+        signal, padded = signal.node.inputs[0], padded or near != 0
+    if signal is not source:
+        return None
+    last = source.shape[axis] - 1
+    if piece.op.count == 1 and dims.same(piece.op.start, 0 if in_front else last):
+        return "edge"
+    mirrored = (piece.op.step == -1 or width == 1) and piece.op.count == width and not padded
+    return "reflect" if mirrored and dims.same(piece.op.start, width if in_front else last - 1) else None
+
+
+@rewrite(REWRITES, Pad)
+def join_pads(graph: Graph, op: Pad, x: Wire) -> Wire | None:
+    inner = x.op
+    if op.before == 0 and op.after == 0:
+        return x
+    if not isinstance(inner, Pad) or (inner.axis, inner.mode, inner.value) != (op.axis, op.mode, op.value):
+        return None
+    other_ends = 0 in (op.before, inner.before) and 0 in (op.after, inner.after)
+    if op.mode in ("constant", "edge") or (op.mode == "reflect" and other_ends):
+        joined = replace(
+            op, before=dims.dim(op.before + inner.before), after=dims.dim(op.after + inner.after)
+        )
+        return graph.add(joined, x.node.inputs[0])
+    return None
+
+
+@rewrite(REWRITES, Take)
+def take_as_slice(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None:
+    """Indices that are a Range select a slice."""
+    source = index.behind(Reshape)
+    along_axis = all(extent == 1 for axis, extent in enumerate(index.shape) if axis != op.axis)
+    if not (isinstance(source.op, Range) and along_axis and source.op.symbols()):
+        return None
+    start, count, step = source.op.start, source.op.count, source.op.step
+    rising = step > 0 and _never_negative(start)
+    return graph.slice(x, op.axis, start, count, step) if rising else None
+
+
+def untouched_operand(op: Map, inputs: Sequence[Wire]) -> Wire | None:
+    """The operand that `op` only broadcasts: in x + 0, x * 1, or a choice that is already made."""
+    if op.function == "where" and (condition := uniform_value(inputs[0])) is not None:
+        return inputs[1 if condition else 2]
+    if op.function not in _UNITS or (op.function in ("and", "or") and inputs[0].dtype != bool):
+        return None
+    for x, other in [inputs] if op.function in ("sub", "div", "pow") else [inputs, inputs[::-1]]:
+        if uniform_value(other) == _UNITS[op.function]:
+            return x
+    return None
+
+
+@rewrite(REWRITES, Map)
+def drop_identity(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
+    x = untouched_operand(op, inputs)
+    return x and graph.broadcast(x, _shape(op, inputs))
+
+
+@rewrite(REWRITES, Map)
+def simple_power(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
+    if op.function != "pow" or inputs[0].dtype.kind != "f" or set(inputs[1].shape) - {1}:
+        return None
+    x, exponent = inputs[0], uniform_value(inputs[1])
+    if exponent is None or abs(exponent) not in (0.5, 1, 2, 3, 4):
+        return None
+    result = graph.map("sqrt", x) if abs(exponent) == 0.5 else x
+    for _ in range(int(abs(exponent)) - 1):
+        result = result * x
+    return result if exponent > 0 else 1 / result
+
+
+@rewrite(REWRITES, Reduce)
+def count_uniform(graph: Graph, op: Reduce, x: Wire) -> Wire | None:
+    """The sum of a mask that is all ones is its length, which is how models recover that."""
+    if op.kind != "sum" or x.fact.concrete or (value := uniform_value(x)) is None or not math.isfinite(value):
+        return None
+    count = graph.dim_value(dims.product(x.shape[axis] for axis in op.over))
+    return graph.broadcast(graph.cast(count, x.dtype) * value, op.infer(x.fact).shape)
+
+
+@rewrite(REWRITES, CumSum)
+def count_along_uniform(graph: Graph, op: CumSum, x: Wire) -> Wire | None:
+    """The running sum of a mask that is all ones is the position."""
+    if op.reverse or x.fact.concrete or (value := uniform_value(x)) is None:
+        return None
+    counts = graph.along(graph.range(1, x.shape[op.axis]), op.axis, x.rank)
+    return graph.broadcast(graph.cast(counts, x.dtype) * value, x.shape)
+
+
+@rewrite(REWRITES, Map)
+def index_within_length(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
+    """`arange(T) < T` is known before T is: exports of length masks are full of it."""
+    if op.function not in ("less", "less_equal"):
+        return None
+    left, right = map(_span, inputs)
+    if left is None or right is None:
+        return None
+    gap = int(op.function == "less")  # the least by which the right side must lead
+    always = _never_negative(right[0] - left[1] - gap)
+    never = _never_negative(left[0] - right[1] + gap - 1)
+    return graph.full(_shape(op, inputs), always, bool) if always or never else None
+
+
+def _span(wire: Wire) -> tuple[dims.Dim, dims.Dim] | None:
+    """The least and greatest element of a rising range or of a length."""
+    wire = wire.behind(Reshape, Broadcast)
+    op = wire.op
+    if isinstance(op, Cast) and wire.dtype.itemsize > 2:
+        return _span(wire.node.inputs[0])
+    if isinstance(op, Range) and op.step > 0:
+        return op.start, op.start + (op.count - 1) * op.step
+    return (op.value, op.value) if isinstance(op, DimValue) else None
+
+
+@rewrite(REWRITES, Map, Cast)
+def broadcast_last(graph: Graph, op: Op, *inputs: Wire) -> Wire | None:
+    """Pointwise ops broadcast by themselves, so they can work on the smaller tensor."""
+    bare = [wire.node.inputs[0] if isinstance(wire.op, Broadcast) else wire for wire in inputs]
+    if bare == list(inputs):
+        return None
+    return graph.broadcast(graph.add(op, *bare), _shape(op, inputs))

@@ -1,0 +1,1 @@
+"""Dealings with the machine: files, child processes and optional packages."""

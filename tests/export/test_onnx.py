@@ -1,0 +1,161 @@
+"""Exported ONNX is a state-passing model in standard ops, and steps as the stream does."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from helpers.embedded_models import amp, many_ports, pulses_for, table_limited
+from helpers.random_graphs import random_graph
+from helpers.support import SHARED, assert_law, needs_shared, onnx_session, options_of, shared_models
+
+import pulsejit
+from pulsejit import Graph
+from pulsejit.graph.pointwise import FUNCTIONS
+
+
+class Stepper:
+    """Steps an exported model in onnxruntime, knowing only the contract."""
+
+    def __init__(self, program, path):
+        program.export(path)
+        onnx.checker.check_model(path, full_check=True)
+        self.model, self.session = onnx.load(path), onnx_session(path)
+        assert [entry.domain for entry in self.model.opset_import] == [""]
+        inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
+        for declared, ports in ((inputs, program.inputs), (outputs, program.outputs)):
+            assert [tuple(found.shape) for found in declared[: len(ports)]] == [port.shape for port in ports]
+        self.names, self.count = [found.name for found in inputs], len(program.outputs)
+        states = [(found.shape, found.type) for found in inputs[len(program.inputs) :]]
+        assert states == [(found.shape, found.type) for found in outputs[self.count :]]
+        dtypes = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
+        self.states = [np.zeros(shape, dtypes[kind]) for shape, kind in states]
+
+    def step(self, *pulses):
+        results = self.session.run(None, dict(zip(self.names, [*pulses, *self.states], strict=True)))
+        self.states = results[self.count :]
+        return results[: self.count]
+
+
+def assert_steps_alike(program, folder, turns=None, scale=1):
+    """Over enough turns to outlast every delay."""
+    stepper, stream = Stepper(program, folder / "model.onnx"), program.stream()
+    turns = turns or 12 + max(port.delay // port.frames if port.frames else 0 for port in program.outputs)
+    actual, expected = [], []
+    for pulses in pulses_for(program, turns, scale):
+        actual.append(stepper.step(*pulses))
+        expected.append([output.copy() for output in stream.step(*pulses)])
+    assert [array.dtype for array in actual[0]] == [port.dtype for port in program.outputs]
+    assert_law(*([np.stack(parts) for parts in zip(*steps)] for steps in (actual, expected)))
+    return stepper
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_graphs(seed, tmp_path):
+    graph, _ = random_graph(seed)
+    pulse = graph.transform("pulse").schedule.pulse * (1, 2, 7, 20)[seed // 3 % 4]
+    assert_steps_alike(pulsejit.compile(graph, pulse), tmp_path)
+
+
+@pytest.mark.parametrize("entry", shared_models("stream", "state"), ids=lambda entry: entry["name"])
+def test_shared_models(entry, tmp_path):
+    program = pulsejit.compile(entry["path"], entry.get("pulse"), **options_of(entry))
+    assert_steps_alike(program, tmp_path, scale=entry["inputs"][0]["scale"])
+
+
+@pytest.mark.parametrize("pulse", [1, 16])
+def test_a_settled_model_starts_settled_from_zero_states(pulse, tmp_path):
+    assert_steps_alike(pulsejit.compile(amp(), pulse, settle=100), tmp_path)
+
+
+@needs_shared
+def test_a_settled_capture(tmp_path):
+    assert_steps_alike(
+        pulsejit.compile(SHARED / "models" / "nam" / "wavenet_a1.nam", 64), tmp_path, scale=0.2
+    )
+
+
+def test_integer_static_and_final_ports(tmp_path):
+    program = pulsejit.compile(many_ports(), 4)
+    stepper = assert_steps_alike(program, tmp_path)
+    assert stepper.names[: len(program.inputs)] == [port.name for port in program.inputs]
+
+
+def test_metadata(tmp_path):
+    def metadata(program):
+        model = Stepper(program, tmp_path / "MODEL.ONNX").model
+        return {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+
+    assert metadata(pulsejit.compile(amp(), 16, rate=48000)) == {
+        "pulse.size": 16,
+        "pulse.delay": [2],
+        "pulse.input_axes": [2],
+        "pulse.output_axes": [2],
+        "pulse.rate": 48000,
+    }
+    assert metadata(pulsejit.compile(table_limited(), 4))["pulse.max_frames"] == 40
+
+
+def test_port_names_never_collide(tmp_path):
+    g = Graph()
+    x = g.input("turn", (1, 1, "T")) + g.input("t0", (1, 1, "T"))
+    for name in ("turn", "state0", "turn_next"):
+        g.output(name, g.pad(x, 2, 1, -1))
+    assert_steps_alike(pulsejit.compile(g, 2), tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int8", "bool"])
+def test_every_pointwise_function_and_reduction(dtype, tmp_path):
+    g = Graph()
+    a, b = (g.cast(g.input(name, (3, "T")) * 4, dtype) for name in "ab")
+    a = g.pad(a, 1, 1, -1, value=1)
+    for name, function in FUNCTIONS.items():
+        operands = [g.cast(b, bool), a, b] if function.selects else [a, b][: function.arity]
+        if name == "pow" and dtype != "bool":
+            operands = [g.map("abs", a), g.clip(b, 0, 2)]
+        if np.dtype(dtype).kind in function.kinds:
+            g.output(name, g.map(name, *operands))
+    for kind in ("max", "min", *["sum", "prod"] * (dtype != "bool")):
+        g.output(f"reduced_{kind}", g.reduce(kind, a, [0]))
+    assert_steps_alike(pulsejit.compile(g, 4), tmp_path)
+
+
+@pytest.mark.parametrize("index_shape", [(1, 1, "T"), (2, 1, "T"), (1, 3, "T")])
+def test_indices_from_data(index_shape, tmp_path):
+    g = Graph()
+    table = np.random.default_rng(0).standard_normal((2, 9, 1))
+    g.output("y", g.take(table, g.input("index", index_shape, "int64"), 1))
+    assert_steps_alike(pulsejit.compile(g, 4), tmp_path)
+
+
+def test_a_float64_carry_loses_nothing(tmp_path):
+    g = Graph()
+    phase = g.cumsum(g.cast(g.input("x", ("T",)), "float64") + 1e9 / 3, 0)
+    g.output("y", g.cast(g.map("sin", phase), "float32"))
+    assert_steps_alike(pulsejit.compile(g, 1), tmp_path, turns=300)
+
+
+def test_positions_past_32_bits(tmp_path):
+    g = Graph()
+    x = g.input("x", (1, 1, "T"))
+    waves = g.map("sin", g.cast(g.range(0, x.shape[2]), "float32") * 0.25)
+    g.output("y", g.conv(g.pad(x + waves, 2, 1, 1, "edge"), np.ones((1, 1, 3))))
+    program = pulsejit.compile(g, 4)
+    stepper, stream = Stepper(program, tmp_path / "model.onnx"), program.stream()
+    for turn in (2**29 + 1, 2**30 - 2, 2**31 + 3):
+        snapshot = stream.snapshot()
+        snapshot.turn = stepper.states[0][0] = turn
+        stream.restore(snapshot)
+        for pulses in pulses_for(program, 4):
+            assert_law(stepper.step(*pulses), stream.step(*pulses))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8"])
+def test_extremes_of_nothing(dtype, tmp_path):
+    g = Graph()
+    nothing = g.input("x", (0, "T"), dtype)
+    for kind in ("max", "min"):
+        g.output(kind, g.reduce(kind, nothing, [0]))
+    results = Stepper(pulsejit.compile(g, 2), tmp_path / "model.onnx").step(np.ones((0, 2), dtype))
+    ends = (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    assert [result.tolist() for result in results] == [[[end, end]] for end in ends]
