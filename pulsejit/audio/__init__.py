@@ -4,19 +4,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pulsejit.audio.blocks import frames, istft, magnitude, mel, mel_filters, overlap_add, stft
+    from pulsejit.audio.blocks import (
+        complex_product,
+        erb_bands,
+        frames,
+        istft,
+        magnitude,
+        mel,
+        mel_filters,
+        overlap_add,
+        smooth,
+        stft,
+    )
     from pulsejit.audio.compose import chain, spectral
     from pulsejit.audio.running import run
 
 # Names load on first use: building graphs needs sympy, and a warm `run` does not.
 _HOMES = {
-    "blocks": ("frames", "istft", "magnitude", "mel", "mel_filters", "overlap_add", "stft"),
+    "blocks": (
+        "complex_product",
+        "erb_bands",
+        "frames",
+        "istft",
+        "magnitude",
+        "mel",
+        "mel_filters",
+        "overlap_add",
+        "smooth",
+        "stft",
+    ),
     "compose": ("chain", "spectral"),
     "running": ("run",),
 }
 
 __all__ = [
     "chain",
+    "complex_product",
+    "erb_bands",
     "frames",
     "istft",
     "magnitude",
@@ -24,6 +48,7 @@ __all__ = [
     "mel_filters",
     "overlap_add",
     "run",
+    "smooth",
     "spectral",
     "stft",
 ]

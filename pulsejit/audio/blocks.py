@@ -1,106 +1,27 @@
-"""Signal-processing blocks. Each takes a wire and adds its nodes to that wire's graph.
+"""The signal-processing blocks. They live with the graph, since readers of formats use them too."""
 
-A wave is [.., time], framed audio is [.., frame, sample], and a spectrum is [.., frame, bin, 2].
-"""
+from pulsejit.graph.dsp import (
+    complex_product,
+    erb_bands,
+    frames,
+    istft,
+    magnitude,
+    mel,
+    mel_filters,
+    overlap_add,
+    smooth,
+    stft,
+)
 
-import numpy as np
-
-from pulsejit.errors import UsageError
-from pulsejit.graph import Wire, dims
-from pulsejit.graph.dims import Dim
-
-# A periodic window is `a - (1 - a) * cos`, raised to a power.
-_WINDOWS = {"hann": (0.5, 1.0), "sqrt-hann": (0.5, 0.5), "hamming": (0.54, 1.0), "rect": (1.0, 1.0)}
-_UNCOVERED = 1e-11  # a sum of squared windows too small to divide by
-
-
-def window_values(window: str | np.ndarray, size: int) -> np.ndarray:
-    """A periodic window by name, or the given one centred in `size` points."""
-    if not isinstance(window, str):
-        values = np.asarray(window, float)
-        if values.ndim != 1 or len(values) > size:
-            raise UsageError(f"a window of shape {values.shape} does not fit frames of {size} samples")
-        spare = size - len(values)
-        return np.pad(values, (spare // 2, spare - spare // 2))
-    if window not in _WINDOWS:
-        raise UsageError(f"there is no window {window!r}; choose from {', '.join(_WINDOWS)}")
-    level, power = _WINDOWS[window]
-    return (level - (1 - level) * np.cos(2 * np.pi * np.arange(size) / size)) ** power
-
-
-def _require_hop(size: int, hop: int) -> None:
-    if not 0 < hop <= size:
-        raise UsageError(f"the hop must be from 1 to the frame size, {size}, not {hop}")
-
-
-def frames(wave: Wire, size: int, hop: int) -> Wire:
-    """Every whole frame of `size` samples that starts on a multiple of `hop`."""
-    return wave.graph.window(wave, -1, size, hop)
-
-
-def overlap_add(framed: Wire, hop: int) -> Wire:
-    """Sum frames that start `hop` apart into a wave."""
-    return framed.graph.overlap_add(framed, -2, hop)
-
-
-def stft(wave: Wire, size: int, hop: int, window: str | np.ndarray = "hann", center: bool = True) -> Wire:
-    """With `center`, the wave is reflected at both ends, so that frame n is centred on sample n*hop."""
-    _require_hop(size, hop)
-    graph, taper = wave.graph, window_values(window, size)
-    with graph.named("stft"):
-        # The first sample of frame 0 is a reflection of sample size // 2, which may come a whole hop after
-        # the frame's others. Where the window is zero there, leaving it out saves that hop of latency.
-        unused = int(center and taper[0] == 0)
-        padded = graph.pad(wave, -1, size // 2 - unused, size // 2, "reflect") if center else wave
-        return graph.rfft(graph.pad(frames(padded, size - unused, hop) * taper[unused:], -1, unused, 0))
-
-
-def istft(
-    spectrum: Wire, size: int, hop: int, window: str | np.ndarray = "hann", center: bool = True,
-    length: Dim | None = None,
-) -> Wire:  # fmt: skip
-    """Invert `stft`. Pass the wave's `shape[-1]` as `length` to get its last partial hop back too.
-
-    Each sample is divided by the squared windows that really cover it, so the ends are exact.
-    """
-    _require_hop(size, hop)
-    graph, taper = spectrum.graph, window_values(window, size)
-    if center and np.bincount(np.arange(size) % hop, taper**2).min() < _UNCOVERED:
-        raise UsageError(f"a hop of {hop} leaves samples that no window of {size} covers; use a smaller hop")
-    with graph.named("istft"):
-        total = overlap_add(graph.irfft(spectrum, size) * taper, hop)
-        cover = overlap_add(graph.broadcast(graph.const(taper**2), (spectrum.shape[-3], size)), hop)
-        wave = total / graph.map("max", cover, _UNCOVERED)
-        margin = size // 2 if center else 0
-        length = wave.shape[-1] - 2 * margin if length is None else dims.dim(length)
-        # Past the last frame there is silence.
-        missing = dims.bounds(margin + length - wave.shape[-1])[1]
-        return graph.slice(graph.pad(wave, -1, 0, max(missing, 0)), -1, margin, length)
-
-
-def magnitude(spectrum: Wire, power: float = 1) -> Wire:
-    """[.., bin, 2] to [.., bin]."""
-    graph = spectrum.graph
-    if spectrum.shape[-1:] != (2,):
-        raise UsageError(f"a spectrum ends in an axis of (real, imaginary), but this is {spectrum.fact}")
-    with graph.named("magnitude"):
-        real, imaginary = (graph.index(spectrum, -1, part) for part in range(2))
-        energy = real * real + imaginary * imaginary
-        return energy if power == 2 else graph.map("sqrt", energy) if power == 1 else energy ** (power / 2)
-
-
-def mel_filters(rate: float, size: int, bands: int, low: float = 0, high: float | None = None) -> np.ndarray:
-    """[bin, band]: triangles of height 1, evenly spaced on the HTK mel scale from `low` to `high` Hz."""
-    high = rate / 2 if high is None else high
-    if bands < 1 or not 0 <= low < high <= rate / 2:
-        raise UsageError(f"{bands} mel bands from {low} to {high} Hz do not fit a rate of {rate}")
-    edges = np.geomspace(700 + low, 700 + high, bands + 2) - 700
-    hertz = np.fft.rfftfreq(size, 1 / rate)
-    return np.stack([np.interp(hertz, edges[band : band + 3], (0, 1, 0)) for band in range(bands)], 1)
-
-
-def mel(spectrum: Wire, filters: np.ndarray, power: float = 2) -> Wire:
-    """[.., bin, 2] to [.., band]. `filters` is [bin, band]: `mel_filters`, or a model's own."""
-    energy = magnitude(spectrum, power)
-    with spectrum.graph.named("mel"):
-        return spectrum.graph.matmul(energy, filters)
+__all__ = [
+    "complex_product",
+    "erb_bands",
+    "frames",
+    "istft",
+    "magnitude",
+    "mel",
+    "mel_filters",
+    "overlap_add",
+    "smooth",
+    "stft",
+]

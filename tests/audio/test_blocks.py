@@ -6,6 +6,7 @@ from helpers.support import assert_law, streamed
 
 import pulsejit
 from pulsejit import Graph, audio
+from pulsejit.graph.dsp import window_values
 
 SIZE, HOP, BINS = 16, 4, 9
 HANN = np.hanning(SIZE + 1)[:-1]
@@ -148,3 +149,37 @@ def test_a_chain_equals_its_stages_and_keeps_their_settling():
 def test_a_magnitude_is_of_pairs_only():
     with pytest.raises(pulsejit.UsageError, match="real, imaginary"):
         audio.magnitude(audio.frames(Graph().input("x", (1, "T")), 8, 2))
+
+
+def test_the_vorbis_window_needs_no_normalisation_at_half_overlap():
+    def round_trip(x):
+        framed = x.graph.irfft(audio.stft(x, SIZE, 8, "vorbis", center=False), SIZE)
+        return audio.overlap_add(framed * window_values("vorbis", SIZE), 8)
+
+    wave = noise(64)
+    assert_law([graph_of(round_trip, "T").run(wave)[0][8:-8]], [wave[8:-8]])
+    np.testing.assert_allclose(window_values("vorbis", 4), [0.228014, 0.973658, 0.973658, 0.228014], 1e-5)
+
+
+@pytest.mark.parametrize("conjugate", [False, True])
+def test_a_complex_product_broadcasts(conjugate):
+    signal, factor = noise(11, BINS, 2), noise(BINS, 2)[::-1]
+    graph = graph_of(lambda x: audio.complex_product(x, x.graph.const(factor), conjugate), "T", BINS, 2)
+    expected = (signal @ [1, 1j]) * (factor @ [1, -1j if conjugate else 1j])
+    assert_law(graph.run(signal), [np.stack([expected.real, expected.imag], -1)])
+
+
+def test_erb_bands_are_deepfilternets():
+    bands = audio.erb_bands(48000, 960, 32)
+    widths = [2] * 13 + [5, 5, 7, 7, 8, 10, 12, 13, 15, 18, 20, 24, 28, 31, 37, 42, 50, 56, 67]
+    assert bands.argmax(1).tolist() == np.repeat(range(32), widths).tolist()
+    assert (bands.sum(1) == 1).all()
+    with pytest.raises(pulsejit.UsageError, match="do not fit"):
+        audio.erb_bands(48000, 64, 32)
+
+
+def test_smoothing_streams_from_its_initial_value():
+    signal, decay, level = noise(2, 21, 3), np.array([0.5, 0.9, 0.99]), np.array([1.0, 2.0, 3.0])
+    graph = graph_of(lambda x: audio.smooth(x, decay, 1, level), 2, "T", 3)
+    expected = [level := decay * level + (1 - decay) * frame for frame in signal.swapaxes(0, 1)]
+    assert_law(streamed(pulsejit.compile(graph, 2), [signal]), [np.stack(expected, 1)])
