@@ -1,6 +1,5 @@
 """Python values as NNEF text."""
 
-import dataclasses
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ import sympy
 from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.spelling import Operand
+from pulsejit.formats.nnef.stored import LAYOUTS, stored_fields
 from pulsejit.graph import dims
 
 # tract takes any word that merely starts like a literal for that literal.
@@ -38,7 +38,7 @@ class Names:
 
 
 def literal(value: Any, symbols: Mapping[str, str], operands: Sequence[str] = ()) -> str:
-    """`symbols` gives the text of each symbol. None is (), and a dataclass a list of its named fields."""
+    """`symbols` gives the text of each symbol. None is (), and a record a list of its named fields."""
     match value:
         case np.generic() | np.ndarray():
             return literal(value.tolist(), symbols)
@@ -57,13 +57,9 @@ def literal(value: Any, symbols: Mapping[str, str], operands: Sequence[str] = ()
         case list() | tuple():
             items = ", ".join(literal(item, symbols, operands) for item in value)
             return f"({items})" if isinstance(value, tuple) and len(value) > 1 else f"[{items}]"
-    if dataclasses.is_dataclass(value):
-        return literal(list(fields_of(value).items()), symbols)
+    if type(value) in LAYOUTS:
+        return literal(list(stored_fields(value).items()), symbols)
     raise ModelError(f"a value of type {type(value).__name__} cannot be saved")
-
-
-def fields_of(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
 
 
 def _formula(value: formula.Formula, symbols: Mapping[str, str]) -> str:

@@ -3,7 +3,6 @@
 A value is a bool, an int, a symbolic dim, a float, a str, a Wire, or a list or tuple of values.
 """
 
-import dataclasses
 import types
 import typing
 from functools import cache
@@ -16,8 +15,10 @@ from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.contents import blaming
 from pulsejit.formats.nnef.lengths import Lengths
+from pulsejit.formats.nnef.stored import LAYOUTS
 from pulsejit.formats.ratios import truncate
 from pulsejit.graph import Graph, Wire
+from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import FLOAT
 
 hints = cache(typing.get_type_hints)
@@ -59,8 +60,14 @@ class Values:
             return value
         if kind is Wire:
             return self.tensor(value)
+        if kind == Dim:
+            return self._scalar(value, Dim)
         if origin in (typing.Union, types.UnionType):  # an optional value, whose absence is ()
-            return None if value == () else self.convert(value, parts[0])
+            return None if value == () else self.convert(value, Dim if kind == Dim | None else parts[0])
+        if origin is typing.Literal:
+            if (word := self._scalar(value, str)) not in parts:
+                raise ModelError(f"expected one of {', '.join(parts)}, found {described(word)}")
+            return word
         if origin in (list, tuple):
             items = self._items(value, parts[0])
             any_length = origin is list or parts[-1] is ...
@@ -68,19 +75,19 @@ class Values:
             if len(kinds) != len(items):
                 raise ModelError(f"expected {len(kinds)} values, found {len(items)}")
             return origin(map(self.convert, items, kinds))
-        if dataclasses.is_dataclass(kind):
+        if kind in LAYOUTS:
             return self.instance(kind, dict(self.convert(value, list[tuple[str, object]])))
         return self._scalar(value, kind)
 
     def instance(self, kind: Any, given: dict[str, Any]) -> Any:
-        """A dataclass from the values of its fields."""
-        names = [field.name for field in dataclasses.fields(kind)]
-        if unknown := [name for name in given if name not in names]:
+        """An op or a record, from its fields under the names that they are saved by."""
+        attributes = LAYOUTS[kind].attributes
+        if unknown := [name for name in given if name not in attributes]:
             raise ModelError(f"{kind.__name__} has no field {unknown[0]!r}")
         converted = {}
         for name, value in given.items():
             with blaming(name):
-                converted[name] = self.convert(value, hints(kind)[name])
+                converted[attributes[name]] = self.convert(value, hints(kind)[attributes[name]])
         return kind(**converted)
 
     def _items(self, value: Any, kind: Any) -> list[Any]:
@@ -97,18 +104,17 @@ class Values:
         return known
 
     def _scalar(self, value: Any, kind: Any) -> Any:
-        """`Dim` is an alias of `Any`, which is how it arrives here."""
         if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], list):
             value = value[0]
         if isinstance(value, Wire) and all(extent == 1 for extent in value.shape):
             value = self._known(value).item() if value.value is None else value.value.item()
         if isinstance(value, sympy.Rational):
             value = int(value) if value.is_Integer else float(value)
-        if kind in (int, Any) and isinstance(value, float) and value.is_integer() and abs(value) < 1 << 63:
+        if kind in (int, Dim) and isinstance(value, float) and value.is_integer() and abs(value) < 1 << 63:
             value = int(value)
         if kind is bool and value in (0, 1):
             return bool(value)
-        if kind is Any and is_dim(value):
+        if kind is Dim and is_dim(value):
             return value if isinstance(value, int) else truncate(value)
         if type(value) is kind or (kind is float and isinstance(value, int)):
             return value

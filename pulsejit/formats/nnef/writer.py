@@ -19,9 +19,9 @@ from pulsejit.formats.contents import blaming
 from pulsejit.formats.nnef import container, stand_ins, tensors
 from pulsejit.formats.nnef.header import HEADER_FRAGMENT, PROPERTIES_FRAGMENT, VERSION_EXTENSION, Header
 from pulsejit.formats.nnef.interpreter import OWN_PREFIX
-from pulsejit.formats.nnef.operations.own import STORED_OPS
 from pulsejit.formats.nnef.spelling import Call, adds_bias, datum_type, spelling
-from pulsejit.formats.nnef.text import Names, fields_of, literal
+from pulsejit.formats.nnef.stored import STORED_OPS, stored_fields
+from pulsejit.formats.nnef.text import Names, literal
 from pulsejit.formats.nnef.version import FORMAT_VERSION
 from pulsejit.graph import Composite, Graph, Node, Wire, dims, settling
 from pulsejit.graph.op import Const, Fact, State, as_tuple
@@ -95,7 +95,9 @@ class _Document:
             tuple((name, wire.timing) for wire, name in known.items() if wire.timing),
         )
         with blaming("the graph's properties"):
-            rows = ",\n".join(f"    {literal(row, self.identifiers)}" for row in fields_of(header).items())
+            rows = ",\n".join(
+                f"    {literal(row, self.identifiers)}" for row in stored_fields(header).items()
+            )
         self.define(HEADER_FRAGMENT, [], ["header"], [f"header = [\n{rows}\n  ];"])
 
     def _define_tract_properties(self, schedule: Schedule) -> None:
@@ -174,7 +176,7 @@ class _Document:
 
     def stored(self, node: Node) -> Call:
         op, facts = node.op, tuple(wire.fact for wire in node.inputs)
-        fields = fields_of(op)
+        fields = stored_fields(op)
         key = (op, facts)
         if key not in self._defined:
             name = self._defined[key] = self.fresh(OWN_PREFIX + _STORED_NAMES[type(op)])
@@ -191,7 +193,7 @@ class _Document:
         carries, scanned, full = op.split(facts)
         chunks = [*carries, *(fact.spliced(0, 1, 1) for fact in scanned), *full]
         step = self.fragment(self.fresh("step"), _sketch(partial(stand_ins.scan_step, op, body), chunks))
-        fields = fields_of(op) | {"body": body}
+        fields = stored_fields(op) | {"body": body}
         whole = _sketch(partial(stand_ins.scan, op, step, lasting), facts)
         return Call(self.fragment(self.fresh(f"{OWN_PREFIX}scan"), whole, list(fields)), fields)
 

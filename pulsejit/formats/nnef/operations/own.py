@@ -9,30 +9,10 @@ from typing import Any
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.interpreter import OWN_PREFIX, Interpreter, operation
-from pulsejit.graph import Wire, composite, compute, movement, pulsed
+from pulsejit.formats.nnef.stored import STORED_OPS
+from pulsejit.graph import Wire
 from pulsejit.graph.op import Fact, State
 from pulsejit.graph.scan import Scan
-
-# These names, and those of the ops' fields, are part of the file format.
-STORED_OPS: dict[str, Any] = {
-    "conv": composite.Conv,
-    "deconv": composite.Deconv,
-    "deconv_delay": pulsed.DeconvDelay,
-    "delay": pulsed.Delay,
-    "diag_gather": composite.DiagGather,
-    "fft": composite.FFT,
-    "map": compute.Map,
-    "overlap_add": compute.OverlapAdd,
-    "pad": movement.Pad,
-    "pool": composite.Pool,
-    "pulse_pad": pulsed.PulsePad,
-    "range": compute.Range,
-    "reduce": compute.Reduce,
-    "slice": movement.Slice,
-    "take": movement.Take,
-    "turn": pulsed.StepIndex,
-    "window": movement.Window,
-}
 
 
 @operation(OWN_PREFIX)
