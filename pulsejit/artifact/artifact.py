@@ -24,6 +24,7 @@ class Port:
     delay: int = 0  # in the port's own frames
     rate: float | None = None  # frames per second
     final: bool = False  # an output that arrives at the flush
+    has_initial: bool = field(default=False, repr=False)  # a knob that was given a starting value
     length: Formula = field(default=None, repr=False)  # of the whole signal, as a formula of "length"
     indices: int | None = field(default=None, repr=False)  # values must lie in [-indices, indices)
     address: int = field(default=0, repr=False, compare=False)  # in a stream's block
