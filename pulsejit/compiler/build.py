@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pulsejit.artifact import abi, cache
-from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import Machine, select
 from pulsejit.codegen import backend, entries
@@ -63,15 +63,18 @@ def build(
         bitcode=module.as_bitcode(),
         code=backend.object_code(module, machine),
         weights=plan.weights.data,
-        initial=_initial(plan).data,
+        initial=_initial(plan, graph, inputs).data,
         graph=pickle.dumps(pulsed),
     )
     return _settled(artifact, pulsed) if schedule.lead else artifact
 
 
-def _initial(plan: Plan) -> np.ndarray:
+def _initial(plan: Plan, graph: Graph, inputs: tuple[Port, ...]) -> np.ndarray:
     block = np.zeros(plan.kept_bytes, np.uint8)
     blocks.clock(block)[abi.LENGTH] = ENDLESS
+    for port in inputs:
+        if port.has_initial:
+            blocks.port_array(block, port)[...] = graph.initial_value(port.name)
     for kept in plan.memories:
         blocks.write_memory(block, kept.placed(), np.broadcast_to(kept.initial, kept.layout.shape))
     return block

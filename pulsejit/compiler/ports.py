@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from pulsejit.artifact.artifact import Port
+from pulsejit.errors import UsageError
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.compute import Cast
 from pulsejit.graph.movement import Reshape, Slice, Take, Transpose
@@ -17,9 +18,16 @@ def describe_ports(graph: Graph, plan: Plan) -> tuple[tuple[Port, ...], tuple[Po
     schedule, readers = graph.schedule, graph.readers()
     assert schedule
     inputs = tuple(
-        replace(_port(graph, name, wire, timing, buffer), indices=_table_size(wire, readers))
+        replace(
+            _port(graph, name, wire, timing, buffer),
+            indices=_table_size(wire, readers),
+            has_initial=name in graph.initial,
+        )
         for (name, wire), timing, buffer in zip(graph.inputs.items(), schedule.inputs, plan.inputs)
     )
+    for port in inputs:
+        if port.has_initial and port.frames:
+            raise UsageError(f"initial= is for knobs and states, but input {port.name!r} streams")
     outputs = tuple(
         replace(_port(graph, name, wire, timing, buffer), final=name in schedule.finals)
         for (name, wire), timing, buffer in zip(graph.outputs.items(), schedule.outputs, plan.outputs)

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pulsejit import limits
-from pulsejit.errors import ModelError, StreamError
+from pulsejit.errors import ModelError, StreamError, UsageError
 from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.evaluation import Evaluator, eager_values
+from pulsejit.graph.initial import converted
 from pulsejit.graph.op import ABSURD_EXTENT, DTYPES, FLOAT, Const, Fact, Op, Source, State, as_tuple
 from pulsejit.graph.timing import Schedule
 from pulsejit.graph.wires import Node, Wire
@@ -36,6 +38,7 @@ class Network:
         self.feedback: dict[Wire, Wire] = {}  # a State, and its value on the next turn
         self.labels: dict[str, Wire] = {}  # the model's own names for tensors
         self.properties: dict[str, Any] = {}  # "rate" and "settle" among them
+        self.initial: dict[str, np.ndarray] = {}  # the starting values of knobs and states, by input
         self.schedule: Schedule | None = None  # set on pulsed graphs
         self._names: set[str] = set()
         self._suffixes: Counter[str] = Counter()
@@ -106,13 +109,28 @@ class Network:
         if isinstance(node.op, Const):
             self._constants[node.op] = node.outputs[0]
 
-    def input(self, name: str, shape: Iterable[Any], dtype: Any = FLOAT) -> Wire:
-        """Declare an input. Extents are integers, or text such as "T" and "2*T"."""
+    def input(
+        self, name: str, shape: Iterable[Any], dtype: Any = FLOAT, initial: ArrayLike | None = None
+    ) -> Wire:
+        """Declare an input. Extents are integers, or text such as "T" and "2*T". A knob starts at `initial`."""
         if name in self.inputs:
             raise ModelError(f"an input is already called {name!r}")
         with self.named(name):
             self.inputs[name] = self.add(Source(np.dtype(dtype), tuple(map(dims.dim, shape))))
+        if initial is not None:
+            self.set_initial(name, initial)
         return self.inputs[name]
+
+    def set_initial(self, name: str, value: ArrayLike) -> None:
+        """Give a knob or a state its starting value: a number, or an array that broadcasts to its shape."""
+        if name not in self.inputs:
+            raise UsageError(f"initial= names {name!r}, but the inputs are: {', '.join(self.inputs)}")
+        self.initial[name] = converted(name, value, self.inputs[name].fact)
+
+    def initial_value(self, name: str) -> np.ndarray:
+        """The starting value of an input whose shape is concrete; zeros if it was given none."""
+        wire = self.inputs[name]
+        return np.full(wire.shape, self.initial.get(name, 0), wire.dtype)
 
     def output(self, name: str, wire: Wire) -> None:
         if name in self.outputs:
@@ -188,7 +206,8 @@ class Network:
         result.properties, result.schedule = dict(self.properties), self.schedule
         wires = {}
         for name, wire in self.inputs.items():
-            wires[wire] = result.input(name, (shapes or {}).get(name, wire.shape), wire.dtype)
+            shape = (shapes or {}).get(name, wire.shape)
+            wires[wire] = result.input(name, shape, wire.dtype, self.initial.get(name))
             wires[wire].timing = wire.timing
         result.replay(self, wires, translate)
         result.outputs = {name: wires[wire] for name, wire in self.outputs.items()}

@@ -23,12 +23,13 @@ def flatten(graph: Network) -> tuple[Any, ...]:
         for wires in (graph.inputs, graph.outputs, graph.labels)
     ]
     feedback = [(numbers[old], numbers[new]) for old, new in graph.feedback.items() if old in numbers]
-    return rows, named, feedback, graph.properties, graph.schedule
+    return rows, named, feedback, graph.properties, graph.schedule, graph.initial
 
 
 def unflatten(
-    kind: type[Network], rows: Any, named: Any, feedback: Any, properties: Any, schedule: Any
-) -> Network:
+    kind: type[Network], rows: Any, named: Any, feedback: Any, properties: Any, schedule: Any,
+    initial: dict[str, np.ndarray],
+) -> Network:  # fmt: skip
     graph = kind()
     wires: list[Wire] = []
     for name, origin, op, inputs, outputs in rows:
@@ -40,16 +41,17 @@ def unflatten(
         {name: wires[i] for name, i in part.items()} for part in named
     )
     graph.feedback = {wires[old]: wires[new] for old, new in feedback}
-    graph.properties, graph.schedule = dict(properties), schedule
+    graph.properties, graph.schedule, graph.initial = dict(properties), schedule, dict(initial)
     return graph
 
 
 def fingerprint(graph: Network) -> str:
     """Equal in every process for graphs with the same names, ops, weights and wiring."""
-    rows, named, feedback, properties, schedule = flatten(graph)
+    rows, named, feedback, properties, schedule, initial = flatten(graph)
     wiring = [(name, _described(op), inputs) for name, _, op, inputs, _ in rows]
     timing = [properties.get(name) for name in ("rate", "settle", "longest")]
-    return hashlib.sha256(repr((wiring, named[:2], feedback, timing, schedule)).encode()).hexdigest()
+    starts = {name: _described(value) for name, value in sorted(initial.items())}
+    return hashlib.sha256(repr((wiring, named[:2], feedback, timing, schedule, starts)).encode()).hexdigest()
 
 
 def _described(value: Any) -> Any:

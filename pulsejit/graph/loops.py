@@ -55,6 +55,10 @@ class Loops(Builder):
             alike = (source.dtype, source.rank) == (wire.dtype, wire.rank)
             if not alike or not all(map(dims.may_match, source.shape, wire.shape)):
                 raise ModelError(f"input {port!r} takes {source.fact}, not {wire.fact}")
+            if port in graph.initial:
+                for own, own_wire in self.inputs.items():
+                    if own_wire is wire and own not in self.initial:
+                        self.set_initial(own, graph.initial[port])
         wires = self.replay(graph, dict(zip(graph.inputs.values(), inputs)), prefix=name and f"{name}/")
         return tuple(wires[wire] for wire in graph.outputs.values())
 

@@ -33,6 +33,7 @@ def after_silence(source: AnyGraph, symbol: str) -> AnyGraph:
         return wire
 
     inputs = [graph.input(name, wire.shape, wire.dtype) for name, wire in source.inputs.items()]
+    graph.initial = dict(source.initial)
     padded = [shifted(wire, 1) for wire in inputs]
     longer = source.concretize({symbol: dims.symbol(symbol) + int(growth)})
     wires = graph.replay(longer, dict(zip(longer.inputs.values(), padded)))

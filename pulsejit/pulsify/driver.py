@@ -95,6 +95,7 @@ def pulsify(graph: Graph, pulse: Any = None, symbol: str | None = None) -> Graph
         smallest_pulse=unit,
         crops=clock.crops,
     )
+    pulsed.initial = dict(graph.initial)
     if clock.lead:
         _require_no_remembered_knob(pulsed)
     pulsed.properties = {**source.properties, **pulsed.schedule.properties()}
@@ -116,14 +117,14 @@ def _clock(source: Graph, symbol: str, pulse: Dim, unit: int, settle: int | None
 
 
 def _require_no_remembered_knob(pulsed: Graph) -> None:
-    """The silence runs before any knob has a value, so it must leave the same state for all of them."""
+    """The silence runs with each knob at its starting value. One that has none must not affect the state."""
     memories = [node for node in pulsed.live_nodes() if isinstance(node.op, Delay | DeconvDelay | State)]
     remembered = set(pulsed.ancestors(node.outputs[0] for node in memories))
     for name, wire in pulsed.inputs.items():
-        if wire.timing is None and wire.node in remembered:
+        if wire.timing is None and wire.node in remembered and name not in pulsed.initial:
             raise UsageError(
                 f"settle= needs a value for input {name!r}, on which the model's state depends: "
-                "pin it with constants="
+                "give it one with initial=, or pin it with constants="
             )
 
 

@@ -17,3 +17,4 @@ class Header:
     properties: tuple[tuple[str, object], ...]
     schedule: Schedule | None = None
     timings: tuple[tuple[str, Timing], ...] = ()  # by the tensors' identifiers
+    initial: tuple[tuple[str, object], ...] = ()  # the inputs' starting values, as nested lists

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.contents import blaming, require_short
@@ -84,6 +86,8 @@ def _graph(source: Source) -> Graph:
     graph.labels = {name: value for name, value in scope.items() if isinstance(value, Wire)}
     graph.labels |= graph.outputs | graph.inputs
     graph.properties, graph.schedule = properties, header.schedule
+    for name, value in header.initial:
+        graph.set_initial(name, np.array(value))
     for name, timing in header.timings:
         nnef.tensor(scope[name]).timing = timing
     _check_properties(nnef)

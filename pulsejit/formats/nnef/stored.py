@@ -105,7 +105,8 @@ LAYOUTS: dict[type, Layout] = {
             "properties": "properties",
             "schedule": "schedule",
             "timings": "timings",
-        }
+        },
+        added={"initial": "initial"},
     ),
 }
 

@@ -93,6 +93,7 @@ class _Document:
             tuple((k, v) for k, v in graph.properties.items() if v is not None and k != "external_files"),
             graph.schedule,
             tuple((name, wire.timing) for wire, name in known.items() if wire.timing),
+            tuple(graph.initial.items()),
         )
         with blaming("the graph's properties"):
             rows = ",\n".join(
