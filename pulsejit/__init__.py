@@ -1,7 +1,6 @@
 """Stream a neural audio model written for whole signals, a pulse at a time, as one native function."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pulsejit.errors import Error, ModelError, StreamError, UsageError
 
@@ -9,18 +8,10 @@ if TYPE_CHECKING:
     from pulsejit import audio
     from pulsejit.api import compile, from_torch, load
     from pulsejit.artifact.artifact import Port
-    from pulsejit.graph import Carried, Composite, Graph, Scanned, Wire, Yield
-    from pulsejit.runtime.program import Program
+    from pulsejit.compiler.user_graph import Graph
+    from pulsejit.graph import Carried, Composite, Scanned, Wire, Yield
+    from pulsejit.program import Program
     from pulsejit.runtime.stream import Stream
-
-# Names load on first use, so that a warm start imports neither onnx, sympy nor Numba.
-_HOMES = {
-    **dict.fromkeys(("compile", "from_torch", "load"), "api"),
-    **dict.fromkeys(("Carried", "Composite", "Graph", "Scanned", "Wire", "Yield"), "graph"),
-    "Port": "artifact.artifact",
-    "Program": "runtime.program",
-    "Stream": "runtime.stream",
-}
 
 __all__ = [
     "Carried",
@@ -43,9 +34,29 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "audio":
-        return import_module("pulsejit.audio")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'pulsejit' has no attribute {name!r}")
-    return getattr(import_module(f"pulsejit.{_HOMES[name]}"), name)
+def __getattr__(name: str) -> object:
+    """Names load on first use, so that a warm start imports neither onnx, sympy nor Numba."""
+    match name:
+        case "audio":
+            import pulsejit.audio as audio
+
+            return audio
+        case "compile" | "from_torch" | "load":
+            from pulsejit import api
+
+            return getattr(api, name)
+        case "Port" | "Program" | "Stream":
+            from pulsejit.artifact.artifact import Port
+            from pulsejit.program import Program
+            from pulsejit.runtime.stream import Stream
+
+            return {"Port": Port, "Program": Program, "Stream": Stream}[name]
+        case "Graph":
+            from pulsejit.compiler.user_graph import Graph
+
+            return Graph
+        case "Carried" | "Composite" | "Scanned" | "Wire" | "Yield":
+            from pulsejit import graph
+
+            return getattr(graph, name)
+    raise AttributeError(f"module 'pulsejit' has no attribute {name!r}")

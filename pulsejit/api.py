@@ -1,40 +1,23 @@
 """`compile` and `load`. The compiler is imported only when the cache has no answer."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pulsejit import limits
-from pulsejit.artifact import cache
-from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import select
-from pulsejit.compiler import digests
+from pulsejit.compiler.cached import artifact_of, within_means
 from pulsejit.compiler.options import checked, count
-from pulsejit.errors import ModelError, UsageError
-from pulsejit.runtime.program import Program
+from pulsejit.errors import UsageError
+from pulsejit.program import Program
 
 if TYPE_CHECKING:
-    from pulsejit.graph import Graph
+    from pulsejit.compiler.user_graph import Graph
 
 
 _EXPORT_OPTIONS = ("time_axis", "input_names", "output_names", "dynamo")
 
 
-@contextmanager
-def _within_means() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        raise ModelError(
-            "the model needs more memory than this process may have; try a shorter pulse"
-        ) from error
-    except RecursionError as error:
-        raise ModelError("the model's expressions are nested too deeply") from error
-
-
-@_within_means()
+@within_means()
 def load(model: Any, **options: Any) -> "Graph":
     """The typed graph of a path, `Graph` or ONNX `ModelProto`.
 
@@ -42,11 +25,11 @@ def load(model: Any, **options: Any) -> "Graph":
     `outputs`, `state`, `axes`, `context`, `rate` and `settle`.
     """
     from pulsejit.compiler import loading
+    from pulsejit.compiler.user_graph import Graph
 
-    return loading.load(model, **checked(options))
+    return Graph.copy_of(loading.load(model, **checked(options)))
 
 
-@_within_means()
 def compile(
     model: Any,
     pulse: int | None = None,
@@ -67,37 +50,10 @@ def compile(
     """
     options = checked(options)
     pulse, lanes = count("pulse", pulse, limits.PULSE), count("lanes", lanes, limits.LANES)
-    for name, value in (("symbol", symbol), ("cpu", cpu), ("target", target)):
-        if value is not None and not isinstance(value, str):
-            raise UsageError(f"{name}={value!r} is not a name")
+    if symbol is not None and not isinstance(symbol, str):
+        raise UsageError(f"symbol={symbol!r} is not a name")
     machine, report = select(cpu, target, width), progress or (lambda stage: None)
-    content = digests.content(model)
-    key = cache.key(content, pulse, symbol, bool(lanes), machine, bool(profile), digests.plain(options))
-    if entry := cache.read(key):
-        (description, files), blobs = entry
-        if all(digest == digests.file_digest(Path(model).parent / name) for name, digest in files.items()):
-            return Program(Artifact.joined(description, blobs), lanes or 0)
-
-    report("reading the model")
-    from pulsejit.compiler import loading
-    from pulsejit.compiler.build import build
-
-    graph = loading.load(model, **options)
-    # Files that the model refers to are recorded by their place beside it, wherever it is next found.
-    on_disk = isinstance(model, str | os.PathLike)
-    beside = graph.properties.get("external_files", ()) if on_disk else ()
-    files = {
-        os.path.relpath(name, Path(model).parent.resolve()): digests.file_digest(Path(name))
-        for name in beside
-    }
-    # If the file changed meanwhile, what was read is not what the key names.
-    unchanged = not on_disk or digests.content(model) == content
-    report("pulsifying")
-    pulsed = loading.pulsed(graph, pulse, symbol)
-    artifact = build(pulsed, machine, bool(lanes), bool(profile), report)
-    if unchanged:
-        description, blobs = artifact.split()
-        cache.write(key, [description, files], blobs)
+    artifact = artifact_of(model, machine, pulse, symbol, options, bool(lanes), bool(profile), report)
     return Program(artifact, lanes or 0)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pulsejit.api import compile
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 from pulsejit.runtime.stream import Stream
 
 _BATCHES = 15

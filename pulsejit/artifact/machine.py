@@ -43,6 +43,9 @@ def _initialize() -> None:
 
 def select(cpu: str | None = None, target: str | None = None, width: int | None = None) -> Machine:
     """This machine, or the one named by an LLVM `cpu` and `target` triple. `width` overrides its vectors'."""
+    for name, value in (("cpu", cpu), ("target", target)):
+        if value is not None and not isinstance(value, str):
+            raise UsageError(f"{name}={value!r} is not a name")
     if width is not None and width not in WIDTHS:
         raise UsageError(f"width={width!r} is not one of {WIDTHS}")
     triple = _triple(target) if target else llvm.get_process_triple()

@@ -8,18 +8,18 @@ import numpy as np
 
 from pulsejit.api import load
 from pulsejit.audio import blocks
+from pulsejit.compiler.user_graph import Graph
 from pulsejit.errors import UsageError
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Wire, dims
 from pulsejit.graph.builder import axis_of
 
 _TINY = 1e-20  # keeps the phase of a silent bin finite
 
 
 def _whole_signal(graph: Graph) -> Graph:
-    """With its leading silence spelled out, since a graph's properties do not survive a `call`."""
     if graph.schedule:
         raise UsageError("only whole-signal graphs compose: load a model streamed by hand with axes= too")
-    return graph.settled()
+    return graph
 
 
 def chain(*models: Any) -> Graph:
@@ -31,7 +31,7 @@ def chain(*models: Any) -> Graph:
     wires = tuple(graph.input(name, wire.shape, wire.dtype) for name, wire in stages[0].inputs.items())
     rates = []
     for number, stage in enumerate(stages, 1):
-        if rate := stage.properties.get("rate"):
+        if rate := stage.rate:
             symbol = graph.time_symbol()
             rates.append(rate * _growth(tuple(graph.inputs.values()), symbol) / _growth(wires, symbol))
             if not np.isclose(float(rates[-1]), float(rates[0])):
@@ -137,7 +137,7 @@ def spectral(
             graph.output("audio_out", graph.unsqueeze(restored, 0))
     for name, wire in results.items():
         graph.output(name, wire)
-    return load(graph, rate=rate or inner.properties.get("rate"), settle=settle)
+    return load(graph, rate=rate or inner.rate, settle=settle)
 
 
 def _with_bins(ports: Mapping[str, Wire], bins: int) -> str | None:

@@ -9,7 +9,7 @@ from pulsejit.audio.callback import DROPOUTS, FRAMES, Callback, audio_ports
 from pulsejit.audio.layout import channels
 from pulsejit.compiler.options import require_rate
 from pulsejit.errors import UsageError
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 
 
 def _playing_rate(source: Port, rate: float | None) -> float | None:

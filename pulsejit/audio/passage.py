@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from pulsejit.audio import sizing
 from pulsejit.audio.sources import Source
+from pulsejit.program import Program
 from pulsejit.runtime import lengths
-from pulsejit.runtime.program import Program
 
 _BLOCK_BYTES = 1 << 19  # on the widest port: Python's share of the time is small, and the block stays cached
 

@@ -21,7 +21,7 @@ from pulsejit.audio.sinks import AudioSink, RawWriter
 from pulsejit.audio.sources import Source, open_source
 from pulsejit.compiler.options import require_rate
 from pulsejit.errors import UsageError
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 from pulsejit.system.files import replacing, require_writable
 
 _ARRAY_FORMATS = ("NPY", "NPZ")

@@ -7,8 +7,8 @@ from typing import Any
 from pulsejit import api, limits
 from pulsejit.artifact import cache
 from pulsejit.errors import UsageError
+from pulsejit.program import Program
 from pulsejit.runtime import lengths
-from pulsejit.runtime.program import Program
 
 # A fast pulse shares each pass over the weights among many frames, yet keeps its tensors in the cache.
 _FEWEST_UNITS, _MOST_UNITS = 16, 512
@@ -46,20 +46,21 @@ def _measured(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[
 
 def _measure(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[int, int]:
     """The smallest pulse, zero if the model is pulsed already, and the most elements it puts on one wire."""
+    from pulsejit.compiler.pipeline import streamable
     from pulsejit.graph import dims
-    from pulsejit.pulsify import prepare, smallest_pulse
+    from pulsejit.pulsify import smallest_pulse
 
     graph = api.load(model, **options)
     if graph.schedule:
         return 0, 0
     time = graph.time_symbol(symbol)
-    graph = prepare(graph, time)
-    unit, _ = smallest_pulse(graph, time)
+    source = streamable(graph, time)
+    unit, _ = smallest_pulse(source, time)
     widest = max(
         math.prod(
             unit * (dims.slope(extent, time) or 1) if dims.symbols(extent) else extent for extent in shape
         )
-        for shape in {wire.shape for node in graph.live_nodes() for wire in node.outputs}
+        for shape in {wire.shape for node in source.live_nodes() for wire in node.outputs}
         if dims.symbols(*shape)
     )
     return unit, max(int(widest), 1)

@@ -14,7 +14,7 @@ from pulsejit.audio import layout, sndfile
 from pulsejit.audio.arrays import load_arrays
 from pulsejit.audio.resampling import resampler
 from pulsejit.errors import UsageError
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 
 # For each stream, an array for each input.
 Block = list[list[np.ndarray]]

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 
 _TOLERANCE, _LOWEST_PEAK = 3e-4, 0.1
 _CUTS = 6

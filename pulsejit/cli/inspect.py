@@ -13,7 +13,7 @@ from pulsejit.cli.model import Model
 from pulsejit.errors import StreamError
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.op import Const
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 
 
 def main(arguments: Namespace) -> None:

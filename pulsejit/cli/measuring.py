@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pulsejit.artifact.artifact import Port
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 
 _WARM_STEPS, _FEWEST_STEPS, _MOST_STEPS = 20, 20, 1_000_000
 

@@ -9,10 +9,10 @@ from pulsejit import api
 from pulsejit.audio.arrays import load_arrays
 from pulsejit.cli.display import status
 from pulsejit.errors import UsageError
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 
 if TYPE_CHECKING:
-    from pulsejit.graph import Graph
+    from pulsejit.compiler.user_graph import Graph
 
 _BY_NAME = ("dims", "shapes", "constants", "state", "axes", "context")
 _PLAIN = ("inputs", "outputs", "rate", "settle")

@@ -15,7 +15,7 @@ from pulsejit.cli.measuring import random_input
 from pulsejit.cli.model import Model
 from pulsejit.errors import Error, UsageError
 from pulsejit.graph import Graph
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 
 _CALLS = 12
 

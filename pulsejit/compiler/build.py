@@ -12,11 +12,11 @@ from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import Machine, select
 from pulsejit.codegen import backend, entries
+from pulsejit.compiler.pipeline import optimize
 from pulsejit.compiler.ports import describe_ports
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
 from pulsejit.lower import Plan, lower
-from pulsejit.passes.optimize.driver import optimize
 from pulsejit.runtime import blocks
 from pulsejit.runtime.native import Native
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from pulsejit.errors import ModelError, UsageError
 from pulsejit.formats.contents import HEAD_BYTES, blaming, read_bytes
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.passes.simplify.expand import expand
-from pulsejit.pulsify import pulsify, with_feedback
+from pulsejit.pulsify import with_feedback
 
 
 def load(
@@ -22,9 +21,13 @@ def load(
     if isinstance(model, Graph):
         graph = _edited(model, **options)
     elif isinstance(model, str | os.PathLike) and (kind := _format(Path(model))) != "onnx":
-        graph = _edited(import_module(f"pulsejit.formats.{kind}").read(Path(model)), **options)
+        from pulsejit.formats import nam, nnef
+
+        graph = _edited((nam if kind == "nam" else nnef).read(Path(model)), **options)
     elif isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
-        graph = import_module("pulsejit.formats.onnx").read(model, states=state or (), **options)
+        from pulsejit.formats import onnx
+
+        graph = onnx.read(model, states=state or (), **options)
     else:
         raise ModelError(f"a model is a path, a Graph or an ONNX ModelProto, not {type(model).__name__}")
     if not graph.outputs:
@@ -32,21 +35,10 @@ def load(
     if graph.schedule and (state is not None or settle):
         raise UsageError("the model is already pulsed, so state= and settle= do not apply")
     if rate is not None:
-        graph.properties["rate"] = int(rate) if rate % 1 == 0 else float(rate)
+        graph.rate = int(rate) if rate % 1 == 0 else float(rate)
     if settle is not None:
-        graph.properties["settle"] = int(settle)
+        graph.settle = int(settle)
     return graph if state is None else with_feedback(graph, state, axes, context)
-
-
-def pulsed(graph: Graph, pulse: int | None, symbol: str | None) -> Graph:
-    if graph.schedule is None:
-        return pulsify(graph, pulse, symbol)
-    if pulse not in (None, graph.schedule.pulse):
-        remedy = (
-            "leave pulse= out" if any(graph.schedule.inputs) else "give axes= to run several calls a step"
-        )
-        raise UsageError(f"the model's pulse is fixed at {graph.schedule.pulse}, not {pulse}; {remedy}")
-    return graph
 
 
 def content(graph: Graph) -> Any:

@@ -41,7 +41,7 @@ def _port(graph: Graph, name: str, wire: Wire, timing: Timing | None, buffer: Bu
     port = Port(name, wire.shape, wire.dtype, None, address=buffer.address)
     if timing is None:
         return port
-    rate = graph.properties.get("rate")  # that of the first streamed input
+    rate = graph.rate  # that of the first streamed input
     if rate:
         rate = rate * timing.pulse / next(filter(None, schedule.inputs), timing).pulse
         rate = int(rate) if rate % 1 == 0 else rate

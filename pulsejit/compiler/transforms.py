@@ -4,25 +4,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from pulsejit.compiler.pipeline import optimize, pulsify_whole_signal, streamable
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
-from pulsejit.passes.optimize.driver import optimize
 from pulsejit.passes.rewriting import checked
 from pulsejit.passes.simplify.declutter import declutter
 from pulsejit.passes.streamable.batchify import batchify_data_free
-from pulsejit.pulsify import prepare, pulsify
-
-
-def _blockify(graph: Graph, symbol: str | None = None) -> Graph:
-    return prepare(graph, symbol or graph.time_symbol())
-
 
 TRANSFORMS: dict[str, Callable[..., Graph]] = {
     "batchify_data_free": batchify_data_free,
-    "blockify": _blockify,
+    "blockify": streamable,
     "declutter": declutter,
     "optimize": optimize,
-    "pulse": pulsify,
+    "pulse": pulsify_whole_signal,
 }
 
 

@@ -1,14 +1,15 @@
 """Writing a program out for hosts that have no pulsejit."""
 
 import os
+import pickle
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pulsejit import api
+from pulsejit.artifact.machine import select
+from pulsejit.compiler.cached import artifact_of
 from pulsejit.errors import UsageError
-from pulsejit.runtime.program import Program
+from pulsejit.runtime.executable import Executable
 
 LIBRARIES = (".so", ".o")
 NNEF = (".nnef", ".nnef.tar", ".nnef.tgz", ".nnef.tar.gz")
@@ -28,18 +29,27 @@ def suffix_of(path: Path, options: Mapping[str, Any]) -> str:
     return suffix
 
 
-def export(program: Program, path: str | os.PathLike[str], **options: Any) -> None:
+def export(program: Executable, path: str | os.PathLike[str], **options: Any) -> None:
     """Write the format that the suffix names. A library takes `cpu` and `target`, as `compile` does."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise UsageError(f"export takes a path, not {path!r}")
     path, options = Path(path), {name: value for name, value in options.items() if value is not None}
     suffix = suffix_of(path, options)
+    artifact = program.artifact
+    # Each writer is imported only when it is needed, since each takes a while.
     if suffix in NNEF:
-        program.graph.save(path)
+        from pulsejit.formats import nnef
+
+        nnef.write(pickle.loads(artifact.graph), path)
     elif suffix == ".onnx":
-        import_module("pulsejit.export.onnx").write(program, path)
+        from pulsejit.export import onnx
+
+        onnx.write(program, path)
     else:
+        from pulsejit.export import library
+
         if options.get("cpu", "native") != "native":
-            options.setdefault("target", program.artifact.machine.triple)
-        artifact = (api.compile(program.graph, **options) if options else program).artifact
-        import_module("pulsejit.export.library").write(artifact, path, shared=suffix == ".so")
+            options.setdefault("target", artifact.machine.triple)
+        if options:
+            artifact = artifact_of(pickle.loads(artifact.graph), select(**options))
+        library.write(artifact, path, shared=suffix == ".so")

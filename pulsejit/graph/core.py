@@ -17,6 +17,7 @@ from pulsejit.graph.dims import Dim
 from pulsejit.graph.evaluation import Evaluator, eager_values
 from pulsejit.graph.initial import converted
 from pulsejit.graph.op import ABSURD_EXTENT, DTYPES, FLOAT, Const, Fact, Op, Source, State, as_tuple
+from pulsejit.graph.properties import Described
 from pulsejit.graph.timing import Schedule
 from pulsejit.graph.wires import Node, Wire
 
@@ -28,16 +29,16 @@ class NodeError(ModelError):
     """An error that already names its node."""
 
 
-class Network:
+class Network(Described):
     """Nodes are in evaluation order, and never change once wired."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.nodes: list[Node] = []
         self.inputs: dict[str, Wire] = {}
         self.outputs: dict[str, Wire] = {}
         self.feedback: dict[Wire, Wire] = {}  # a State, and its value on the next turn
         self.labels: dict[str, Wire] = {}  # the model's own names for tensors
-        self.properties: dict[str, Any] = {}  # "rate" and "settle" among them
         self.initial: dict[str, np.ndarray] = {}  # the starting values of knobs and states, by input
         self.schedule: Schedule | None = None  # set on pulsed graphs
         self._names: set[str] = set()

@@ -1,14 +1,13 @@
-"""The typed graph that users hold."""
+"""The typed graph that readers build and passes rewrite."""
 
-import os
-from collections.abc import Mapping
-from importlib import import_module
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from pulsejit.errors import UsageError
 from pulsejit.graph import analysis, dims, identity, printing, settling
+from pulsejit.graph.dims import Dim
 from pulsejit.graph.evaluation import solve_symbols
 from pulsejit.graph.layers import Layers
 from pulsejit.graph.loops import Loops
@@ -16,10 +15,7 @@ from pulsejit.graph.wires import Wire
 
 
 class Graph(Layers, Loops):
-    """A model: build it with the operations it inherits, or get one from `pulsejit.load`.
-
-    Transforms return new graphs. They belong to later stages, which are loaded on first use.
-    """
+    """A model. Users hold the subclass `pulsejit.Graph`, which can also transform and save itself."""
 
     def run(self, *arrays: Any, **named: Any) -> list[np.ndarray]:
         """Evaluate a whole signal in NumPy. Takes arrays in input order, or by name."""
@@ -35,6 +31,18 @@ class Graph(Layers, Loops):
             raise UsageError(f"an input is not an array of numbers: {error}") from error
         results = graph.evaluator(list(graph.outputs.values()), solve_symbols(feeds))(feeds)
         return [np.array(result, order="C") for result in results]
+
+    def call(self, graph: "Graph", *inputs: Wire, name: str = "") -> tuple[Wire, ...]:
+        """Wire a copy of another graph on `inputs`, whose extents bind its symbols.
+
+        The copy starts after the other graph's `settle`. A graph with no `rate` takes the other's, if the first
+        streamed inputs of the two are equally long.
+        """
+        outputs = super().call(graph.settled(), *inputs, name=name)
+        ours, theirs = _first_length(self.inputs.values()), _first_length(inputs)
+        if self.rate is None and ours is not None and ours == theirs:
+            self.rate = graph.rate
+        return outputs
 
     def time_symbol(self, symbol: str | None = None) -> str:
         """Check that `symbol`, by default the only one, is all that is left unbound, and return it."""
@@ -55,9 +63,9 @@ class Graph(Layers, Loops):
             )
         return symbol or found[0]
 
-    def settled(self) -> "Graph":
-        """The graph with its "settle" property spelled out: silence in front, and its outputs dropped."""
-        if not self.properties.get("settle") or self.schedule:
+    def settled(self) -> Self:
+        """The graph with `settle` spelled out: silence in front, and its outputs dropped."""
+        if not self.settle or self.schedule:
             return self
         return settling.after_silence(self, self.time_symbol())
 
@@ -69,20 +77,6 @@ class Graph(Layers, Loops):
         """A label for each axis of each live wire; axes that ops relate, however indirectly, share it."""
         return analysis.axes_mapping(self)
 
-    def transform(self, name: str, **options: Any) -> "Graph":
-        """Apply "declutter", "optimize", "blockify", "batchify_data_free" or "pulse"."""
-        return import_module("pulsejit.compiler.transforms").transform(self, name, **options)
-
-    def declutter(self) -> "Graph":
-        return self.transform("declutter")
-
-    def optimize(self) -> "Graph":
-        return self.transform("optimize")
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph as NNEF: a folder, `.nnef.tar` or `.nnef.tgz`."""
-        import_module("pulsejit.formats.nnef").write(self, path)
-
     def fingerprint(self) -> str:
         return identity.fingerprint(self)
 
@@ -91,3 +85,7 @@ class Graph(Layers, Loops):
 
     def __str__(self) -> str:
         return printing.listing(self)
+
+
+def _first_length(wires: Iterable[Wire]) -> Dim | None:
+    return next((extent for wire in wires for extent in wire.shape if dims.symbols(extent)), None)

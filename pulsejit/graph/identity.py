@@ -2,13 +2,15 @@
 
 import dataclasses
 import hashlib
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pulsejit.graph.core import Network
 from pulsejit.graph.op import Const
 from pulsejit.graph.wires import Node, Wire
+
+AnyGraph = TypeVar("AnyGraph", bound=Network)
 
 
 def flatten(graph: Network) -> tuple[Any, ...]:
@@ -23,13 +25,13 @@ def flatten(graph: Network) -> tuple[Any, ...]:
         for wires in (graph.inputs, graph.outputs, graph.labels)
     ]
     feedback = [(numbers[old], numbers[new]) for old, new in graph.feedback.items() if old in numbers]
-    return rows, named, feedback, graph.properties, graph.schedule, graph.initial
+    return rows, named, feedback, dict(graph.properties), graph.schedule, graph.initial
 
 
 def unflatten(
-    kind: type[Network], rows: Any, named: Any, feedback: Any, properties: Any, schedule: Any,
+    kind: type[AnyGraph], rows: Any, named: Any, feedback: Any, properties: Any, schedule: Any,
     initial: dict[str, np.ndarray],
-) -> Network:  # fmt: skip
+) -> AnyGraph:  # fmt: skip
     graph = kind()
     wires: list[Wire] = []
     for name, origin, op, inputs, outputs in rows:

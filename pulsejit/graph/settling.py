@@ -1,4 +1,4 @@
-"""The "settle" property as nodes: silence goes in front of the inputs, and comes off the outputs."""
+"""`settle` as nodes: silence goes in front of the inputs, and comes off the outputs."""
 
 from fractions import Fraction
 from typing import TypeVar
@@ -12,15 +12,15 @@ AnyGraph = TypeVar("AnyGraph", bound=Builder)
 
 
 def silence(graph: Builder, symbol: str) -> Fraction:
-    """How much the silence adds to the time symbol. The property counts frames of the first streamed input."""
+    """How much the silence adds to the time symbol. `settle` counts frames of the first streamed input."""
     first = next(extent for wire in graph.inputs.values() for extent in wire.shape if dims.symbols(extent))
-    return Fraction(graph.properties["settle"]) / (dims.slope(first, symbol) or 1)
+    return Fraction(graph.settle or 0) / (dims.slope(first, symbol) or 1)
 
 
 def after_silence(source: AnyGraph, symbol: str) -> AnyGraph:
     graph, growth = type(source)(), silence(source, symbol)
     graph.properties = dict(source.properties)
-    frames = graph.properties.pop("settle")
+    frames, graph.settle = source.settle, None
 
     def shifted(wire: Wire, sign: int) -> Wire:
         for axis, extent in enumerate(wire.shape):

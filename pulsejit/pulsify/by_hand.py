@@ -34,11 +34,11 @@ def with_feedback(
         return [results[name] for name in (*state.values(), *outputs)]
 
     graph = Graph()
-    graph.properties = dict(model.properties)
+    graph.properties, model.settle = dict(model.properties), None  # the silence is not for each call
     zeros = {name: np.zeros(model.inputs[name].shape, model.inputs[name].dtype) for name in state}
     if axes:
         return _block_by_block(graph, call, zeros, inputs, outputs, axes, context)
-    if graph.properties.get("settle"):
+    if graph.settle:
         raise UsageError("settle= counts frames, so with state= it needs axes=")
     states = {name: graph.state(initial) for name, initial in zeros.items()}
     results = call(graph, states | {name: graph.input(name, w.shape, w.dtype) for name, w in inputs.items()})

@@ -8,36 +8,17 @@ from pulsejit import limits
 from pulsejit.artifact import formula
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph, Node, Wire, dims
-from pulsejit.graph.composite import FFT, CumSum, DiagGather, Softmax
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import State
 from pulsejit.graph.pulsed import DeconvDelay, Delay
 from pulsejit.graph.timing import Schedule, Timing
-from pulsejit.passes.optimize.fourier import use_ffts
 from pulsejit.passes.rewriting import checked
-from pulsejit.passes.simplify.declutter import declutter
-from pulsejit.passes.simplify.expand import expand
-from pulsejit.passes.streamable.attention import blockify
-from pulsejit.passes.streamable.pooling import pool_in_one_pass
-from pulsejit.passes.streamable.precision import widen_positions
-from pulsejit.passes.streamable.time_major import merge_time_first
 from pulsejit.pulsify.signals import Clock, Signal, Value, refuse, wire_of
 from pulsejit.pulsify.translate import translate
 
 
-def prepare(graph: Graph, symbol: str) -> Graph:
-    """An equivalent whole-signal graph of primitives, each wire with one time axis at most."""
-    # Each step matches on plain forms, and each expansion leaves clutter for the next.
-    graph = use_ffts(declutter(graph.settled()))  # needs convolutions whole, with their weights folded
-    graph = checked(declutter(expand(graph, keep=(Softmax, DiagGather, CumSum, FFT))), "declutter")
-    graph = widen_positions(blockify(merge_time_first(graph), symbol))
-    graph = checked(declutter(expand(graph, keep=(FFT,))), "blockify")
-    pooled = pool_in_one_pass(graph, symbol)
-    return graph if pooled is graph else checked(declutter(pooled), "pooling")
-
-
 def smallest_pulse(graph: Graph, symbol: str) -> tuple[int, Node | None]:
-    """For a prepared graph: the least pulse that gives every wire whole frames, and the node that sets it."""
+    """For a streamable graph: the least pulse that gives every wire whole frames, and the node that sets it."""
     unit, culprit = 1, None
     for node in graph.live_nodes():
         for wire in node.outputs:
@@ -68,15 +49,12 @@ def _legal(pulse: Any, unit: int, culprit: Node | None) -> Dim:
     return pulse
 
 
-def pulsify(graph: Graph, pulse: Any = None, symbol: str | None = None) -> Graph:
-    """The graph of one turn. `pulse` may be symbolic."""
-    if graph.schedule:
-        raise UsageError("the graph is already pulsed")
-    symbol = graph.time_symbol(symbol)
-    source = prepare(graph, symbol)
+def pulsify(source: Graph, pulse: Any = None, settle: int | None = None) -> Graph:
+    """The graph of one step, from a streamable graph whose first `settle` frames are silence."""
+    symbol = source.time_symbol()
     unit, culprit = smallest_pulse(source, symbol)
     pulse = _legal(unit if pulse is None else pulse, unit, culprit)
-    clock = _clock(source, symbol, pulse, unit, graph.properties.get("settle"))
+    clock = _clock(source, symbol, pulse, unit, settle)
     inputs = [_input(clock, name, wire) for name, wire in source.inputs.items()]
     values = translate(clock, source, inputs)
     outputs = {
@@ -95,7 +73,7 @@ def pulsify(graph: Graph, pulse: Any = None, symbol: str | None = None) -> Graph
         smallest_pulse=unit,
         crops=clock.crops,
     )
-    pulsed.initial = dict(graph.initial)
+    pulsed.initial = dict(source.initial)
     if clock.lead:
         _require_no_remembered_knob(pulsed)
     pulsed.properties = {**source.properties, **pulsed.schedule.properties()}

@@ -1,16 +1,15 @@
 """Fitting a program to a host's block size."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.errors import UsageError
-
-if TYPE_CHECKING:
-    from pulsejit.runtime.program import Program
+from pulsejit.runtime.executable import Executable
+from pulsejit.runtime.stream import Stream
 
 
 def grain(artifact: Artifact, block: int | None) -> int:
@@ -36,9 +35,9 @@ class Adapter:
     If every block is a multiple of `block` frames, saying so shortens the latency.
     """
 
-    def __init__(self, program: "Program", block: int | None = None) -> None:
+    def __init__(self, program: Executable, block: int | None = None) -> None:
         self.grain = grain(program.artifact, block)
-        self.program, self.stream = program, program.stream()
+        self.program, self.stream = program, Stream(program)
         self.latencies = latencies(program.artifact, self.grain)
         first = next((index for index, port in enumerate(program.outputs) if port.frames), 0)
         self.latency, rate = self.latencies[first], program.outputs[first].rate

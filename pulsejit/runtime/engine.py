@@ -4,16 +4,14 @@ import ctypes
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime import arguments, blocks, builtin, lengths
-
-if TYPE_CHECKING:
-    from pulsejit.runtime.program import Program
+from pulsejit.runtime.executable import Executable
 
 BUSY = "this stream is in use on another thread; give each thread its own, from program.stream()"
 FLUSHED = "the stream was flushed; call reset() to start a new signal"
@@ -42,7 +40,7 @@ class Token(deque[bool]):
 class Engine:
     """The inside of one stream. Hold `idle` while using it."""
 
-    def __init__(self, program: "Program") -> None:
+    def __init__(self, program: Executable) -> None:
         artifact, native = program.artifact, program.native
         self.artifact, self.native, self.longest = artifact, native, program.longest
         self.idle = Token([True])

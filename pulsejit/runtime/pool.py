@@ -7,16 +7,14 @@ from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from operator import is_
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime import blocks
 from pulsejit.runtime.engine import BUSY, Token
+from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.stream import Stream
-
-if TYPE_CHECKING:
-    from pulsejit.runtime.program import Program
 
 _CLOSED = "this lane is closed; open another with pool.open()"
 
@@ -70,7 +68,7 @@ class _Seating(NamedTuple):
 
 
 class Pool:
-    def __init__(self, program: "Program") -> None:
+    def __init__(self, program: Executable) -> None:
         self.program = program
         self._places = threading.Lock()  # held to open and close, never to step
         self._spare = blocks.fresh(program.artifact)  # sits in the seats that pad the last tile

@@ -1,6 +1,6 @@
 """One signal going through a program."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +8,8 @@ from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
 from pulsejit.runtime import blocks, lengths, pushing, snapshots
 from pulsejit.runtime.engine import BUSY, FLUSHED, Engine
+from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.snapshots import Snapshot
-
-if TYPE_CHECKING:
-    from pulsejit.runtime.program import Program
 
 
 class Stream:
@@ -20,7 +18,7 @@ class Stream:
     `inputs` and `outputs` are the arrays that native code reads and writes, in port order.
     """
 
-    def __init__(self, program: "Program") -> None:
+    def __init__(self, program: Executable) -> None:
         self.program, self.engine = program, Engine(program)
         self.inputs, self.outputs = self.engine.inputs, self.engine.outputs
         self._idle, self._checked_step = self.engine.idle, self.engine.checked_step
@@ -80,7 +78,7 @@ class Stream:
         return _restored, (self.program, self.snapshot())
 
 
-def _restored(program: "Program", snapshot: Snapshot) -> Stream:
-    stream = program.stream()
+def _restored(program: Executable, snapshot: Snapshot) -> Stream:
+    stream = Stream(program)
     stream.restore(snapshot)
     return stream

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from pulsejit.errors import Error, UsageError
-from pulsejit.runtime.program import Program
+from pulsejit.program import Program
 from pulsejit.runtime.snapshots import Snapshot
 from pulsejit.serving.host import Host
 from pulsejit.system import extras

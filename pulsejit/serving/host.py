@@ -4,8 +4,8 @@ import itertools
 from typing import Any
 
 from pulsejit.errors import UsageError
+from pulsejit.program import Program
 from pulsejit.runtime.pool import Lane
-from pulsejit.runtime.program import Program
 from pulsejit.runtime.snapshots import Snapshot
 from pulsejit.serving.front import Front
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pulsejit.graph import Graph, dims
+from pulsejit import Graph
+from pulsejit.graph import dims
 from pulsejit.graph.composite import DiagGather, Softmax
 
 T = dims.symbol("T")

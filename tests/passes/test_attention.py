@@ -6,8 +6,9 @@ from helpers.attention_models import DEPTH, HEADS, REFUSED, STREAMABLE, TABLED, 
 from helpers.support import assert_law, needs_shared, onnx_session, random_inputs, shared_models, streamed
 
 import pulsejit
+from pulsejit import Graph
 from pulsejit.errors import StreamError
-from pulsejit.graph import Graph, dims
+from pulsejit.graph import dims
 from pulsejit.graph.compute import DimValue, Map, Range
 from pulsejit.graph.movement import Window
 from pulsejit.passes.simplify.declutter import declutter

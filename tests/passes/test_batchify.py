@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from helpers.support import assert_law
 
+from pulsejit import Composite, Graph
 from pulsejit.errors import ModelError, UsageError
-from pulsejit.graph import Composite, Graph, dims
+from pulsejit.graph import dims
 from pulsejit.passes.streamable.attention import blockify
 from pulsejit.passes.streamable.batchify import batchify_data_free
 

@@ -1,6 +1,7 @@
 """Imports flow one way, and importing pulsejit leaves the host as it was."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -19,8 +20,10 @@ STAGES = [
     {"lower"},
     {"codegen"},
     {"compiler"},
+    {"export"},
+    {"program"},
     {"api"},
-    {"export", "embedding", "serving", "profiling"},
+    {"embedding", "serving", "profiling"},
     {"audio"},
     {"cli"},
     {"__init__", "__main__"},
@@ -48,6 +51,19 @@ def test_imports_flow_one_way():
         if package == "pulsejit" and STAGE.get(target, STAGE["__init__"]) > STAGE[home]:
             backward.append(f"{path.relative_to(ROOT)} imports {name}")
     assert not backward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions, and those for type checkers, count too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "pulsejit").rglob("*.py")
+    }
+    needs = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)} - {module}
+        for module, path in paths.items()
+    }
+    graphlib.TopologicalSorter(needs).prepare()  # raises CycleError, which lists the circle
 
 
 def test_kernels_know_nothing_of_graphs():

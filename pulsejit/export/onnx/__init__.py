@@ -6,11 +6,11 @@ from pathlib import Path
 from pulsejit.export.onnx.legalize import legalized
 from pulsejit.export.onnx.states import state_passing
 from pulsejit.export.onnx.writer import model_of
-from pulsejit.runtime.program import Program
+from pulsejit.runtime.executable import Executable
 from pulsejit.system.files import replacing
 
 
-def _metadata(program: Program) -> dict[str, str]:
+def _metadata(program: Executable) -> dict[str, str]:
     """JSON values. Lists have an entry per port, and none for the states."""
     streamed = program.artifact.streamed
     values = {
@@ -24,7 +24,7 @@ def _metadata(program: Program) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in values.items() if value is not None}
 
 
-def write(program: Program, path: Path) -> None:
+def write(program: Executable, path: Path) -> None:
     model = model_of(legalized(state_passing(program)), _metadata(program))
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())

@@ -1,18 +1,21 @@
 """From a pulsed graph to a stateless one, whose states are ports that start at zero."""
 
+import pickle
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from pulsejit import api
 from pulsejit.artifact.formula import ENDLESS
+from pulsejit.artifact.machine import select
+from pulsejit.compiler.cached import artifact_of
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.op import DOUBLE, FLOAT, INT, State
 from pulsejit.graph.pulsed import StepIndex
 from pulsejit.graph.timing import Schedule
 from pulsejit.passes.simplify.declutter import declutter
 from pulsejit.passes.simplify.expand import expand
-from pulsejit.runtime.program import Program
+from pulsejit.runtime.executable import Executable
+from pulsejit.runtime.stream import Stream
 
 _PIECES = 3  # of float32, whose sum is a float64 to its last bit
 
@@ -31,7 +34,7 @@ def _initial_values(source: Graph, states: Sequence[Wire], lead: int) -> Sequenc
         return [state.op.initial for state in states]
     probe = _with_outputs(source, (source.feedback[state] for state in states))
     probe.schedule = Schedule("T", 1, (None,) * len(probe.inputs), (None,) * len(states))
-    stream = api.compile(probe).stream()
+    stream = Stream(Executable(artifact_of(probe, select())))
     for _ in range(lead):
         stream.step()
     return stream.outputs
@@ -62,9 +65,9 @@ def _unused(name: str, *taken: Container[str]) -> str:
     return name
 
 
-def state_passing(program: Program) -> Graph:
+def state_passing(program: Executable) -> Graph:
     """The ports, then a count of turns, then the other states. The stream never ends."""
-    lead, source = program.artifact.lead, expand(program.graph)
+    lead, source = program.artifact.lead, expand(pickle.loads(program.artifact.graph))
     assert source.schedule
     source = declutter(source.concretize({source.schedule.symbol: ENDLESS}))
     graph = Graph()

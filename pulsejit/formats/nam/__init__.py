@@ -31,5 +31,5 @@ def read(path: str | os.PathLike[str]) -> Graph:
         # A convolution forgets exactly; a recurrence is given half a second, as players give it.
         settle = timeline.history + timeline.recurrent * int(rate // 2)
         limits.require("the receptive field", settle, limits.SETTLE)
-        graph.properties.update(rate=int(rate) if rate % 1 == 0 else rate, settle=settle)
+        graph.rate, graph.settle = int(rate) if rate % 1 == 0 else rate, settle
         return graph

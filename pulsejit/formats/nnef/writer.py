@@ -122,7 +122,7 @@ class _Document:
 
     def _silence(self) -> dict[str, int]:
         """How much the "settle" property lengthens the time symbol, which the nodes then spell longer."""
-        if self.graph.schedule or not self.graph.properties.get("settle"):
+        if self.graph.schedule or not self.graph.settle:
             return {}
         try:
             name = self.graph.settled().time_symbol()

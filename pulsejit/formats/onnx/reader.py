@@ -93,7 +93,7 @@ class _Reader:
         graph = self._import([name for name in self.sources if name in kept], wanted)
         if self.chosen is not None:
             _keep_inputs(graph, self.chosen)
-        graph.properties.update(_rate(self.model))
+        graph.rate = _rate(self.model)
         if self.storage.files:
             graph.properties["external_files"] = tuple(sorted(self.storage.files))
         return graph.rebuild()
@@ -199,10 +199,10 @@ def _extents(option: str, given: Any) -> tuple[Dim, ...]:
     return extents
 
 
-def _rate(model: onnx.ModelProto) -> dict[str, float]:
+def _rate(model: onnx.ModelProto) -> float | None:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     try:
         rate = float(metadata.get("sample_rate") or metadata.get("rate") or 0)
     except ValueError:
-        return {}
-    return {"rate": int(rate) if rate.is_integer() else rate} if 0 < rate < math.inf else {}
+        return None
+    return (int(rate) if rate.is_integer() else rate) if 0 < rate < math.inf else None

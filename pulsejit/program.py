@@ -1,39 +1,34 @@
-"""A compiled model."""
+"""A compiled model, as users hold it."""
 
 import os
 import pickle
+from collections.abc import Callable
 from functools import cached_property
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pulsejit.artifact import cache
 from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.machine import select
+from pulsejit.compiler.cached import artifact_of
 from pulsejit.errors import UsageError
-from pulsejit.runtime import lengths
 from pulsejit.runtime.adapter import Adapter
-from pulsejit.runtime.native import Native
+from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.pool import Pool
 from pulsejit.runtime.stream import Stream
 
+if TYPE_CHECKING:
+    from pulsejit.compiler.user_graph import Graph
 
-class Program:
-    """Code and weights, shared by any number of streams on any number of threads."""
 
-    def __init__(self, artifact: Artifact, lanes: int = 0) -> None:
-        self.artifact, self.lanes = artifact, lanes
-        self.inputs, self.outputs = artifact.inputs, artifact.outputs
-        self.pulse, self.smallest_pulse = artifact.pulse, artifact.smallest_pulse
-        self.state_bytes = artifact.state_bytes
-        self.longest = lengths.longest(artifact)
+class Program(Executable):
+    """What `compile` returns. It makes streams, and writes itself out for other hosts."""
 
     @cached_property
-    def native(self) -> Native:
-        return Native(self.artifact)
-
-    @cached_property
-    def graph(self) -> Any:
+    def graph(self) -> "Graph":
         """The pulsed graph that was compiled."""
-        return pickle.loads(self.artifact.graph)
+        from pulsejit.compiler.user_graph import Graph  # needs sympy, which a warm start does not import
+
+        return Graph.copy_of(pickle.loads(self.artifact.graph))
 
     def stream(self) -> Stream:
         return Stream(self)
@@ -49,13 +44,15 @@ class Program:
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write a C library (`.so`, `.o`), a state-passing `.onnx` model, or the pulsed graph as NNEF."""
-        import_module("pulsejit.export").export(self, path, **options)
+        from pulsejit.export import export
 
-    def __reduce__(self) -> tuple[Any, ...]:
+        export(self, path, **options)
+
+    def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[object, ...]]:
         description, blobs = self.artifact.split()
         local = self.artifact.machine.local
         blobs = {name: bytes(blob) for name, blob in blobs.items()}
-        return _arrived, (cache.compiler_digest(), description, blobs, self.lanes, local)
+        return _unpickled, (cache.compiler_digest(), description, blobs, self.lanes, local)
 
     def __repr__(self) -> str:
         ports = (
@@ -65,10 +62,13 @@ class Program:
         return "<Program pulse={}: {} -> {}>".format(self.pulse, *ports)
 
 
-def _arrived(compiler: str, description: Any, blobs: Any, lanes: int, local: bool) -> Program:
+def _unpickled(
+    compiler: str, description: dict[str, Any], blobs: dict[str, bytes], lanes: int, was_local: bool
+) -> Program:
+    """A program that ran where it was pickled is compiled again if this machine's processor differs."""
     if compiler != cache.compiler_digest():
         raise UsageError("this program was pickled by another version of pulsejit; compile the model again")
     program = Program(Artifact.joined(description, blobs), lanes)
-    if local and not program.artifact.machine.local:
-        return import_module("pulsejit.api").compile(program.graph, lanes=lanes or None)
+    if was_local and not program.artifact.machine.local:
+        return Program(artifact_of(program.graph, select(), pooled=bool(lanes)), lanes)
     return program

@@ -1,4 +1,4 @@
-"""Rewrites that only make a graph faster. The result has primitives alone, ready to lower."""
+"""Pointwise functions, in forms that take fewer cycles and are as precise where they are used."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,31 +8,19 @@ import numpy as np
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Cast, Map
 from pulsejit.graph.op import FLOAT
-from pulsejit.graph.pulsed import Delay, PulsePad
 from pulsejit.graph.scan import Scan
-from pulsejit.passes.optimize.fourier import use_ffts
-from pulsejit.passes.optimize.partial_sums import keep_partial_sums
-from pulsejit.passes.simplify.declutter import declutter
-from pulsejit.passes.simplify.expand import expand
 
 _GATING = (Map("mul"), Map("sub"))
 _STEPPED = (Map("floor"), Map("ceil"), Map("round"))
 
 
-def optimize(graph: Graph) -> Graph:
-    graph = declutter(expand(keep_partial_sums(use_ffts(declutter(graph))), keep=(Delay, PulsePad)))
-    graph = declutter(_cheaper(graph))
-    graph.properties["stage"] = "optimized"
-    return graph
-
-
-def _cheaper(graph: Graph, looped: bool = False) -> Graph:
+def use_cheaper_forms(graph: Graph, looped: bool = False) -> Graph:
     readers = graph.readers()
 
     def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
         op = node.op
         if isinstance(op, Scan):
-            return target.add(replace(op, body=_cheaper(op.body, looped=True)), *inputs)
+            return target.add(replace(op, body=use_cheaper_forms(op.body, looped=True)), *inputs)
         if looped and op == Map("sigmoid") and all(r and r.op in _GATING for r in readers[node.outputs[0]]):
             # A recurrence waits on its gates. This form is quicker, and as good where only absolute error counts.
             return target.map("tanh", inputs[0] * 0.5) * 0.5 + 0.5

@@ -1,0 +1,67 @@
+"""Finding a model's artifact in the cache, or else compiling it. Only a miss imports the compiler."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pulsejit.artifact import cache
+from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.machine import Machine
+from pulsejit.compiler import digests
+from pulsejit.errors import ModelError
+
+
+@contextmanager
+def within_means() -> Iterator[None]:
+    """Turn running out of memory or of stack, which a large model can cause anywhere, into `ModelError`."""
+    try:
+        yield
+    except MemoryError as error:
+        raise ModelError(
+            "the model needs more memory than this process may have; try a shorter pulse"
+        ) from error
+    except RecursionError as error:
+        raise ModelError("the model's expressions are nested too deeply") from error
+
+
+@within_means()
+def artifact_of(
+    model: object,
+    machine: Machine,
+    pulse: int | None = None,
+    symbol: str | None = None,
+    options: Mapping[str, Any] = {},
+    pooled: bool = False,
+    timed: bool = False,
+    report: Callable[[str], object] = lambda stage: None,
+) -> Artifact:
+    """`options` are those of `load`, already checked. `report` hears of each stage as it begins."""
+    content = digests.content(model)
+    key = cache.key(content, pulse, symbol, pooled, machine, timed, digests.plain(options))
+    folder = Path(model).parent if isinstance(model, str | os.PathLike) else None
+    if entry := cache.read(key):
+        (description, files), blobs = entry
+        if not folder or all(digest == digests.file_digest(folder / name) for name, digest in files.items()):
+            return Artifact.joined(description, blobs)
+
+    report("reading the model")
+    from pulsejit.compiler import loading, pipeline
+    from pulsejit.compiler.build import build
+
+    graph = loading.load(model, **options)
+    # Files that the model refers to are recorded by their place beside it, wherever it is next found.
+    files = {
+        os.path.relpath(name, folder.resolve()): digests.file_digest(Path(name))
+        for name in graph.properties.get("external_files", ())
+        if folder
+    }
+    # If the file changed meanwhile, what was read is not what the key names.
+    unchanged = not folder or digests.content(model) == content
+    report("pulsifying")
+    artifact = build(pipeline.pulsed(graph, pulse, symbol), machine, pooled, timed, report)
+    if unchanged:
+        description, blobs = artifact.split()
+        cache.write(key, [description, files], blobs)
+    return artifact

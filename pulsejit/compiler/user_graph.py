@@ -1,0 +1,33 @@
+"""The graph that users hold: the compiler's own, with the later stages as methods."""
+
+import os
+from typing import Any, Self
+
+from pulsejit import graph
+from pulsejit.compiler import transforms
+from pulsejit.graph import identity
+
+
+class Graph(graph.Graph):
+    """A model: build it with the operations that it inherits, or get one from `pulsejit.load`."""
+
+    @classmethod
+    def copy_of(cls, source: graph.Graph) -> Self:
+        """A graph that a reader or a pass made, as one for users. The two share their ops and weights."""
+        return identity.unflatten(cls, *identity.flatten(source))
+
+    def transform(self, name: str, **options: Any) -> Self:
+        """A new graph, by "declutter", "optimize", "blockify", "batchify_data_free" or "pulse"."""
+        return self.copy_of(transforms.transform(self, name, **options))
+
+    def declutter(self) -> Self:
+        return self.transform("declutter")
+
+    def optimize(self) -> Self:
+        return self.transform("optimize")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph as NNEF: a folder, `.nnef.tar` or `.nnef.tgz`."""
+        from pulsejit.formats import nnef  # builds its parser, which takes a while
+
+        nnef.write(self, path)
