@@ -17,11 +17,15 @@ _BLOCK, _BLOCK_END, _WEIGHTS, _LAST_STEP, _COUNT, _PORTS = range(4, 10)
 _PORT_DTYPE, _ADDRESS, _BYTES, _INDICES, _PORT_RANK, _EXTENTS = range(6)
 
 
-@kernel(pointer, pointer, integer, integer, integer)
-def checked_step(result: Any, step: Any, table_object: int, arguments: int, count: int) -> None:
-    """Step, and give True, if there are no arguments or one plain array per port. Else change nothing."""
+@kernel(pointer, pointer, integer, integer, integer, integer)
+def checked_step(result: Any, step: Any, status: int, table_object: int, arguments: int, count: int) -> None:
+    """Step if there are no arguments or one plain array per port, and the state's word `status` is zero.
+
+    Gives True if it stepped and that word is still zero.
+    """
     table = words(words(table_object)[_DATA])
     fits = (count == 0 or count == table[_COUNT]) and words(table[_BLOCK])[0] < table[_LAST_STEP]
+    fits = fits and words(table[_BLOCK])[status] == 0
     at = _PORTS
     for index in range(table[_COUNT] if fits else 0):
         data, rank, bound = table[at + _ADDRESS], table[at + _PORT_RANK], table[at + _INDICES]
@@ -45,4 +49,5 @@ def checked_step(result: Any, step: Any, table_object: int, arguments: int, coun
         thread = ask(words(table[_RELEASE]), ())
         call(step, (words(table[_BLOCK]), words(table[_WEIGHTS])))
         call(words(table[_ACQUIRE]), (thread,))
+        fits = words(table[_BLOCK])[status] == 0
     words(result)[0] = ask(words(table[_BOOLEAN]), (1 if fits else 0,))

@@ -89,6 +89,17 @@ def words(_: Any, address: Any) -> Any:
 
 
 @intrinsic
+def halves(_: Any, base: Any, offset: Any) -> Any:
+    """The memory `offset` bytes past a pointer, as 32-bit integers."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        start = builder.gep(builder.bitcast(values[0], cgutils.voidptr_t), [values[1]])
+        return builder.bitcast(start, ir.IntType(32).as_pointer())
+
+    return types.CPointer(types.int32)(base, integer), emit
+
+
+@intrinsic
 def divide(_: Any, a: Any, b: Any) -> Any:
     """`divmod` for positive numbers, without the branches that Python's signs need."""
     result = types.UniTuple(integer, 2)

@@ -1,18 +1,34 @@
-"""What native code and its callers agree on.
+"""What native code and its callers agree on. The code holds no address.
 
-void pulsejit_step(void *block, const void *weights)
-void pulsejit_process(void *block, const void *weights, void **inputs, void **outputs, int64 ticks, int64 grain)
-void pulsejit_pool(void **seats, int64 count, const void *weights)
+void pulsejit_step(void *state, const void *weights)
+void pulsejit_process(void *state, const void *weights, void **inputs, void **outputs, int64 ticks, int64 unit)
+void pulsejit_process_live(the same)
+void pulsejit_pool(void **states, int64 count, const void *weights)
 PyObject *pulsejit_call(PyObject *table, PyObject **arguments, int64 count)
 
-`pulsejit_process` takes one contiguous array per streamed port. The code holds no address.
+`pulsejit_process` takes one contiguous array per streamed port, each `ticks` long. `unit` is a number of ticks
+that divides both the pulse and every block. `pulsejit_process_live` also replaces each NaN or infinite input
+sample with zero, and counts it. It leaves the caller's arrays as they are.
+
+`pulsejit_call` gives True if it stepped and the status is still OK. It does not step once the status is set.
 """
 
-STEP, PROCESS, POOL, CALL = "pulsejit_step", "pulsejit_process", "pulsejit_pool", "pulsejit_call"
+STEP, POOL, CALL = "pulsejit_step", "pulsejit_pool", "pulsejit_call"
+PROCESS, PROCESS_LIVE = "pulsejit_process", "pulsejit_process_live"
 
-# A block begins with these int64 words: turns run, the signal's length once known, and ticks waiting in the ports.
-STEPS_RUN, LENGTH, FILLED = range(3)
-CLOCK_WORDS = 3
+# A state begins with a header of int64 words. The first three are its clock.
+STEPS_RUN = 0
+LENGTH = 1  # of the signal, once it is known
+FILLED = 2  # ticks waiting in the ports for the rest of their pulse
+STATUS = 3  # OK, or the first fault since the reset
+CAUSE = 4  # with BAD_INDEX: which of the artifact's `index_checks` failed, from zero
+REPLACED = 5  # how many input samples `pulsejit_process_live` has replaced since the reset
+CLOCK_WORDS, HEADER_WORDS = 3, 6
+
+# Values of the status. After a fault, steps stay memory-safe, but what they give is not the model's output.
+OK = 0
+BAD_INDEX = 1  # an index lay outside its table
+TOO_LONG = 2  # the signal went past the last position that the model has
 
 ALIGNMENT = 64
 LANES_PER_PASS = 32  # streams that share one pass over the weights

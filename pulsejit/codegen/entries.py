@@ -39,7 +39,8 @@ def _table(module: ir.Module, ports: Sequence[Port], ticks: int) -> Any:
     words = []
     for port in ports:
         rows = math.prod(port.shape[: port.axis])
-        words += [port.address, rows, port.nbytes // rows // ticks]
+        float_bytes = port.dtype.itemsize if port.dtype.kind == "f" else 0
+        words += [port.address, rows, port.nbytes // rows // ticks, float_bytes]
     table = ir.GlobalVariable(module, ir.ArrayType(I64, len(words)), module.get_unique_name("ports"))
     table.initializer, table.global_constant, table.linkage = table.value_type(words), True, "internal"
     return table
@@ -60,16 +61,17 @@ def generate(
 
     step, b = b.function, define(module, abi.CALL, I64, [I64] * 3, "external")
     result = stack(b, I64, 1)
-    call_kernel(b, "checked_step", result, step, *b.function.args)
+    call_kernel(b, "checked_step", result, step, abi.STATUS, *b.function.args)
     b.ret(b.load(result, typ=I64))
 
-    b = define(module, abi.PROCESS, VOID, [*[POINTER] * 4, I64, I64], "external")
-    block, weights, sources, targets, total, grain = b.function.args
-    with _flushing_denormals(b, machine):
-        tables, counts = [_table(module, side, ticks) for side in carried], map(len, carried)
-        filled = word(b, block, abi.FILLED)
-        pointers = (block, weights, turn, filled, *tables, sources, targets)
-        call_kernel(b, "process", *pointers, *counts, ticks, total, grain)
+    tables = [_table(module, side, ticks) for side in carried]
+    for name, live in ((abi.PROCESS, 0), (abi.PROCESS_LIVE, 1)):
+        b = define(module, name, VOID, [*[POINTER] * 4, I64, I64], "external")
+        block, weights, sources, targets, total, grain = b.function.args
+        with _flushing_denormals(b, machine):
+            filled, replaced = word(b, block, abi.FILLED), word(b, block, abi.REPLACED)
+            pointers = (block, weights, turn, filled, replaced, *tables, sources, targets)
+            call_kernel(b, "process", *pointers, *map(len, carried), ticks, total, grain, live)
 
     if pooled:
         b = define(module, abi.POOL, VOID, [POINTER, I64, POINTER], "external")

@@ -60,6 +60,7 @@ def build(
         state_bytes=plan.state_bytes + timed * 8 * (len(plan.steps) + 1),
         pooled=pooled,
         stages=plan.summary(),
+        index_checks=(),
         bitcode=module.as_bitcode(),
         code=backend.object_code(module, machine),
         weights=plan.weights.data,

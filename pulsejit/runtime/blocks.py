@@ -27,6 +27,11 @@ def clock(block: np.ndarray) -> np.ndarray:
     return block[: 8 * abi.CLOCK_WORDS].view(np.int64)
 
 
+def header(block: np.ndarray) -> np.ndarray:
+    """The clock, then the status and the other words that `abi` lists."""
+    return block[: 8 * abi.HEADER_WORDS].view(np.int64)
+
+
 def port_array(block: np.ndarray, port: Port) -> np.ndarray:
     return np.ndarray(port.shape, port.dtype, block, port.address)
 
