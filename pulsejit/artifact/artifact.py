@@ -101,7 +101,9 @@ class Artifact:
     state_bytes: int
     pooled: bool
     stages: tuple[dict[str, Any], ...]  # each top-level step: its nodes, kernels, work and bytes
-    index_checks: tuple[str, ...]  # for each index that a step checks, the message if it fails; see `abi.CAUSE`
+    index_checks: tuple[
+        str, ...
+    ]  # for each index that a step checks, the message if it fails; see `abi.CAUSE`
     code: Any = field(repr=False)
     bitcode: Any = field(repr=False)  # optimised, for exports to link against
     weights: Any = field(repr=False)

@@ -1,11 +1,11 @@
 """Questions about a whole graph: whether it is consistent, and which of its axes are related."""
 
-from typing import Any
-
 from pulsejit.errors import ModelError
 from pulsejit.graph.core import Network
 from pulsejit.graph.op import State, as_tuple
 from pulsejit.graph.wires import Node, Wire
+
+_Axis = tuple[Wire, int] | tuple[Node, int]  # an axis of a wire, or a label by which a node relates such axes
 
 
 def check(graph: Network) -> None:
@@ -34,9 +34,9 @@ def _check_facts(node: Node) -> None:
 
 
 def axes_mapping(graph: Network) -> dict[tuple[Wire, int], int]:
-    parents: dict[Any, Any] = {}  # a union-find forest over (wire, axis) and (node, label)
+    parents: dict[_Axis, _Axis] = {}  # a union-find forest
 
-    def root(key: Any) -> Any:
+    def root(key: _Axis) -> _Axis:
         while parents.setdefault(key, key) != key:
             parents[key] = parents[parents[key]]
             key = parents[key]
@@ -49,6 +49,6 @@ def axes_mapping(graph: Network) -> dict[tuple[Wire, int], int]:
             for axis, label in enumerate(labels):
                 if label is not None:
                     parents[root((node, label))] = root((wire, axis))
-    numbers: dict[Any, int] = {}
+    numbers: dict[_Axis, int] = {}
     keys = [(wire, axis) for node in nodes for wire in node.outputs for axis in range(wire.rank)]
     return {key: numbers.setdefault(root(key), len(numbers)) for key in keys}

@@ -1,9 +1,9 @@
 """Tensor operations for writing a graph in Python. Negative axes count from the end."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from pulsejit.errors import ModelError
 from pulsejit.graph import dims
@@ -12,7 +12,7 @@ from pulsejit.graph.core import Network
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose, Window
 from pulsejit.graph.op import FLOAT, common_extent
-from pulsejit.graph.wires import Wire
+from pulsejit.graph.wires import Wire, WireLike
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -24,7 +24,7 @@ def axis_of(axis: int, rank: int) -> int:
 class Builder(Network):
     """Wherever a wire is expected as a second operand, an array or a number becomes a constant."""
 
-    def wire(self, value: Any, dtype: Any = None) -> Wire:
+    def wire(self, value: WireLike, dtype: DTypeLike | None = None) -> Wire:
         return value if isinstance(value, Wire) else self.const(value, dtype)
 
     def dim_value(self, value: Dim) -> Wire:
@@ -35,10 +35,10 @@ class Builder(Network):
         """`count` int64 values from `start`."""
         return self.add(Range(dims.dim(start), dims.dim(count), step))
 
-    def full(self, shape: Sequence[Dim], value: Any, dtype: Any = FLOAT) -> Wire:
+    def full(self, shape: Sequence[Dim], value: ArrayLike, dtype: DTypeLike = FLOAT) -> Wire:
         return self.broadcast(self.const(value, dtype), shape)
 
-    def map(self, function: str, *operands: Any) -> Wire:
+    def map(self, function: str, *operands: WireLike) -> Wire:
         """Apply a function of `pointwise.FUNCTIONS`, broadcasting as NumPy does.
 
         Numbers and arrays are cast to the type of the wires.
@@ -48,13 +48,13 @@ class Builder(Network):
         rank = max(wire.rank for wire in wires)
         return self.add(Map(function), *(self.with_rank(wire, rank) for wire in wires))
 
-    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Wire:
+    def where(self, condition: WireLike, chosen: WireLike, otherwise: WireLike) -> Wire:
         return self.map("where", self.wire(condition), chosen, otherwise)
 
-    def clip(self, x: Wire, low: Any, high: Any) -> Wire:
+    def clip(self, x: Wire, low: WireLike, high: WireLike) -> Wire:
         return self.map("min", self.map("max", x, low), high)
 
-    def cast(self, x: Wire, dtype: Any) -> Wire:
+    def cast(self, x: Wire, dtype: DTypeLike) -> Wire:
         return x if x.dtype == dtype else self.add(Cast(np.dtype(dtype)), x)
 
     def reduce(self, kind: str, x: Wire, axes: Iterable[int], keepdims: bool = True) -> Wire:
@@ -65,7 +65,7 @@ class Builder(Network):
             y = y / self.cast(self.dim_value(dims.product(x.shape[axis] for axis in over)), x.dtype)
         return y if keepdims else self.squeeze(y, *over)
 
-    def einsum(self, equation: str, a: Any, b: Any) -> Wire:
+    def einsum(self, equation: str, a: WireLike, b: WireLike) -> Wire:
         """A product of two operands, such as "btc,cd->btd"."""
         operands, arrow, result = equation.replace(" ", "").partition("->")
         if not arrow or operands.count(",") != 1:
@@ -74,7 +74,7 @@ class Builder(Network):
         left, right = operands.split(",")
         return self.add(Einsum(left, right, result), a, self.wire(b, a.dtype))
 
-    def matmul(self, a: Any, b: Any) -> Wire:
+    def matmul(self, a: WireLike, b: WireLike) -> Wire:
         """As `numpy.matmul`."""
         a, b = self.wire(a), self.wire(b)
         left_batch, right_batch = ("ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: max(0, x.rank - 2)][::-1] for x in (a, b))
@@ -109,7 +109,7 @@ class Builder(Network):
         """Put axes of extent 1 in front, up to `rank`."""
         return self.add(Reshape(0, 0, (1,) * (rank - x.rank)), x) if rank > x.rank else x
 
-    def along(self, vector: Any, axis: int, rank: int) -> Wire:
+    def along(self, vector: WireLike, axis: int, rank: int) -> Wire:
         """A vector as a tensor of `rank` axes that varies along `axis` only."""
         axis = axis_of(axis, rank)
         return self.unsqueeze(self.wire(vector), *(other for other in range(rank) if other != axis))
@@ -123,7 +123,7 @@ class Builder(Network):
         axis = axis_of(axis, x.rank)
         return self._regroup(x, axis, count, [dims.product(x.shape[axis : axis + count])])
 
-    def reshape(self, x: Wire, shape: Sequence[Any]) -> Wire:
+    def reshape(self, x: Wire, shape: Sequence[Dim | str]) -> Wire:
         """As `numpy.reshape`; one extent may be -1."""
         return self._regroup(x, 0, x.rank, _completed(shape, dims.product(x.shape)))
 
@@ -139,7 +139,7 @@ class Builder(Network):
             axis, old, new = axis + given, old[taken:], new[given:]
         return x
 
-    def broadcast(self, x: Wire, shape: Sequence[Any]) -> Wire:
+    def broadcast(self, x: Wire, shape: Sequence[Dim | str]) -> Wire:
         """Broadcast against `shape`, whose extents of 1 leave an axis as it is."""
         x = self.with_rank(x, len(shape))
         for axis, extent in enumerate(map(dims.dim, shape), x.rank - len(shape)):
@@ -169,14 +169,14 @@ class Builder(Network):
         extent = x.shape[axis_of(axis, x.rank)]
         return self.slice(x, axis, extent - 1, extent, -1)
 
-    def concat(self, pieces: Sequence[Any], axis: int) -> Wire:
+    def concat(self, pieces: Sequence[WireLike], axis: int) -> Wire:
         wires = [self.wire(piece) for piece in pieces]
         axis = axis_of(axis, min((wire.rank for wire in wires), default=0))
         wires = [wire for wire in wires if wire.shape[axis] != 0] or wires[:1]
         return wires[0] if len(wires) == 1 else self.add(Concat(axis), *wires)
 
     def pad(
-        self, x: Wire, axis: int, before: Dim, after: Dim, mode: str = "constant", value: Any = 0
+        self, x: Wire, axis: int, before: Dim, after: Dim, mode: str = "constant", value: ArrayLike = 0
     ) -> Wire:
         """Pad one axis by "constant", "edge", "reflect" or "wrap". A negative width crops."""
         axis = axis_of(axis, x.rank)
@@ -194,12 +194,12 @@ class Builder(Network):
             return self.unsqueeze(x, axis + 1)
         return self.add(Window(axis, size, stride, dilation), x)
 
-    def take(self, x: Any, index: Any, axis: int) -> Wire:
+    def take(self, x: WireLike, index: WireLike, axis: int) -> Wire:
         """As `numpy.take_along_axis`."""
         x = self.wire(x)
         return self.add(Take(axis_of(axis, x.rank)), x, self.wire(index))
 
-    def gather(self, x: Any, index: Any, axis: int) -> Wire:
+    def gather(self, x: WireLike, index: WireLike, axis: int) -> Wire:
         """As `numpy.take`."""
         x, index = self.wire(x), self.wire(index)
         axis, count = axis_of(axis, x.rank), index.rank
@@ -209,12 +209,13 @@ class Builder(Network):
         return self.take(x, self.unsqueeze(index, *range(axis), *range(axis + count, x.rank)), axis)
 
 
-def _completed(extents: Sequence[Any], total: Dim) -> list[Dim]:
-    extents = [dims.dim(extent) for extent in extents]
-    if extents.count(-1) == 1:
-        rest = dims.product(extent for extent in extents if extent != -1)
-        extents[extents.index(-1)] = dims.floordiv(total, rest)
-    return extents
+def _completed(extents: Sequence[Dim | str], total: Dim) -> list[Dim]:
+    """The extents, with a -1 replaced by whatever makes their product `total`."""
+    shape = [dims.dim(extent) for extent in extents]
+    if shape.count(-1) == 1:
+        rest = dims.product(extent for extent in shape if extent != -1)
+        shape[shape.index(-1)] = dims.floordiv(total, rest)
+    return shape
 
 
 def _next_group(old: Sequence[Dim], new: Sequence[Dim]) -> tuple[int, int]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from pulsejit import limits
 from pulsejit.errors import ModelError, StreamError, UsageError
@@ -21,8 +21,11 @@ from pulsejit.graph.properties import Described
 from pulsejit.graph.timing import Schedule
 from pulsejit.graph.wires import Node, Wire
 
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
+
 # Given the new graph, an old node and its inputs in the new graph: its outputs, or None to copy it.
-Translate = Callable[[Any, Node, list[Wire]], Wire | Sequence[Wire] | None]
+Translate = Callable[["Graph", Node, list[Wire]], Wire | Sequence[Wire] | None]
 
 
 class NodeError(ModelError):
@@ -30,14 +33,14 @@ class NodeError(ModelError):
 
 
 class Network(Described):
-    """Nodes are in evaluation order, and never change once wired."""
+    """The lowest layer of `Graph`. Nodes are in evaluation order, and never change once wired."""
 
     def __init__(self) -> None:
         super().__init__()
         self.nodes: list[Node] = []
         self.inputs: dict[str, Wire] = {}
         self.outputs: dict[str, Wire] = {}
-        self.feedback: dict[Wire, Wire] = {}  # a State, and its value on the next turn
+        self.feedback: dict[Wire, Wire] = {}  # a State, and its value on the next step
         self.labels: dict[str, Wire] = {}  # the model's own names for tensors
         self.initial: dict[str, np.ndarray] = {}  # the starting values of knobs and states, by input
         self.schedule: Schedule | None = None  # set on pulsed graphs
@@ -80,14 +83,16 @@ class Network(Described):
                 outputs = tuple(self.add(Const(value)) for value in values)
         return outputs if isinstance(inferred, tuple) else outputs[0]
 
-    def _append(self, op: Op, inputs: Sequence[Wire], facts: Sequence[Fact], name: str | None) -> Any:
+    def _append(
+        self, op: Op, inputs: Sequence[Wire], facts: Sequence[Fact], name: str | None
+    ) -> tuple[Wire, ...]:
         limits.require("the number of nodes", len(self.nodes) + 1, limits.NODES)
         stem, origin = self._scope or (type(op).__name__.lower(), None)
         if name is None:
             is_operand = isinstance(op, Const) and not stem.endswith("const")
             name = self._unused_name(f"{stem}.const" if is_operand else stem)
         node = Node(name, origin or name, op, tuple(inputs))
-        node.outputs = tuple(Wire(self, node, fact) for fact in facts)
+        node.outputs = tuple(Wire(cast("Graph", self), node, fact) for fact in facts)
         self.register(node)
         return node.outputs
 
@@ -111,7 +116,11 @@ class Network(Described):
             self._constants[node.op] = node.outputs[0]
 
     def input(
-        self, name: str, shape: Iterable[Any], dtype: Any = FLOAT, initial: ArrayLike | None = None
+        self,
+        name: str,
+        shape: Iterable[Dim | str],
+        dtype: DTypeLike = FLOAT,
+        initial: ArrayLike | None = None,
     ) -> Wire:
         """Declare an input. Extents are integers, or text such as "T" and "2*T". A knob starts at `initial`."""
         if name in self.inputs:
@@ -138,14 +147,14 @@ class Network(Described):
             raise ModelError(f"an output is already called {name!r}")
         self.outputs[name] = wire
 
-    def const(self, value: Any, dtype: Any = None) -> Wire:
+    def const(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Wire:
         """A constant; equal ones share a node. Floats are float32 unless `dtype` says otherwise."""
         array = np.asarray(value)
         with np.errstate(all="ignore"):
             return self.add(Const(array.astype(dtype or (FLOAT if array.dtype.kind == "f" else array.dtype))))
 
     def state(self, initial: np.ndarray) -> Wire:
-        """A value that lasts from turn to turn. Set `feedback[state]` to its next value."""
+        """A value that lasts from step to step. Set `feedback[state]` to its next value."""
         return self.add(State(np.asarray(initial)))
 
     def ancestors(self, wires: Iterable[Wire], stop: Container[Wire] = ()) -> list[Node]:
@@ -193,7 +202,7 @@ class Network(Described):
         for node in source.ancestors(source.outputs.values(), stop=wires):
             inputs = [wires[wire] for wire in node.inputs]
             with self.named(prefix + node.name, prefix + node.origin):
-                outputs = translate(self, node, inputs) if translate else None
+                outputs = translate(cast("Graph", self), node, inputs) if translate else None
                 outputs = self.copy_node(node, inputs) if outputs is None else as_tuple(outputs)
             for old, new in zip(node.outputs, outputs, strict=True):
                 wires.setdefault(old, new)
@@ -201,7 +210,9 @@ class Network(Described):
         self.feedback.update({wires[old]: wires[new] for old, new in source.feedback.items() if old in wires})
         return wires
 
-    def rebuild(self, translate: Translate | None = None, shapes: Mapping[str, Any] | None = None) -> Self:
+    def rebuild(
+        self, translate: Translate | None = None, shapes: Mapping[str, Sequence[Dim]] | None = None
+    ) -> Self:
         """A new graph without dead nodes, each node translated or copied. `shapes` redeclares inputs."""
         result = type(self)()
         result.properties, result.schedule = dict(self.properties), self.schedule

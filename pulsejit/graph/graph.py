@@ -1,12 +1,14 @@
 """The typed graph that readers build and passes rewrite."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pulsejit.errors import UsageError
 from pulsejit.graph import analysis, dims, identity, printing, settling
+from pulsejit.graph.composite import Composite
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.evaluation import solve_symbols
 from pulsejit.graph.layers import Layers
@@ -17,7 +19,7 @@ from pulsejit.graph.wires import Wire
 class Graph(Layers, Loops):
     """A model. Users hold the subclass `pulsejit.Graph`, which can also transform and save itself."""
 
-    def run(self, *arrays: Any, **named: Any) -> list[np.ndarray]:
+    def run(self, *arrays: ArrayLike | Mapping[str, ArrayLike], **named: ArrayLike) -> list[np.ndarray]:
         """Evaluate a whole signal in NumPy. Takes arrays in input order, or by name."""
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             named, arrays = {**arrays[0], **named}, arrays[1:]
@@ -80,11 +82,14 @@ class Graph(Layers, Loops):
     def fingerprint(self) -> str:
         return identity.fingerprint(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return identity.unflatten, (type(self), *identity.flatten(self))
 
     def __str__(self) -> str:
         return printing.listing(self)
+
+
+Composite.new_graph = Graph
 
 
 def _first_length(wires: Iterable[Wire]) -> Dim | None:

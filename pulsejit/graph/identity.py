@@ -2,13 +2,16 @@
 
 import dataclasses
 import hashlib
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from pulsejit.graph.core import Network
 from pulsejit.graph.op import Const
 from pulsejit.graph.wires import Node, Wire
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
 
 AnyGraph = TypeVar("AnyGraph", bound=Network)
 
@@ -36,7 +39,7 @@ def unflatten(
     wires: list[Wire] = []
     for name, origin, op, inputs, outputs in rows:
         node = Node(name, origin, op, tuple(wires[index] for index in inputs))
-        node.outputs = tuple(Wire(graph, node, fact, timing) for fact, timing in outputs)
+        node.outputs = tuple(Wire(cast("Graph", graph), node, fact, timing) for fact, timing in outputs)
         graph.register(node)
         wires += node.outputs
     graph.inputs, graph.outputs, graph.labels = (

@@ -197,7 +197,7 @@ class Const(Op):
 
 @dataclass(frozen=True, eq=False)
 class State(Op):
-    """A value kept from the previous turn; `Graph.feedback` says what replaces it."""
+    """A value kept from the previous step; `Graph.feedback` says what replaces it."""
 
     initial: np.ndarray = field(repr=False)
     stateful = True

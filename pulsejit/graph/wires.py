@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pulsejit.errors import ModelError
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.op import Axes, Fact
+from pulsejit.graph.op import Axes, Fact, Op
 from pulsejit.graph.operators import Operators
 from pulsejit.graph.timing import Timing
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
+
+OpKind = TypeVar("OpKind", bound=Op, covariant=True)
 
 
 @dataclass(eq=False, repr=False)
 class Wire(Operators):
     """One output of a node. Arithmetic on wires adds nodes to their graph; `==` is identity."""
 
-    graph: Any
+    graph: Graph
     node: Node
     fact: Fact
     timing: Timing | None = None  # set on the streamed wires of a pulsed graph
@@ -58,18 +64,23 @@ class Wire(Operators):
             wire = wire.node.inputs[0]
         return wire
 
-    def pointwise(self, function: str, *operands: Any) -> Wire:
+    def pointwise(self, function: str, *operands: WireLike) -> Wire:
         for operand in operands:
             if self.dtype.kind != "f" and not isinstance(operand, Wire) and np.modf(operand)[0].any():
                 raise ModelError(f"{self.fact} would round the operand {operand}; cast it to float32 first")
         return self.graph.map(function, *operands)
 
 
+WireLike: TypeAlias = Wire | ArrayLike  # an array or a number becomes a constant
+
+
 @dataclass(eq=False, repr=False)
-class Node:
+class Node(Generic[OpKind]):
+    """An op and its wires. Code for one kind of op takes, say, a `Node[Slice]`."""
+
     name: str
     origin: str  # the node of the user's model that this one stands for
-    op: Any
+    op: OpKind
     inputs: tuple[Wire, ...]
     outputs: tuple[Wire, ...] = field(default=())
 

@@ -173,7 +173,8 @@ class Target:
         if self._budget < 0:
             return nothing
         inputs = [
-            Wire(None, node, Fact(wire.dtype, wire.shape, self._constants[wire])) for wire in node.inputs
+            Wire(wire.graph, node, Fact(wire.dtype, wire.shape, self._constants[wire]))
+            for wire in node.inputs
         ]
         return fold(node.op, inputs, [wire.fact for wire in node.outputs]) or nothing
 

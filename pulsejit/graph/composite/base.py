@@ -1,24 +1,29 @@
 """The base of ops that are defined by their expansion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pulsejit.graph.op import Fact, Op, as_tuple
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
 
 
 @dataclass(frozen=True)
 class Composite(Op):
     """Subclass this as a frozen dataclass, and write `expand`; facts and reference follow from it."""
 
+    # An expansion is wired into a `Graph`, whose layers are composites in turn. So that class is defined after
+    # this one, and puts itself here.
+    new_graph: ClassVar[Callable[[], "Graph"]]
+
     def expand(self, graph: Any, *inputs: Any) -> Any:
         """Wire the op's meaning into `graph`, and return its output or a tuple of them."""
         raise NotImplementedError
 
     def _expansion(self, facts: Sequence[Any]) -> tuple[Any, Any]:
-        from pulsejit.graph.graph import Graph  # the builder is made of composites in turn
-
-        graph = Graph()
+        graph = Composite.new_graph()
         inputs = [graph.input(f"input{index}", fact.shape, fact.dtype) for index, fact in enumerate(facts)]
         return graph, self.expand(graph, *inputs)
 

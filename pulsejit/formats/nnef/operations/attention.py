@@ -41,7 +41,7 @@ def masked_softmax(
     if mask is not None:
         scores = graph.where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask
     weights = graph.softmax(scores)
-    return graph.where(mask, weights, 0) if post_softmax_mask else weights
+    return graph.where(mask, weights, 0) if post_softmax_mask and mask is not None else weights
 
 
 @operation()

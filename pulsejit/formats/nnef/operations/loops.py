@@ -131,7 +131,7 @@ def tract_core_gru_seq(
         raise ModelError("a GRU needs a chunk of 1 or -1, and the weights and bias that its flags promise")
     biases = graph.reshape(b, [6 * hidden]) if b and has_bias else graph.full([6 * hidden], 0, x.dtype)
     input_bias, state_bias = graph.chunks(biases, 0, 2)
-    gates = x if projected else graph.einsum("bti,gi->btg", x, w) + input_bias
+    gates = x if projected or w is None else graph.einsum("bti,gi->btg", x, w) + input_bias
 
     def step(h: Wire, frame: Wire, weights: Wire, bias: Wire) -> Wire:
         return _gru_cell(frame, h.graph.einsum("bth,gh->btg", h, weights) + bias, h)

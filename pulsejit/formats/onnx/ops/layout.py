@@ -114,7 +114,7 @@ def pad(graph: Graph, node: Call) -> Wire:
             inside = graph.pad(graph.full([x.shape[axis]], True, bool), 0, before, after)
             real &= graph.along(inside, axis, x.rank)
         x = graph.pad(x, axis, before, after, value=0 if known is None else known)
-    return graph.where(real, x, fill) if known is None else x
+    return graph.where(real, x, fill) if fill is not None and known is None else x
 
 
 @rule("DepthToSpace")
