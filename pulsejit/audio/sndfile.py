@@ -1,11 +1,16 @@
 """Reading and writing audio files with libsndfile, clear of the places where it loses samples or crashes."""
 
+import io
 import os
+import re
+import shlex
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
+from pulsejit.audio import tags
 from pulsejit.errors import UsageError
 
 # libsndfile puts the header of SD2 in a second file, and garbles the last block of PAF and SDS.
@@ -16,9 +21,25 @@ _SMALL_FORMATS, _SMALL_BYTES = ("WAV", "WAVEX", "AIFF"), (1 << 32) - (1 << 16)  
 _HIGHEST_RATE = (1 << 31) - 1
 _VORBIS_RATE, _VORBIS_CHANNELS = 200_000, 255  # past either, the encoder crashes
 _ENCODER_FRAMES = 1 << 15  # the Vorbis encoder puts a whole write on the stack
-_MP3_PADDING_BYTES = 1 << 13  # an encoder's padding after the last sample is shorter
 _SYSTEM_ERROR = 2  # SF_ERR_SYSTEM
 _UNKNOWN_LENGTH = (1 << 63) - 1  # SF_COUNT_MAX
+_PADDING_BYTES = 1 << 12  # what encoders and recorders put after the last sample is shorter
+_OGG_TRIM_SECONDS = 0.1  # a stream's first page may start this much before its audio
+_LARGEST_TAGS = 1 << 26
+_MP3_JUNK_BYTES = 1 << 17  # the decoder gives up sooner
+_MP3_FRAME = re.compile(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff][\x00-\xef]")
+
+# Why the decoder stops early in each format, and what to do about it.
+_CONVERT = "convert it: ffmpeg -i {} whole.wav"
+_STALE_HEADER = (
+    "Its header gives too short a length, as when a recording was interrupted or files were joined",
+    "recover it: sox --ignore-length {} whole.wav",
+)
+_CAUSES = {
+    "MP3": ("It is damaged, or several files joined, or its header does not give its true length", _CONVERT),
+    "OGG": ("It is damaged, or chains several streams, of which only the first is decoded", _CONVERT),
+    "FLAC": ("It is several files joined, or its header gives too short a length", _CONVERT),
+}
 
 
 class _Sequential(soundfile.SoundFile):
@@ -38,54 +59,109 @@ def _system_name(path: str | Path) -> str | bytes:
 
 
 class Reader:
-    """An audio file, read once from start to end. `length` is None if the file does not state it."""
+    """An audio file, read once from start to end. `length` is None if the file does not state it.
+
+    libsndfile trusts a file's header, and stops without a word where a first stream ends. So a file is
+    refused if the decoder stops well before its end, and what is left is more than tags.
+    """
 
     def __init__(self, name: str) -> None:
-        self.name, regular = name, not Path(name).is_fifo()
-        try:
-            if regular:  # the system says why a file cannot be read, and libsndfile does not
-                open(name, "rb").close()
-            self._file = _Sequential(_system_name(name))
-            cut_short = regular and self._file.format == "MP3" and _outlasts_its_length(name)
-        except OSError as error:
-            raise UsageError(f"cannot read {name}: {error.strerror}") from error
-        except soundfile.LibsndfileError as error:
-            raise UsageError(f"cannot read {name} as audio: {error.error_string}") from error
-        except TypeError as error:  # how soundfile asks for the format of a .raw file
-            raise UsageError(f"{name} has no header; pipe raw PCM in, with - as the input") from error
-        if cut_short:
-            self.close()
-            raise UsageError(
-                f"cannot read {name} to its end: its header does not give its true length, so libsndfile "
-                f"would stop at {self._file.frames / self._file.samplerate:.1f} s; convert it to WAV or FLAC"
-            )
-        self.channels, self.rate, self._left = self._file.channels, self._file.samplerate, self._file.frames
-        self.length = self._left if self._left < _UNKNOWN_LENGTH else None
+        self.name, self._position, self._open = name, 0, ExitStack()
+        with ExitStack() as opened:
+            try:
+                # The system says why a file cannot be read, and libsndfile does not.
+                self._raw = opened.enter_context(open(name, "rb", buffering=0))
+                # A pipe can be opened only once. A file goes by its name, which helps to recognise MP3.
+                source = _system_name(name) if self._raw.seekable() else os.dup(self._raw.fileno())
+                self._file = opened.enter_context(_Sequential(source))
+            except OSError as error:
+                raise UsageError(f"cannot read {name}: {error.strerror}") from error
+            except soundfile.LibsndfileError as error:
+                raise UsageError(
+                    f"cannot read {name} as audio: {error.error_string} WAV, FLAC, Ogg and MP3 are read. "
+                    f"Convert m4a, AAC, webm or video first: ffmpeg -i {shlex.quote(name)} converted.wav"
+                ) from error
+            except TypeError as error:  # how soundfile asks for the format of a .raw file
+                raise UsageError(f"{name} has no header; pipe raw PCM in, with - as the input") from error
+            self.channels, self.rate = self._file.channels, self._file.samplerate
+            self.length = self._file.frames if self._file.frames < _UNKNOWN_LENGTH else None
+            if self.length is not None and self._raw.seekable():  # found now, before any work is done
+                # Ogg and FLAC seek by bisection, which may land in a second stream.
+                skip = 0 if self._file.format in ("OGG", "FLAC") else max(self.length - 1, 0)
+                self._require_nothing_after(self.length, skip)
+            self._open = opened.pop_all()
 
     def read(self, count: int) -> np.ndarray:
         try:
             # Asked for more than is left, a decoder trips on a tag at the file's end.
-            audio = self._file.read(min(count, self._left), "float32", always_2d=True)
+            wanted = min(count, self._file.frames - self._position)
+            audio = self._file.read(wanted, "float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             raise UsageError(f"cannot read {self.name} to its end: {error.error_string}") from error
-        self._left -= len(audio)
+        self._position += len(audio)
+        if count and not len(audio) and (self._position != self.length or not self._raw.seekable()):
+            self._require_nothing_after(self._position)
+            # Only Ogg's decoder steps over damage, and its length is exact, unlike that of MP3.
+            lost = (self.length or 0) - self._position
+            if self._file.format == "OGG" and lost > self.rate * _OGG_TRIM_SECONDS:
+                raise UsageError(f"{self.name} is damaged: {lost / self.rate:.1f} s of it cannot be decoded")
         return audio
 
     def close(self) -> None:
-        self._file.close()
+        self._open.close()
 
-
-def _outlasts_its_length(name: str) -> bool:
-    """Whether an MP3 has frames past the length that libsndfile found, or guessed from the first bitrate."""
-    with open(name, "rb") as raw:
+    def _require_nothing_after(self, frames: int, skip: int = 0) -> None:
+        """Refuse the file if audio follows its first `frames` frames, of which `skip` need no decoding."""
+        kind = self._file.format
         try:
-            with _Sequential(raw) as decoder:
-                decoder.seek(max(decoder.frames - 1, 0))
-                decoder.read(1)
-        except soundfile.LibsndfileError:  # without its name, a file that starts with junk is not recognised
-            return False
-        rest = raw.read(_MP3_PADDING_BYTES)
-    return len(rest) == _MP3_PADDING_BYTES and rest[:2] >= b"\xff\xe0"  # a frame starts with 11 set bits
+            # A pipe is already where the decoder left it, and has given at least a byte for each frame.
+            used = _decode_again(self._raw, kind, frames, skip) if self._raw.seekable() else frames
+            with open(self._raw.fileno(), "rb", closefd=False) as buffered:
+                rest = buffered.read(_LARGEST_TAGS)
+        except (OSError, soundfile.LibsndfileError) as error:
+            raise UsageError(f"cannot read {self.name} to its end: {error}") from error
+        if tags.untagged_bytes(rest, kind) > min(_PADDING_BYTES, used):
+            cause, command = _CAUSES.get(kind, _STALE_HEADER)
+            raise UsageError(
+                f"cannot read {self.name} to its end: the decoder would stop at {frames / self.rate:.1f} s, "
+                f"with more of the file to come. {cause}; {command.format(shlex.quote(self.name))}"
+            )
+
+
+class _Tail:
+    """A file from `start` on, as soundfile reads files."""
+
+    def __init__(self, raw: io.FileIO, start: int) -> None:
+        self._raw, self._start, self.readinto = raw, start, raw.readinto
+        self.seek(0)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._raw.seek(offset + (self._start if whence == os.SEEK_SET else 0), whence) - self._start
+
+    def tell(self) -> int:
+        return self._raw.tell() - self._start
+
+
+def _decode_again(raw: io.FileIO, kind: str, frames: int, skip: int) -> int:
+    """Leave `raw` where a decoder stands after `frames` frames. Returns how many bytes it has used."""
+    tail = _Tail(raw, _first_frame(raw) if kind == "MP3" else 0)
+    with _Sequential(tail) as decoder:
+        left = frames
+        if skip and soundfile.SoundFile.seekable(decoder):
+            left -= decoder.seek(min(skip, decoder.frames))
+        while left > 0 and (count := len(decoder.read(min(left, _ENCODER_FRAMES), "int16"))):
+            left -= count
+    return tail.tell()
+
+
+def _first_frame(raw: io.FileIO) -> int:
+    """Without a file's name, libsndfile recognises MP3 only if nothing is in front of a frame."""
+    start = raw.seek(0)
+    while size := tags.id3v2_size(raw.read(_PADDING_BYTES)):
+        start = raw.seek(start + size)
+    raw.seek(start)
+    frame = _MP3_FRAME.search(raw.read(_MP3_JUNK_BYTES))
+    return start + (frame.start() if frame else 0)
 
 
 class Writer:
