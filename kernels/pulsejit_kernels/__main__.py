@@ -12,7 +12,7 @@ def library(width: str) -> str:
     os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", PULSEJIT_KERNEL_WIDTH=width)
     import llvmlite.binding as llvm
 
-    from pulsejit_kernels import calling, intrinsics, nests, streaming  # noqa: F401
+    from pulsejit_kernels import calling, intrinsics, nests, status, streaming  # noqa: F401
 
     module = llvm.parse_assembly("")
     for name, kernel in intrinsics.KERNELS.items():

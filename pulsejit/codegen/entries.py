@@ -8,11 +8,12 @@ from typing import Any
 from llvmlite import ir
 
 from pulsejit.artifact import abi
-from pulsejit.artifact.artifact import Port, ticks_per_pulse
+from pulsejit.artifact.artifact import Artifact, Port, ticks_per_pulse
 from pulsejit.artifact.machine import Machine
 from pulsejit.codegen.library import I32, I64, POINTER, VOID, call_kernel, declare, define, stack, word
 from pulsejit.codegen.turn import Turns
 from pulsejit.lower import Plan
+from pulsejit.runtime import lengths
 
 _MXCSR = 0x9FC0  # flush results and operands to zero, round to nearest, mask every exception
 _FPCR = 1 << 24  # the same on AArch64
@@ -46,13 +47,14 @@ def _table(module: ir.Module, ports: Sequence[Port], ticks: int) -> Any:
     return table
 
 
-def generate(
-    plan: Plan, machine: Machine, inputs: Sequence[Port], outputs: Sequence[Port], pooled: bool, timed: bool
-) -> ir.Module:
+def generate(plan: Plan, artifact: Artifact, timed: bool) -> ir.Module:
+    """The code of an artifact that has none yet."""
+    machine, inputs, outputs, pooled = artifact.machine, artifact.inputs, artifact.outputs, artifact.pooled
+    longest = lengths.longest(artifact)
     ticks = ticks_per_pulse([*inputs, *outputs]) or 1
     carried = [[port for port in side if port.frames and port.nbytes] for side in (inputs, outputs)]
     module = ir.Module("pulsejit")
-    turns = Turns(module, plan)
+    turns = Turns(module, plan, lengths.steps_allowed(artifact, longest[0]) if longest else None)
     turn = turns.single(timed)
 
     b = define(module, abi.STEP, VOID, [POINTER] * 2, "external")

@@ -13,7 +13,7 @@ from pulsejit.codegen.library import I64, POINTER, VOID, byte, call_kernel, decl
 from pulsejit.codegen.specialise import specialised
 from pulsejit.lower import Plan
 from pulsejit.lower.calls import Call, Kernel, Pointer, Stage
-from pulsejit.lower.steps import Evaluate, Loop, leaves
+from pulsejit.lower.steps import CheckIndices, Evaluate, Loop, leaves
 
 # A frame is the words that nested functions share: these, and then the loops' counters.
 _BLOCK, _WEIGHTS, _SEATS, _COUNT, _TABLE, _COUNTERS = range(6)
@@ -35,8 +35,8 @@ def _counter(b: ir.IRBuilder, frame: Any, name: str) -> Any:
 
 
 class Turns:
-    def __init__(self, module: ir.Module, plan: Plan) -> None:
-        self.module, self.plan = module, plan
+    def __init__(self, module: ir.Module, plan: Plan, steps_allowed: int | None) -> None:
+        self.module, self.plan, self.steps_allowed = module, plan, steps_allowed
         self._kernels: dict[Kernel, ir.Function] = {}
         scans = [step for step in plan.steps if isinstance(step, Loop) and step.outside is None]
         self._looped = Counter(c.kernel for s in leaves(scans) if isinstance(s, Stage) for c in s.calls)
@@ -78,7 +78,14 @@ class Turns:
         return frame
 
     def _advance(self, b: ir.IRBuilder, frame: Any) -> None:
-        turn = word(b, b.load(word(b, frame, _BLOCK), typ=POINTER), abi.STEPS_RUN)
+        block = b.load(word(b, frame, _BLOCK), typ=POINTER)
+        if self.steps_allowed is not None:
+            step, length = self._value(b, frame, "turn"), self._value(b, frame, "length")
+            status = word(b, block, abi.STATUS)
+            call_kernel(
+                b, "check_position", status, step, self.steps_allowed, length, formula.ENDLESS, abi.TOO_LONG
+            )
+        turn = word(b, block, abi.STEPS_RUN)
         b.store(b.add(b.load(turn, typ=I64), I64(1)), turn)
 
     def _value(self, b: ir.IRBuilder, frame: Any, value: formula.Formula) -> Any:
@@ -134,6 +141,20 @@ class Turns:
             elif isinstance(step, Evaluate):
                 value = self._value(b, frame, step.formula)
                 b.store(value, self._pointer(b, frame, Pointer(step.target, 0, 0)))
+            elif isinstance(step, CheckIndices):
+                block = b.load(word(b, frame, _BLOCK), typ=POINTER)
+                words = word(b, block, abi.STATUS), word(b, block, abi.CAUSE)
+                indices = self._pointer(b, frame, Pointer(step.indices, 0, 0))
+                call_kernel(
+                    b,
+                    "check_indices",
+                    *words,
+                    indices,
+                    step.indices.size,
+                    step.size,
+                    abi.BAD_INDEX,
+                    step.number,
+                )
             else:
                 for call in step.calls:
                     kernel = self._kernel(call)

@@ -38,10 +38,6 @@ def build(
     graph = optimize(pulsed)
     plan = lower(graph, machine, pooled)
     inputs, outputs = describe_ports(graph, plan)
-    report("generating code")
-    generated = entries.generate(plan, machine, inputs, outputs, pooled, timed)
-    report("optimising code")
-    module = backend.optimized(generated, machine)
 
     in_length = schedule.in_length
     timings = [t for t in (*schedule.horizons, *schedule.outputs) if t and t.length is not None]
@@ -60,13 +56,18 @@ def build(
         state_bytes=plan.state_bytes + timed * 8 * (len(plan.steps) + 1),
         pooled=pooled,
         stages=plan.summary(),
-        index_checks=(),
-        bitcode=module.as_bitcode(),
-        code=backend.object_code(module, machine),
+        index_checks=tuple(plan.index_checks),
+        bitcode=b"",
+        code=b"",
         weights=plan.weights.data,
         initial=_initial(plan, graph, inputs).data,
         graph=pickle.dumps(pulsed),
     )
+    report("generating code")
+    generated = entries.generate(plan, artifact, timed)
+    report("optimising code")
+    module = backend.optimized(generated, machine)
+    artifact = replace(artifact, bitcode=module.as_bitcode(), code=backend.object_code(module, machine))
     return _settled(artifact, pulsed) if schedule.lead else artifact
 
 
@@ -87,6 +88,10 @@ def _settled(artifact: Artifact, pulsed: Graph) -> Artifact:
         source, block, native = artifact, blocks.fresh(artifact), Native(artifact)
         for _ in range(artifact.lead):
             native.step(block.ctypes.data, native.weights_address)
+        status, cause = blocks.header(block)[[abi.STATUS, abi.CAUSE]]
+        # A knob that has no value yet stood at zero, which says nothing about the values that it will get.
+        if status == abi.BAD_INDEX and all(port.frames or port.has_initial for port in artifact.inputs):
+            raise UsageError(f"in the silence of settle=, {artifact.index_checks[cause]}")
     else:  # its code cannot run here, so the state comes from a build that can
         source = build(pulsed, select())
         block = blocks.fresh(source)

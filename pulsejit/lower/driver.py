@@ -79,4 +79,4 @@ def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
     for buffer in weights.buffers.values():
         assert buffer.data is not None
         blob[buffer.address :][: buffer.data.nbytes] = buffer.data.view(np.uint8)
-    return Plan(steps, inputs, outputs, walk.memories, kept, size, blob)
+    return Plan(steps, inputs, outputs, walk.memories, kept, size, blob, walk.index_checks)

@@ -8,7 +8,7 @@ import numpy as np
 from pulsejit.lower.calls import Stage
 from pulsejit.lower.expressions import Buffer
 from pulsejit.lower.memories import Kept
-from pulsejit.lower.steps import Loop
+from pulsejit.lower.steps import CheckIndices, Loop
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Plan:
     kept_bytes: int  # where scratch begins
     state_bytes: int
     weights: np.ndarray
+    index_checks: list[str]  # what to say when each fails
 
     def summary(self) -> tuple[dict[str, Any], ...]:
         """For each top-level step: its nodes, its kernel, and its work mid-signal."""
@@ -29,7 +30,7 @@ class Plan:
 
 
 def _summary(step: Any) -> dict[str, Any]:
-    name, multiply_adds, weight_bytes = "clock", 0, 0
+    name, multiply_adds, weight_bytes = "check" if isinstance(step, CheckIndices) else "clock", 0, 0
     if isinstance(step, Stage):
         kernel = step.calls[0].kernel
         name = f"{kernel.kind} {kernel.rows}x{kernel.lanes}"

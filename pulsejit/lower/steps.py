@@ -99,6 +99,21 @@ class Evaluate:
         return {self.target}
 
 
+@dataclass(eq=False)
+class CheckIndices:
+    """Set the stream's status unless every int64 of a buffer lies in [-size, size)."""
+
+    indices: Buffer
+    size: int
+    number: int  # among the plan's `index_checks`
+    origins: tuple[str, ...] = ()
+    writes: set[Buffer] = field(default_factory=set)
+
+    @property
+    def reads(self) -> set[Buffer]:
+        return {self.indices}
+
+
 def leaves(steps: Sequence[Any]) -> Iterator[Any]:
     """Every step that is not a loop, in order."""
     for step in steps:

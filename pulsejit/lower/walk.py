@@ -7,15 +7,17 @@ from typing import Any
 from pulsejit.artifact.formula import ENDLESS, Formula
 from pulsejit.errors import ModelError
 from pulsejit.graph import Graph, Node, Wire
-from pulsejit.graph.compute import DimValue
+from pulsejit.graph.compute import Cast, DimValue
+from pulsejit.graph.indices import may_stray
+from pulsejit.graph.movement import Take
 from pulsejit.graph.op import INT, State
 from pulsejit.graph.pulsed import Delay, PulsePad, StepIndex
 from pulsejit.graph.scan import Scan
 from pulsejit.lower.emitter import Emitter, buffers_read
 from pulsejit.lower.expressions import arithmetic, fold_in, literal
 from pulsejit.lower.memories import Kept, Ring, carry, dense
-from pulsejit.lower.operations import RULES
-from pulsejit.lower.steps import Evaluate
+from pulsejit.lower.operations import RULES, pointwise
+from pulsejit.lower.steps import CheckIndices, Evaluate
 from pulsejit.lower.tensors import Lazy, Masked, Tensor
 
 _CHEAP = 2  # vector instructions: no more than storing a value and loading it again
@@ -28,6 +30,7 @@ class Walk:
         assert graph.schedule
         self.emitter, self.schedule = emitter, graph.schedule
         self.memories: list[Kept] = []
+        self.index_checks: list[str] = []
         self._rings: dict[Any, Ring] = {}
         self._states: dict[Wire, Tensor] = {}
         self.inputs = [dense(wire.shape, wire.dtype) for wire in graph.inputs.values()]
@@ -73,6 +76,8 @@ class Walk:
 
     def _lowered(self, node: Node, inputs: list[Lazy]) -> Sequence[Lazy]:
         op, emitter, output = node.op, self.emitter, node.outputs[0]
+        if isinstance(op, Take) and may_stray(op, node.inputs) and 0 not in output.shape:
+            inputs = [inputs[0], self._checked(node, inputs[1])]
         if type(op) in RULES:
             return [RULES[type(op)](emitter, op, *inputs)]
         if isinstance(op, Scan):
@@ -99,6 +104,15 @@ class Walk:
             self.memories.append(carry(node.name, state, op.initial))
             return [state]
         raise ModelError(f"node {node.origin!r}: {op} has neither a kernel nor an expansion")
+
+    def _checked(self, take: Node, indices: Lazy) -> Tensor:
+        """The indices of a Take, stored as int64 and checked against the size of its table."""
+        emitter, size = self.emitter, take.inputs[0].shape[take.op.axis]
+        stored = emitter.copied(indices if indices.dtype == INT else pointwise(emitter, Cast(INT), indices))
+        number = len(self.index_checks)
+        emitter.steps.append(CheckIndices(stored.expression.buffer, size, number, emitter.origins))
+        self.index_checks.append(f"node {take.origin!r} got an index outside its table of {size} entries")
+        return stored
 
     def _replace(self, targets: Sequence[Tensor], values: Sequence[Lazy]) -> None:
         """Store all values as if at once, though they may read each other's targets."""

@@ -1,0 +1,138 @@
+"""What sets a stream's status, and what must not. These drive the native step, as a C host would."""
+
+import numpy as np
+import onnx.parser
+import pytest
+from helpers.guard_pages import guarded_memory  # noqa: F401
+
+import pulsejit
+from pulsejit import Graph
+from pulsejit.artifact import abi
+from pulsejit.runtime import blocks
+
+TABLE = np.array([10, 20, 30], np.float32)
+
+
+def statuses(program, *signals):
+    """The status after each step over a signal's pulses and then past its end, where the port holds junk."""
+    state, native = blocks.fresh(program.artifact), program.native
+    header, length, found = blocks.header(state), len(signals[0]), []
+    for start in range(0, length + 8, program.pulse):
+        if start + program.pulse > length:
+            header[abi.LENGTH] = length
+        for port, signal in zip(program.inputs, signals):
+            frames = np.concatenate([signal, np.full(16, 1 << 30)])[start:][: program.pulse]
+            blocks.port_array(state, port)[...] = frames
+        native.step(state.ctypes.data, native.weights_address)
+        found.append(int(header[abi.STATUS]))
+    return found
+
+
+def compiled(build, pulse=2, dtype="int64"):
+    graph = Graph()
+    graph.output("y", build(graph, graph.input("x", ["T"], dtype)))
+    return pulsejit.compile(graph, pulse)
+
+
+def ahead(g, x):
+    """The signal from its fourth frame on, so that a stream begins with junk."""
+    return g.slice(x, 0, 3, x.shape[0] - 3)
+
+
+def along_time(g, x):
+    def body(inner, total, frame):
+        return total + frame, inner.gather(TABLE, total + frame - 5 * (total + 1), 0)
+
+    return g.loop(body, [g.const(0)], [ahead(g, x)])[1]
+
+
+def across_time(g, x):
+    def body(inner, index, more):
+        return inner.gather(np.array([1, 2, 0]), index + more, 0)
+
+    return g.loop(body, [ahead(g, x) - 5], [g.const([0, 0])])[0]
+
+
+def nested_loops(g, x):
+    def repeat(inner, index, more):
+        return inner.gather(np.array([0, 0, 0]), index + more, 0)
+
+    def body(inner, carry, frame):
+        (index,) = inner.loop(repeat, [carry + frame - 5], [inner.const([0, 0])])
+        return index, index
+
+    return g.loop(body, [g.const(0)], [ahead(g, x)])[1]
+
+
+# Each is in range on its signal, and out of range on zeros and on the junk that `statuses` feeds.
+FIVES = [5] * 7
+MODELS = {
+    "computed": (lambda g, x: g.gather(TABLE, x - 5, 0), FIVES),
+    "delayed": (lambda g, x: g.gather(TABLE, ahead(g, x) - 5, 0), FIVES),
+    "uniform table": (lambda g, x: g.gather(np.ones(3, "f"), ahead(g, x) - 5, 0), FIVES),
+    "from floats": (lambda g, x: g.gather(TABLE, g.cast(g.cast(x, "f") * 0.5 - 4.5, "int32"), 0), FIVES),
+    "final": (lambda g, x: g.gather(TABLE, g.reduce("sum", ahead(g, x), [0]) - 20, 0), FIVES),
+    "fixed frame": (lambda g, x: g.gather(TABLE, g.slice(x, 0, 6, 1) - 5, 0), FIVES),
+    "loop along time": (along_time, [0, 0, 0, 5, 25, 125, 625]),
+    "loop across time": (across_time, FIVES),
+    "nested loops": (nested_loops, FIVES),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_only_an_index_of_the_signal_sets_the_status(name):
+    build, signal = MODELS[name]
+    program = compiled(build)
+    assert set(statuses(program, signal)) == {abi.OK}
+    for error in (1 << 20, -(1 << 20)):
+        assert statuses(program, [*signal[:-1], signal[-1] + error])[-1] == abi.BAD_INDEX
+
+
+def test_the_table_ends_exactly():
+    program = compiled(lambda g, x: g.gather(TABLE, x + 1, 0), pulse=1)
+    faults = [statuses(program, [index - 1])[0] == abi.BAD_INDEX for index in (-4, -3, 2, 3)]
+    assert faults == [True, False, False, True]
+    assert "table of 3 entries" in program.artifact.index_checks[0]
+
+
+@pytest.mark.parametrize(
+    ("index", "checks"),
+    [
+        (lambda g, x: g.clip(x, 0, 2), 0),
+        (lambda g, x: g.map("mod", x, 3), 0),
+        (lambda g, x: g.cast(x > 0, "int64") * 2, 0),
+        (lambda g, x: g.gather(np.array([2, 0]), g.map("and", x, 1), 0), 0),
+        (lambda g, x: g.cast(g.clip(g.cast(x, "f"), 0, 3), "int64"), 1),
+        (lambda g, x: g.cast(g.map("round", g.clip(g.cast(x, "f"), 0, 2)), "int64"), 0),
+        (lambda g, x: g.clip(x, 0, 3), 1),
+        (lambda g, x: g.map("fmod", x, 3) - 2, 1),
+        (lambda g, x: g.map("min", g.map("max", x, 0) + 1, 2), 1),  # the sum may wrap around
+    ],
+)
+def test_an_index_that_is_sure_to_fit_is_not_checked(index, checks):
+    program = compiled(lambda g, x: g.gather(TABLE, index(g, x), 0))
+    assert len(program.artifact.index_checks) == checks
+
+
+def test_a_branch_that_is_not_taken_sets_nothing():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (int64[T] x) => (float[T] y) <float[3] table = {10, 20, 30}, int64 ten = {10}> {
+          y = Scan<num_scan_inputs = 1, body = step (int64 i) => (float out) {
+            small = Less(i, ten)
+            out = If(small) <
+              then_branch = a () => (float p) { p = Gather(table, i) },
+              else_branch = b () => (float q) { j = Sub(i, ten) q = Gather(table, j) }>
+          }>(x) }""")
+    program, signal = pulsejit.compile(model, 2), np.array([0, 12, 2, 10])
+    assert set(statuses(program, signal)) == {abi.OK}
+    assert pulsejit.load(model).run(signal)[0].tolist() == [10, 30, 30, 10]
+    assert statuses(program, [0, 5])[0] == statuses(program, [0, 13])[0] == abi.BAD_INDEX
+
+
+def test_a_position_past_the_limit_sets_the_status():
+    def build(g, x):
+        return x + g.slice(g.const(np.arange(7.0)), 0, 0, x.shape[0])
+
+    program = compiled(build, dtype="float32")
+    assert set(statuses(program, np.zeros(7))) == {abi.OK}
+    assert statuses(program, np.zeros(8))[:4] == [abi.OK] * 3 + [abi.TOO_LONG]
