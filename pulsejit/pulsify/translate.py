@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pulsejit.graph import Graph, Node, Wire, dims
@@ -12,12 +12,13 @@ from pulsejit.graph.movement import REARRANGING, Pad, Take
 from pulsejit.graph.op import as_tuple
 from pulsejit.graph.scan import Scan
 from pulsejit.pulsify import carries, reads
+from pulsejit.pulsify.indices import without_junk_indices
 from pulsejit.pulsify.signals import Clock, Final, Signal, Value, refuse, wire_of
 
 _RULES: dict[type, Any] = {**reads.RULES, Reduce: carries.reduce_over_time, Einsum: carries.product_over_time}
 
 
-def translate(clock: Clock, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+def translate(clock: Clock, graph: Graph, inputs: Sequence[Value], in_loop: bool = False) -> list[Value]:
     """The pulsed values of the outputs of `graph`, given those of its inputs."""
     values = dict(zip(graph.inputs.values(), inputs))
     readers, free = graph.readers(), graph.data_free()
@@ -28,6 +29,8 @@ def translate(clock: Clock, graph: Graph, inputs: Sequence[Value]) -> list[Value
         with clock.graph.named(node.name, node.origin):
             if isinstance(node.op, Take) and node.inputs[1] in free and isinstance(operands[1], Signal):
                 _limit_to_table(clock, graph, node)
+            if not in_loop:  # a loop's body is guarded along with the loop
+                node, operands = without_junk_indices(clock, node, operands)
             results = _translate_node(clock, node, operands, readers)
         for wire, value in zip(node.outputs, results, strict=True):
             values[wire] = value
@@ -61,7 +64,7 @@ def _translate_node(
         if any(isinstance(value, Signal) and value.axis == 0 for value in op.split(operands)[1]):
             last_is_read = any(readers[wire] for wire in node.outputs[: op.carries])
             return carries.scan_over_time(clock, node, operands, last_is_read)
-        return carries.scan_across_time(clock, node, operands, translate)
+        return carries.scan_across_time(clock, node, operands, partial(translate, in_loop=True))
     if signals and _keeps_frames_apart(clock, node, operands):
         return [_frame_by_frame(clock, node, operands)]
     if type(op) not in _RULES or final:

@@ -7,6 +7,7 @@ from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.target import Target, Value, counters
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.indices import only_if
 from pulsejit.graph.op import INT
 
 
@@ -19,7 +20,13 @@ def if_(graph: Graph, node: Call) -> tuple[Value, ...]:
         if low == high:
             return tuple(branches[low].run(target, []))
     condition = graph.reshape(node.wire(), ())
-    otherwise, chosen = ([*map(target.wire, branch.run(target, []))] for branch in branches)
+
+    def run(number: int, taken: Wire) -> list[Wire]:
+        start = len(graph.nodes)
+        results = [*map(target.wire, branches[number].run(target, []))]
+        return only_if(graph, taken, graph.nodes[start:], results)
+
+    otherwise, chosen = run(0, ~condition), run(1, condition)
     for a, b in zip(chosen, otherwise, strict=True):
         if a.rank != b.rank or not all(map(dims.same, a.shape, b.shape)):
             raise ModelError(
