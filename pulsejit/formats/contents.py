@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pulsejit import limits
 from pulsejit.errors import ModelError
 
-HEAD_BYTES = 256  # enough to tell what a file is
+HEAD_BYTES = 512  # enough to tell what a file is
 _NOT_MODELS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
     (b"<!", b"<html", b"<head", b"<?xml"): "a web page, not a model; download the raw file instead",
@@ -27,17 +27,22 @@ def blaming(place: object) -> Iterator[None]:
         raise
 
 
-def read_bytes(path: str | os.PathLike[str], count: int = -1) -> bytes:
-    """A file, or its first `count` bytes. What a failed download leaves in a model's place is refused."""
+def read_unchecked(path: str | os.PathLike[str], count: int = -1) -> bytes:
+    """A file, or its first `count` bytes, whatever they hold."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise ModelError("it is not a regular file")
         limits.require("the file's size in bytes", status.st_size, limits.FILE_BYTES)
         with open(path, "rb") as file:
-            content = file.read(count)
+            return file.read(count)
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read it: {getattr(error, 'strerror', error)}") from error
+
+
+def read_bytes(path: str | os.PathLike[str], count: int = -1) -> bytes:
+    """A file, or its first `count` bytes. What a failed download leaves in a model's place is refused."""
+    content = read_unchecked(path, count)
     head = content[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip().lower()
     for starts, what in _NOT_MODELS.items():
         if head.startswith(starts):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pulsejit.formats import functions
-from pulsejit.formats.nam.fields import Fields
+from pulsejit.formats.fields import Fields
 from pulsejit.graph import Wire
 
 

@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pulsejit.formats import functions
+from pulsejit.formats import recurrences
+from pulsejit.formats.fields import Fields
 from pulsejit.formats.nam.activations import activate
-from pulsejit.formats.nam.fields import Fields, Weights
-from pulsejit.formats.nam.model import Model, Timeline
+from pulsejit.formats.nam.model import Capture, Model, Weights
 from pulsejit.formats.nam.wavenet import wavenet
 from pulsejit.graph import Graph, Wire
 
 _UNKNOWN_RATE = -1
 
 
-def wire_model(graph: Graph, document: Fields, x: Wire | None, timeline: Timeline) -> Wire:
+def wire_model(graph: Graph, document: Fields, x: Wire | None, capture: Capture) -> Wire:
     """Wire a model, which may hold others, on `x`; with None, on the graph's input."""
     architecture = _ARCHITECTURES[document.get("architecture").choice(_ARCHITECTURES)]
     version = document.get("version", "0.5.0")
@@ -23,10 +23,10 @@ def wire_model(graph: Graph, document: Fields, x: Wire | None, timeline: Timelin
         version.refuse(f"{str(version.value)[:40]} is not supported; 0.5 to 0.7 are")
     rate = document.get("sample_rate", _UNKNOWN_RATE)
     if rate.number() != _UNKNOWN_RATE:
-        if rate.number() < 1 or timeline.rate not in (None, rate.number()):
+        if rate.number() < 1 or capture.rate not in (None, rate.number()):
             rate.refuse(f"{rate.value} is not a rate, or differs from another in this file")
-        timeline.rate = rate.number()
-    model = Model(graph, document.get("config"), Weights(document.get("weights", [])), timeline)
+        capture.rate = rate.number()
+    model = Model(graph, document.get("config"), Weights(document.get("weights", [])), capture)
     result = architecture(model, x)
     model.config.finish()
     model.weights.finish()
@@ -36,7 +36,7 @@ def wire_model(graph: Graph, document: Fields, x: Wire | None, timeline: Timelin
 def _wavenet(model: Model, given: Wire | None) -> Wire:
     x = condition = model.signal(given, model.config.get("in_channels", 1))
     if model.config.has("condition_dsp"):
-        condition = wire_model(model.graph, model.config.get("condition_dsp"), x, model.timeline)
+        condition = wire_model(model.graph, model.config.get("condition_dsp"), x, model.capture)
     return wavenet(model, x, condition)
 
 
@@ -45,31 +45,21 @@ def _lstm(model: Model, given: Wire | None) -> Wire:
     x = model.signal(given, config.get("in_channels", 1))
     config.get("input_size").require(x.shape[1], "further inputs are the knobs of a parametric model")
     hidden, channels = config.get("hidden_size").size(), config.get("out_channels", 1).size()
-    model.timeline.recurrent = True
+    model.capture.recurrent = True
     frames = graph.transpose(x, (2, 0, 1))
     for index in range(config.get("num_layers").size()):
         matrix, bias = take(4 * hidden, frames.shape[2] + hidden), take(4 * hidden)
         with graph.named(f"lstm{index}"):
             gates = graph.matmul(frames, matrix[:, :-hidden].T) + bias
-            initial = [graph.const(take(1, hidden)) for _ in "hc"]
-            *_, frames = graph.loop(_lstm_cell(matrix[:, -hidden:]), initial, [gates])
+            h, c = take(1, hidden), take(1, hidden)
+            frames = recurrences.lstm(gates, matrix[:, -hidden:], h, c)
     with graph.named("head"):
         return graph.einsum("tbh,ch->bct", frames, take(channels, hidden)) + take(channels, 1)
-
-
-def _lstm_cell(recurrence: np.ndarray) -> Callable[..., list[Wire]]:
-    def cell(graph: Graph, h: Wire, c: Wire, gates: Wire) -> list[Wire]:
-        i, f, g, o = graph.chunks(gates + graph.einsum("bh,gh->bg", h, recurrence), 1, 4)
-        h, c = functions.lstm_step(c, i, f, g, o)
-        return [h, c, h]
-
-    return cell
 
 
 def _convnet(model: Model, given: Wire | None) -> Wire:
     config, take = model.config, model.weights.take
     x = model.signal(given, config.get("in_channels", 1))
-    config.get("out_channels", 1).require(1, "a ConvNet with more is not supported")
     channels, normed = config.get("channels").size(), config.get("batchnorm").flag()
     groups = config.get("groups", 1)
     for index, dilation in enumerate(config.get("dilations").items()):
@@ -83,27 +73,36 @@ def _convnet(model: Model, given: Wire | None) -> Wire:
                     x = x * scale + (offset - scale * mean)
             x = activate(x, config.get("activation"))
     with model.graph.named("head"):
-        return model.causal(channels, 1)(x)
+        return model.causal(channels, config.get("out_channels", 1).size())(x)
 
 
 def _linear(model: Model, given: Wire | None) -> Wire:
-    config = model.config
-    for key in ("in_channels", "out_channels"):
-        config.get(key, 1).require(1, "an impulse response with more is not supported")
+    """Each input channel goes through the one response to its own output. Further outputs are silent."""
+    graph, config = model.graph, model.config
     config.get("implementation", "auto")  # how a player computes the same result
     x = model.signal(given, config.get("in_channels", 1))
     taps = config.get("receptive_field").size()
     response = model.weights.take(1, 1, taps)
     bias = model.weights.take(1) if config.get("bias").flag() else None
-    model.timeline.history += taps - 1
-    with model.graph.named("response"):
-        return model.graph.conv(x, response[..., ::-1], bias, pads=[(taps - 1, 0)])
+    model.capture.history += taps - 1
+    gives = config.get("out_channels", 1).size()
+    count = min(x.shape[1], gives)
+    with graph.named("response"):
+        batch = graph.transpose(graph.slice(x, 1, 0, count), (1, 0, 2))
+        filtered = graph.conv(batch, response[..., ::-1], bias, pads=[(taps - 1, 0)])
+        return graph.pad(graph.transpose(filtered, (1, 0, 2)), 1, 0, gives - count)
 
 
 def _container(model: Model, given: Wire | None) -> Wire:
-    widest = max(model.config.get("submodels").items(), key=lambda entry: entry.get("max_value").number())
-    result = wire_model(model.graph, widest.get("model"), given, model.timeline)
-    widest.finish()
+    """The smallest submodel whose `max_value` is above the chosen size, or else the largest."""
+    entries = sorted(model.config.get("submodels").items(), key=lambda entry: entry.get("max_value").number())
+    size, model.capture.slimmable = model.capture.slim, True
+    fitting = [entry for entry in entries if size < min(entry.get("max_value").number(), 1)]
+    chosen = fitting[0] if fitting else entries[-1]
+    model.capture.slim = 1  # the choice is made, and the submodel is played whole
+    result = wire_model(model.graph, chosen.get("model"), given, model.capture)
+    model.capture.slim = size
+    chosen.finish()
     return result
 
 
@@ -111,7 +110,7 @@ def _sequential(model: Model, x: Wire | None) -> Wire:
     model.config.get("weights_version", 2).require(2, "each stage must hold its own weights")
     for stage in model.config.get("models").items():
         document = stage.get("model") if stage.has("model") else stage
-        x = wire_model(model.graph, document, x, model.timeline)
+        x = wire_model(model.graph, document, x, model.capture)
         if document is not stage:
             stage.finish()
     assert x is not None

@@ -1,4 +1,4 @@
-"""The files of a model, in a folder or in a tar archive. An archive is never unpacked to disk."""
+"""The files of a model, in a folder or in a tar archive."""
 
 import contextlib
 import gzip
@@ -8,26 +8,21 @@ import os
 import posixpath
 import re
 import tarfile
-import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pulsejit import limits
 from pulsejit.errors import ModelError, UsageError
+from pulsejit.formats import archives
 from pulsejit.formats.contents import read_bytes
 from pulsejit.system.files import replacing
 
 GRAPH = "graph.nnef"
 QUANTISATION = "graph.quant"
 _DIGEST_DIGITS = 20
-_GZIP_MAGIC = b"\x1f\x8b"
 
 # The content of a model's file, by its name relative to the graph; None if there is no such file.
 Files = Callable[[str], bytes | memoryview | None]
-
-
-def _is_archive(path: Path) -> bool:
-    return path.name.lower().endswith((".tar", ".tgz", ".gz"))
 
 
 def open_model(path: Path) -> Files:
@@ -35,8 +30,8 @@ def open_model(path: Path) -> Files:
     if os.path.isdir(path):
         return _folder(path)
     content = read_bytes(path)
-    if content.startswith(_GZIP_MAGIC) or content[257:262] == b"ustar" or _is_archive(path):
-        return _archive(_inflated(content) if content.startswith(_GZIP_MAGIC) else content).get
+    if archives.is_archive(path, content):
+        return in_archive(archives.members(content))
     beside = _folder(path.parent)
     return lambda name: content if name == GRAPH else beside(name)
 
@@ -58,39 +53,13 @@ def _folder(path: Path) -> Files:
     return read
 
 
-def _inflated(content: bytes) -> bytes:
-    result = io.BytesIO()
-    try:
-        with gzip.open(io.BytesIO(content)) as source:
-            while block := source.read(1 << 20):
-                result.write(block)
-                limits.require("the unpacked size in bytes", result.tell(), limits.FILE_BYTES)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ModelError(
-            f"the compressed data is cut or corrupt past {result.tell():,} bytes: {error}"
-        ) from error
-    return result.getvalue()
-
-
-def _archive(content: bytes) -> dict[str, memoryview]:
-    files, source = {}, io.BytesIO(content)
-    try:
-        with tarfile.open(fileobj=source, mode="r:") as archive:
-            for count, member in enumerate(archive):
-                limits.require("the number of files", count, limits.NODES)
-                if not 0 <= member.size <= len(content) - member.offset_data:
-                    raise ModelError(f"the archive is cut in {member.name!r}")
-                if member.isreg() and not member.issparse():
-                    name = posixpath.normpath(member.name)
-                    files[name] = memoryview(content)[member.offset_data :][: member.size]
-    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
-        raise ModelError(f"not a sound tar archive at byte {source.tell():,}: {error}") from error
+def in_archive(files: archives.Members) -> Files:
     # An archive of the folder itself has the model one level down.
     roots = sorted((name[: -len(GRAPH)] for name in files if posixpath.basename(name) == GRAPH), key=len)
     if len(roots) > 1 and roots[0]:
         raise ModelError(f"the archive holds several models, in {roots[0]!r} and {roots[1]!r}")
     root = roots[0] if roots else ""
-    return {name.removeprefix(root): data for name, data in files.items() if name.startswith(root)}
+    return {name.removeprefix(root): data for name, data in files.items() if name.startswith(root)}.get
 
 
 def label_of(content: bytes) -> str:
@@ -100,7 +69,7 @@ def label_of(content: bytes) -> str:
 
 def save(path: Path, text: str, tensors: Mapping[str, bytes]) -> None:
     files = {f"{label}.dat": content for label, content in tensors.items()} | {GRAPH: text.encode()}
-    if not _is_archive(path):
+    if not archives.is_named_as_archive(path):
         _save_folder(path, files)
         return
     with replacing(path) as temporary, contextlib.ExitStack() as stack:

@@ -24,16 +24,19 @@ from pulsejit.graph.dims import Dim
 def read(path: str | os.PathLike[str]) -> Graph:
     """Read a folder, a `.nnef.tar`, a `.nnef.tgz`, or the `graph.nnef` inside a folder."""
     with blaming(path):
-        files = open_model(Path(path))
-        with blaming(GRAPH):
-            if bytes(files(QUANTISATION) or b"").strip():
-                raise ModelError(f"it comes with {QUANTISATION}: quantised models are not supported")
-            text = files(GRAPH)
-            if text is None:
-                raise ModelError("the model has no such file")
-            require_short(text)
-            with guarded():
-                return _graph(_source(parse(bytes(text)), files, Budget(len(text))))
+        return read_files(open_model(Path(path)))
+
+
+def read_files(files: Files) -> Graph:
+    with blaming(GRAPH):
+        if bytes(files(QUANTISATION) or b"").strip():
+            raise ModelError(f"it comes with {QUANTISATION}: quantised models are not supported")
+        text = files(GRAPH)
+        if text is None:
+            raise ModelError("the model has no such file")
+        require_short(text)
+        with guarded():
+            return _graph(_source(parse(bytes(text)), files, Budget(len(text))))
 
 
 def _source(document: Document, files: Files, budget: Budget) -> Source:

@@ -5,7 +5,7 @@ A value is a bool, an int, a symbolic dim, a float, a str, a Wire, or a list or 
 
 import types
 import typing
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from pulsejit.graph import Graph, Wire
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import FLOAT
 
-hints = cache(typing.get_type_hints)
+# The ops' modules cannot import Graph, which some of their annotations name.
+hints = cache(partial(typing.get_type_hints, localns={"Graph": Graph}))
 
 
 def is_dim(value: Any) -> bool:

@@ -8,6 +8,7 @@ from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats import functions
 from pulsejit.formats.nnef.interpreter import Interpreter, operation
+from pulsejit.formats.recurrences import gru_step
 from pulsejit.graph import Carried, Graph, Scanned, Wire, Yield, dims
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.compute import Map
@@ -99,17 +100,10 @@ def tract_core_lstm_epilogue(nnef: Interpreter, preact: Wire, c_prev: Wire, hidd
     return functions.lstm_step(c_prev, i, f, g, o)
 
 
-def _gru_cell(from_input: Wire, from_state: Wire, h: Wire) -> Wire:
-    graph = h.graph
-    (xz, xr, xn), (hz, hr, hn) = graph.chunks(from_input, -1, 3), graph.chunks(from_state, -1, 3)
-    candidate = graph.map("tanh", xn + graph.map("sigmoid", xr + hr) * hn)
-    return candidate + graph.map("sigmoid", xz + hz) * (h - candidate)
-
-
 @operation()
 def tract_core_gru_epilogue(nnef: Interpreter, xh: Wire, rh: Wire, h_prev: Wire, hidden: int) -> Wire:
     shape = (*h_prev.shape[:-1], 3 * hidden)
-    return _gru_cell(nnef.graph.reshape(xh, shape), nnef.graph.reshape(rh, shape), h_prev)
+    return gru_step(nnef.graph.reshape(xh, shape), nnef.graph.reshape(rh, shape), h_prev)
 
 
 @operation()
@@ -134,7 +128,7 @@ def tract_core_gru_seq(
     gates = x if projected or w is None else graph.einsum("bti,gi->btg", x, w) + input_bias
 
     def step(h: Wire, frame: Wire, weights: Wire, bias: Wire) -> Wire:
-        return _gru_cell(frame, h.graph.einsum("bth,gh->btg", h, weights) + bias, h)
+        return gru_step(frame, h.graph.einsum("bth,gh->btg", h, weights) + bias, h)
 
     initial = graph.broadcast(graph.reshape(initial_h, (-1, 1, hidden)), (x.shape[0], 1, hidden))
     every, last = _recur(nnef, step, initial, Scanned(gates, 1, chunk), r, state_bias, reset=reset_every_turn)

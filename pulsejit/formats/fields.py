@@ -1,6 +1,7 @@
-"""Checked access to a capture's JSON. Every error gives the path to the value at fault."""
+"""Checked access to a model's JSON. Every error gives the path to the value at fault."""
 
-import math
+import json
+import os
 import reprlib
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn, TypeVar
@@ -9,8 +10,9 @@ import numpy as np
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
+from pulsejit.formats.contents import read_bytes, require_short
 
-_REQUIRED: Any = object()
+_REQUIRED = object()
 _LARGEST_SIZE = 1 << 24
 _Item = TypeVar("_Item")
 
@@ -36,7 +38,7 @@ class Fields:
         self._asked.add(key)
         return self._expect(isinstance(self.value, dict), "an object").get(key) is not None
 
-    def get(self, key: str, default: Any = _REQUIRED) -> "Fields":
+    def get(self, key: str, default: object = _REQUIRED) -> "Fields":
         if not self.has(key) and default is _REQUIRED:
             self.refuse(f"{key!r} is missing")
         return Fields(self.value[key] if self.has(key) else default, f"{self.place}.{key}".lstrip("."))
@@ -66,6 +68,17 @@ class Fields:
     def number(self) -> float:
         return float(self._expect(_is_number(self.value), "a finite number"))
 
+    def array(self, *shape: int) -> np.ndarray:
+        """Nested lists of numbers, which must have this shape."""
+        count, *inner = shape
+        self._expect(isinstance(self.value, list) and len(self.value) == count, f"a list of {count}")
+        if inner:
+            return np.stack([item.array(*inner) for item in self.items()])
+        for index, value in enumerate(self.value):
+            if not _is_number(value):
+                Fields(value, f"{self.place}[{index}]").number()
+        return np.array(self.value, np.float32)
+
     def flag(self) -> bool:
         return self._expect(isinstance(self.value, bool), "true or false")
 
@@ -79,28 +92,16 @@ class Fields:
             self.refuse(f"it is {self.value}, but must be {expected}: {why}")
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 3.4e38
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 3.4e38
 
 
-class Weights:
-    """The flat list of weights, taken in order."""
-
-    def __init__(self, fields: Fields) -> None:
-        self._fields, self._taken = fields, 0
-        if not isinstance(fields.value, list):
-            fields.refuse("expected a list of numbers")
-        for index, value in enumerate(fields.value):
-            if not _is_number(value):
-                Fields(value, f"{fields.place}[{index}]").number()
-        self._values = np.array(fields.value, np.float32)
-
-    def take(self, *shape: int) -> np.ndarray:
-        start, self._taken = self._taken, self._taken + math.prod(shape)
-        if self._taken > len(self._values):
-            self._fields.refuse(f"there are {len(self._values):,}, but the configuration needs more")
-        return self._values[start : self._taken].reshape(shape)
-
-    def finish(self) -> None:
-        if self._taken != len(self._values):
-            self._fields.refuse(f"there are {len(self._values):,}, but the model uses {self._taken:,}")
+def read_json(path: str | os.PathLike[str]) -> Fields:
+    text = read_bytes(path)
+    require_short(text)
+    try:
+        return Fields(json.loads(text))
+    except json.JSONDecodeError as error:
+        raise ModelError(f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from error
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"not JSON: {error}") from error
