@@ -1,4 +1,4 @@
-"""Per-pulse latency beside tract and onnxruntime: `python -m bench.compare [--own] [--chart FILE] [MODEL ...]`."""
+"""Per-pulse latency beside three peers: `python -m bench.compare [--own] [--chart FILE] [MODEL ...]`."""
 
 import argparse
 from statistics import geometric_mean
@@ -15,7 +15,7 @@ def measure(entry, pulse=None):
         {"pulsejit": workloads.stepper(entry, pulse=pulse), **peers.calls(entry, pulse or 1)}
     )
     row = {name: float(np.median(values)) for name, values in samples.items()}
-    best = min((row[peer] for peer in ("tract", "onnxruntime") if peer in row), default=None)
+    best = min((row[peer] for peer in peers.NAMES if peer in row), default=None)
     stages = workloads.compiled(entry, pulse=pulse).artifact.stages
     work = (sum(stage[key] for stage in stages) for key in ("multiply_adds", "weight_bytes"))
     row |= {"p99": np.percentile(samples["pulsejit"], 99), "limit": limits().seconds(*work) * 1e6}
@@ -31,7 +31,7 @@ def chart(rows, path):
     bars = axes.barh([row["model"] for row in rows], [row["ratio"] for row in rows], color="#3b6ea5")
     axes.bar_label(bars, fmt="%.1fx", padding=3)
     axes.axvline(1, color="#444444", linewidth=0.8)
-    axes.set(xlabel="speed per pulse, relative to the faster of tract and onnxruntime", title=timing.cpu())
+    axes.set(xlabel="speed per pulse, relative to the fastest peer", title=timing.cpu())
     axes.margins(x=0.08, y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
@@ -48,9 +48,9 @@ def main():
     entries = [workloads.named(name) for name in options.models] or default
     if not entries:
         parser.exit(1, "no models: this needs ../shared, or `python -m bench.export_models` and --own\n")
-    columns = ("pulsejit", "p99", "limit", "tract", "onnxruntime")
+    columns = ("pulsejit", "p99", "limit", *peers.NAMES)
     print(f"Microseconds per pulse on {timing.cpu()}\n")
-    print(f"| model | pulse | {' | '.join(columns)} | ratio |\n| --- |{' ---: |' * 7}")
+    print(f"| model | pulse | {' | '.join(columns)} | ratio |\n| --- |{' ---: |' * (len(columns) + 2)}")
     rows = []
     for entry in entries:
         row = measure(entry, options.pulse)

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import onnx
 import torch
-from tests.support import assert_law, onnx_session, random_inputs, streamed
+from helpers.support import assert_law, onnx_session, random_inputs, streamed
 
 import pulsejit
 from bench.own_models import MODELS

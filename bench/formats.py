@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from tests.tract_support import HAS_TRACT, TractFailure, tract_convert
+from helpers.tract_support import HAS_TRACT, TractFailure, tract_convert
 
 import pulsejit
 from bench import timing, workloads

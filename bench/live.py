@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
-from tests.jack_server import DEVICE, RATE, jack_server
+from helpers.jack_server import DEVICE, RATE, jack_server
 
 from bench import workloads
 from pulsejit.audio import devices

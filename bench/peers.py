@@ -1,16 +1,19 @@
-"""tract and onnxruntime, each called in its cheapest way. A peer that cannot run a model gives None."""
+"""tract, onnxruntime and OpenVINO, each called in its cheapest way. A peer that cannot run a model gives None."""
 
 import contextlib
 import ctypes
 import multiprocessing
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
-from tests.support import random_inputs
+from helpers.support import random_inputs
+
+NAMES = ("tract", "onnxruntime", "OpenVINO")
 
 
 def _feeds(entry, length):
@@ -98,8 +101,30 @@ def tract_call(entry, length):
     return _tract_call(entry, length) if child.exitcode == 0 else None
 
 
+def openvino_call(entry, length):
+    """One thread, static shapes and float32, called below the Python wrapper. It gets no history either."""
+    sys.modules["openvino_telemetry"] = None  # or importing OpenVINO would report home
+    try:
+        import openvino
+    except ImportError:
+        sys.exit("the comparison needs OpenVINO: pip install --no-deps openvino")
+
+    core, feeds = openvino.Core(), _feeds(entry, length)
+    settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    settings["ENABLE_CPU_PINNING"] = False  # pinning would outlast the call, and bind the other contestants
+    try:
+        model = core.read_model(without_declared_shapes(entry["path"]).SerializeToString())
+        model.reshape({name: list(array.shape) for name, array in feeds.items()})
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
+        request.infer(feeds)
+    except RuntimeError:
+        return None
+    infer = super(openvino.InferRequest, request).infer
+    return lambda keep=feeds: infer({}, True, False)  # inputs as they stand; outputs shared, not decoded
+
+
 def calls(entry, length):
     if entry["path"].suffix != ".onnx":
         return {}
-    found = {"tract": tract_call(entry, length), "onnxruntime": onnxruntime_call(entry, length)}
-    return {name: call for name, call in found.items() if call}
+    found = (make(entry, length) for make in (tract_call, onnxruntime_call, openvino_call))
+    return {name: call for name, call in zip(NAMES, found) if call}

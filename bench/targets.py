@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from tests.support import options_of, random_inputs
+from helpers.support import options_of, random_inputs
 
 import pulsejit
 from bench import compare, peers, timing, workloads
@@ -108,7 +108,7 @@ def tails():
         ratio <= 1.5,
     )
     ratio, name = max(periodic)
-    report(f"slowest recurring turn over median, {name}", f"{ratio:.2f}x", "about 1x", ratio < 1.1)
+    report(f"slowest recurring step over median, {name}", f"{ratio:.2f}x", "about 1x", ratio < 1.1)
 
 
 def real_time():
@@ -208,7 +208,7 @@ def memory():
         ratios.append((artifact.state_bytes / (kept + live), entry["name"]))
     ratio, name = max(ratios)
     report(
-        f"largest block over histories, carries and live tensors, {name}", f"{ratio:.2f}x", "2x", ratio <= 2
+        f"largest state over histories, carries and live tensors, {name}", f"{ratio:.2f}x", "2x", ratio <= 2
     )
 
 

@@ -6,7 +6,7 @@ pytest bench --benchmark-compare --benchmark-compare-fail=median:10%
 
 import numpy as np
 import pytest
-from tests.models import graph_of, lstm, noise
+from helpers.models import graph_of, lstm, noise
 
 import pulsejit
 from bench import workloads

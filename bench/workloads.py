@@ -4,7 +4,7 @@ import itertools
 import json
 from pathlib import Path
 
-from tests.support import SHARED, options_of, random_inputs, shared_models
+from helpers.support import SHARED, options_of, random_inputs, shared_models
 
 import pulsejit
 
@@ -47,9 +47,9 @@ def stepper(entry, **options):
     program = compiled(entry, **options)
     stream, arrays = program.stream(), one_pulse(entry, program)
     step = stream.step
-    if program.longest:  # a table of positions runs out, so its last turn also resets the stream
-        turns, last = itertools.count(1), program.longest[0] // program.pulse
-        return lambda: step(*arrays) if next(turns) % last else (step(*arrays), stream.reset())
+    if program.longest:  # a table of positions runs out, so its last step also resets the stream
+        steps, last = itertools.count(1), program.longest[0] // program.pulse
+        return lambda: step(*arrays) if next(steps) % last else (step(*arrays), stream.reset())
     if len(arrays) == 1:
         (x,) = arrays
         return lambda: step(x)
