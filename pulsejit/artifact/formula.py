@@ -6,11 +6,12 @@ A formula is an int, a symbol's name, or `(operator, left, right)`.
 import bisect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-Formula = Any
+Formula: TypeAlias = int | str | tuple[str, "Formula", "Formula"]
+_Number = TypeVar("_Number")
 
 # The length of a stream that has not ended. It leaves room for rates up to 2**14 in an int64.
 ENDLESS = 1 << 46
@@ -29,12 +30,24 @@ def evaluate(
     formula: Formula, values: Mapping[str, Any], operators: Mapping[str, Callable[..., Any]] = OPERATORS
 ) -> Any:
     """The formula's value, in whatever number type `values` and `operators` use."""
+    return interpret(formula, values, operators, int)
+
+
+def interpret(
+    formula: Formula,
+    values: Mapping[str, _Number],
+    operators: Mapping[str, Callable[[_Number, _Number], _Number]],
+    constant: Callable[[int], _Number],
+) -> _Number:
+    """The formula's value in a number type of the caller's, which `constant` makes from an integer."""
     if isinstance(formula, int):
-        return formula
+        return constant(formula)
     if isinstance(formula, str):
         return values[formula]
     name, left, right = formula
-    return operators[name](evaluate(left, values, operators), evaluate(right, values, operators))
+    return operators[name](
+        interpret(left, values, operators, constant), interpret(right, values, operators, constant)
+    )
 
 
 def greatest(formulas: Sequence[Formula]) -> Formula:

@@ -2,41 +2,52 @@
 
 Expressions are kept expanded, and are built from sums, products, `floordiv`, `minimum` and `maximum`.
 Symbolic dims cannot be ordered with `<`: use `bounds`.
+
+A symbol is a size, from 1 to `ENDLESS`, or a `position`, from 0. Whatever this module says of a dim is
+proved for all those values. What it cannot prove, it answers with wide bounds, False or None.
 """
 
 import ast
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache, reduce
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import sympy
+from sympy.printing.str import StrPrinter
 
 from pulsejit.artifact import formula
+from pulsejit.artifact.formula import ENDLESS, Formula
 from pulsejit.errors import ModelError
+from pulsejit.graph import stretches as one_symbol
+from pulsejit.graph.envelopes import Interval, enclose
+from pulsejit.graph.stretches import Stretch
 
-Dim = Any  # int | sympy.Expr
+Dim: TypeAlias = int | sympy.Expr
 MOST_SAMPLES = 1 << 16  # of one period
-_FAR = 1 << 24  # where a symbol counts as large
-_LADDER = np.unique(np.geomspace(1, _FAR, 512).astype(int))  # finds where a min or max changes sides
+
+# The lengths that stand for a long signal: minutes of audio, yet below the 10**9 that exporters write for "all".
+LONG = (1 << 24, (1 << 24) + (1 << 21))
+_POSITION = "position "
 _LONGEST_TEXT = 400
 _MOST_TERMS = 64
+_MOST_CHOICES = 4  # mins and maxes whose sides are bounded one by one
 
 
 class FloorDiv(sympy.Function):
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: StrPrinter) -> str:
         return "({}//{})".format(*(f"({printer.doprint(a)})" if a.args else a for a in self.args))
 
 
 class Least(sympy.Function):
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: StrPrinter) -> str:
         return "min({}, {})".format(*map(printer.doprint, self.args))
 
 
 class Most(sympy.Function):
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: StrPrinter) -> str:
         return "max({}, {})".format(*map(printer.doprint, self.args))
 
 
@@ -44,7 +55,12 @@ def symbol(name: str) -> Dim:
     return sympy.Symbol(name)
 
 
-def dim(value: Any) -> Dim:
+def position(name: str) -> Dim:
+    """A symbol for an index along an axis. Unlike a size, it can be zero."""
+    return symbol(_POSITION + name)
+
+
+def dim(value: object) -> Dim:
     """The canonical dim for an integer, a sympy expression, or text such as "2*T + 1"."""
     if isinstance(value, int | np.integer | sympy.Integer):
         return int(value)
@@ -74,12 +90,14 @@ def _straightened(value: Dim) -> Dim:
     regular = all(isinstance(part, FloorDiv) and part.args[1].is_Integer for part in roundings)
     if not (value.is_Add and len(roundings) > 1 and regular and len(value.free_symbols) == 1):
         return value
-    if period(value) > MOST_SAMPLES or not all(map(_is_linear, (value, *(r.args[0] for r in roundings)))):
+    if not all(map(_is_linear, (value, *(rounding.args[0] for rounding in roundings)))):
         return value
-    (variable,) = value.free_symbols
-    values = _sampled(value, np.arange(period(value) + 1))
-    rises = np.unique(np.diff(values))
-    return dim(int(values[0]) + int(rises[0]) * variable) if len(rises) == 1 else value
+    (name,) = symbols(value)
+    rate = slope(value, name)
+    if rate is None or rate.denominator != 1:
+        return value
+    low, high = _bounds(value - int(rate) * symbol(name), ((name, (0, ENDLESS)),))
+    return dim(low + int(rate) * symbol(name)) if low == high else value
 
 
 def _is_linear(value: Dim) -> bool:
@@ -146,7 +164,7 @@ def symbols(*dims: Dim) -> set[str]:
 
 
 @lru_cache(maxsize=4096)
-def to_formula(value: Dim) -> formula.Formula:
+def to_formula(value: Dim) -> Formula:
     if isinstance(value, int | sympy.Integer):
         return int(value)
     if value.is_Symbol:
@@ -164,9 +182,49 @@ def to_formula(value: Dim) -> formula.Formula:
 def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
     if isinstance(value, int):
         return value
+    return _rebuilt(value, values, minimum, maximum)
+
+
+def _rebuilt(
+    value: Dim,
+    values: Mapping[str, Dim],
+    lesser: Callable[[Dim, Dim], Dim],
+    greater: Callable[[Dim, Dim], Dim],
+) -> Dim:
     known = {name: values.get(name, symbol(name)) for name in symbols(value)}
-    operators = {**formula.OPERATORS, "//": floordiv, "min": minimum, "max": maximum}
+    operators = {**formula.OPERATORS, "//": floordiv, "min": lesser, "max": greater}
     return dim(formula.evaluate(to_formula(value), known, operators))
+
+
+@lru_cache(maxsize=4096)
+def when_long(value: Dim) -> Dim:
+    """The dim with each min and max replaced by the side that it takes for long signals, if it keeps to one.
+
+    Shorter signals may differ, so whoever uses the result must require that the two agree: see `Graph.assume`.
+    """
+
+    def lesser(a: Dim, b: Dim) -> Dim:
+        low, high = bounds(a - b, long=True)
+        return a if high <= 0 else b if low >= 0 else minimum(a, b)
+
+    def greater(a: Dim, b: Dim) -> Dim:
+        low, high = bounds(a - b, long=True)
+        return a if low >= 0 else b if high <= 0 else maximum(a, b)
+
+    return (
+        value
+        if isinstance(value, int) or not value.has(Least, Most)
+        else _rebuilt(value, {}, lesser, greater)
+    )
+
+
+def coefficients(value: Dim, variables: Sequence[Dim]) -> tuple[Dim, tuple[int, ...]] | None:
+    """`offset` and `steps` with value = offset + steps[0]*variables[0] + .., if there are such integers."""
+    offset = substitute(value, dict.fromkeys(symbols(*variables), 0))
+    terms = sympy.S(dim(value - offset)).as_coefficients_dict()
+    steps = tuple(int(terms.get(variable, 0)) for variable in variables)
+    linear = dim(offset + sum(step * variable for step, variable in zip(steps, variables)))
+    return (offset, steps) if same(linear, value) else None
 
 
 def bindings(declared: Iterable[Dim], actual: Iterable[Dim]) -> dict[str, Dim]:
@@ -186,60 +244,122 @@ def period(value: Dim) -> int:
     return inner
 
 
-def _sampled(value: Dim, points: np.ndarray) -> np.ndarray:
-    """The dim's values as each symbol takes all of `points`, in an order of its own."""
-    shuffle = np.random.default_rng(0).permutation
-    names = sorted(symbols(value))
-    spread = {name: shuffle(points) if index else points for index, name in enumerate(names)}
-    try:
-        with np.errstate(all="ignore"):
-            return formula.evaluate(to_formula(value), spread)
-    except OverflowError as error:
-        raise ModelError(f"the dimension {value} does not fit in 64 bits") from error
+_Ranges: TypeAlias = tuple[tuple[str, Interval], ...]
+
+
+def _ranges(value: Dim, long: bool, within: Mapping[str, Interval] | None) -> _Ranges:
+    def usual(name: str) -> Interval:
+        return (0, ENDLESS) if name.startswith(_POSITION) else LONG if long else (1, ENDLESS)
+
+    return tuple((name, (within or {}).get(name) or usual(name)) for name in sorted(symbols(value)))
+
+
+def stretches(
+    value: Dim, long: bool = False, within: Mapping[str, Interval] | None = None
+) -> list[Stretch] | None:
+    """Every value of a dim of one symbol. None if it has another number of them, or does not repeat."""
+    return _stretches(value, _ranges(value, long, within))
+
+
+def _stretches(value: Dim, ranges: _Ranges) -> list[Stretch] | None:
+    if len(ranges) != 1:
+        return None
+    ((name, (first, last)),) = ranges
+    return one_symbol.stretches(to_formula(value), name, first, last)
+
+
+def bounds(value: Dim, long: bool = False, within: Mapping[str, Interval] | None = None) -> Interval:
+    """An interval that holds every value of a dim. For one symbol it is, as a rule, the narrowest.
+
+    `within` gives symbols a range of their own, ends included. With `long`, sizes keep to `LONG`: that serves
+    to choose between two readings of a model, and the choice must then be required with `Graph.require`.
+    """
+    value = dim(value)
+    return (value, value) if isinstance(value, int) else _bounds(value, _ranges(value, long, within))
 
 
 @lru_cache(maxsize=4096)
-def _extremes(value: Dim, long: bool) -> tuple[int, int]:
-    steps = np.arange(min(2 * period(value) + 16, 1 << 18))
-    runs = [_FAR + steps] if long else [1 + steps, _LADDER, _FAR + steps]
-    values = np.concatenate([_sampled(value, points) for points in runs])
-    return int(values.min()), int(values.max())
+def _bounds(value: Dim, ranges: _Ranges) -> Interval:
+    if isinstance(value, int):
+        return value, value
+    if value.has(sympy.Function) and (found := _stretches(value, ranges)):
+        lows, highs = zip(*(stretch.extremes() for stretch in found))
+        return min(lows), max(highs)
+    low, high = enclose(to_formula(value), dict(ranges))
+    choices = [(term, factor) for term, factor in value.as_coefficients_dict().items() if _is_choice(term)]
+    if not choices or len(value.atoms(Least, Most)) > _MOST_CHOICES:
+        return low, high
+    # min(a, b) + c is min(a + c, b + c), in which c may cancel against either side.
+    choice, factor = choices[0]
+    sides = [dim(value + factor * (side - choice)) for side in choice.args]
+    lows, highs = zip(*(bounds(side, within=dict(ranges)) for side in sides))
+    pick = min if isinstance(choice, Least) == bool(factor > 0) else max
+    return max(low, pick(lows)), min(high, pick(highs))
 
 
-def bounds(value: Dim, long: bool = False) -> tuple[int, int]:
-    """Least and greatest value for symbols from 1 up, or with `long` for large symbols only.
+def _is_choice(term: Dim) -> bool:
+    return isinstance(term, Least | Most)
 
-    A dim that grows without bound reports a value in the millions.
-    """
-    value = dim(value)
-    return (value, value) if isinstance(value, int) else _extremes(value, long)
+
+def grows(value: Dim) -> bool:
+    """Whether a dim keeps growing with its symbols, in either direction, as far as can be told."""
+    nearer = {name: (first, ENDLESS >> 8) for name, (first, _) in _ranges(value, False, None)}
+    return bounds(value) != bounds(value, within=nearer)
+
+
+def last_not_negative(value: Dim) -> int | None:
+    """The greatest value of its one symbol at which a dim is zero or more; 0 if none, and None if unknown."""
+    found = stretches(value)
+    return max(stretch.last_not_negative() or 0 for stretch in found) if found else None
 
 
 def same(a: Dim, b: Dim) -> bool:
-    """Whether two dims are equal for every value of their symbols."""
+    """Whether two dims are proved equal for every value of their symbols."""
     return a == b or bounds(a - b) == (0, 0)
 
 
 def may_match(a: Dim, b: Dim) -> bool:
-    """Whether two dims are equal for endlessly many lengths, as T and 2*(T//2) are."""
+    """Whether two dims can be equal for long signals, as T and 2*(T//2) are. That is checked when they run."""
     low, high = bounds(a - b, long=True)
     return low <= 0 <= high and (low == high or symbols(a) == symbols(b))
 
 
 @lru_cache(maxsize=4096)
-def slope(value: Dim, name: str) -> Fraction | None:
-    """How fast a dim grows with one symbol; None unless it does so evenly from the start."""
+def slope(value: Dim, name: str, long: bool = False) -> Fraction | None:
+    """How fast a dim grows with one symbol; None unless it does so evenly, from the start or else once `long`."""
     if name not in symbols(value):
         return Fraction(0)
     if symbols(value) != {name}:
         return None
-    cycle = period(value)
-    if cycle > _FAR:
+    if (rate := _plain_slope(value)) is not None:
+        return rate
+    found = stretches(value, within={name: (LONG[0], ENDLESS)} if long else None)
+    if not found:
         return None
-    steps = np.arange(min(cycle, MOST_SAMPLES) + 16)
-    points = np.concatenate([1 + steps, _LADDER, _FAR + steps])
-    rise = np.unique(_sampled(value, points + cycle) - _sampled(value, points))
-    return Fraction(int(rise[0]), cycle) if len(rise) == 1 else None
+    steady = found[-1]
+    rate = Fraction(steady.rises[0], steady.period)
+    if len(set(steady.rises)) > 1:
+        return None
+    if len(found) == 1:
+        return rate
+    later = substitute(value, {name: symbol(name) + steady.period})
+    rise = bounds(later - value, within={name: (found[0].first, ENDLESS - steady.period)})
+    return rate if rise == (steady.rises[0],) * 2 else None
+
+
+def _plain_slope(value: Dim) -> Fraction | None:
+    """The slope of a dim of one symbol that is made of sums, multiples and divisions by numbers alone."""
+    total = Fraction(0)
+    for term, factor in sympy.S(value).as_coefficients_dict().items():
+        if isinstance(term, FloorDiv) and term.args[1].is_Integer:
+            if (inner := _plain_slope(term.args[0])) is None:
+                return None
+            total += Fraction(factor.p, factor.q) * inner / int(term.args[1])
+        elif term.is_Symbol:
+            total += Fraction(factor.p, factor.q)
+        elif not term.is_Number:
+            return None
+    return total
 
 
 def parse(text: str) -> Dim:

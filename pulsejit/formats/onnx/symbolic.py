@@ -73,8 +73,7 @@ def ratio(a: Item, b: Item) -> Item:
 
 def grows(value: Dim) -> bool:
     """Whether a dim is unbounded, in either direction."""
-    (low, high), (far_low, far_high) = dims.bounds(value), dims.bounds(value, long=True)
-    return high - low > far_high - far_low + _GROWN
+    return dims.grows(value)
 
 
 def long_minimum(a: Dim, b: Dim) -> Dim:
