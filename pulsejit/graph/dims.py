@@ -72,7 +72,7 @@ def dim(value: object) -> Dim:
 
 
 @lru_cache(maxsize=4096)
-def _expanded(value: Dim) -> Dim:
+def _expanded(value: sympy.Expr) -> Dim:
     # A user's `extent // 2` and `extent % 2` arrive as sympy's own functions.
     value = value.replace(
         sympy.floor, lambda ratio: sympy.S(floordiv(*sympy.together(ratio).as_numer_denom()))
@@ -84,7 +84,7 @@ def _expanded(value: Dim) -> Dim:
     return int(value) if value.is_Integer else _straightened(value)
 
 
-def _straightened(value: Dim) -> Dim:
+def _straightened(value: sympy.Expr) -> Dim:
     """A sum whose roundings cancel, as those of T//2 + (T + 1)//2 do, without them."""
     roundings = value.atoms(sympy.Function)
     regular = all(isinstance(part, FloorDiv) and part.args[1].is_Integer for part in roundings)
@@ -100,7 +100,7 @@ def _straightened(value: Dim) -> Dim:
     return dim(low + int(rate) * symbol(name)) if low == high else value
 
 
-def _is_linear(value: Dim) -> bool:
+def _is_linear(value: sympy.Expr) -> bool:
     """Whether a dim is a sum of integer multiples of symbols and of roundings."""
     terms = value.as_coefficients_dict().items()
     return all(factor.is_Integer and (term.is_Atom or isinstance(term, FloorDiv)) for term, factor in terms)

@@ -164,7 +164,7 @@ def test_computed_bounds_on_short_signals_equal_onnxruntime_or_raise(start, stop
 
 def test_a_checked_slice_is_saved_and_pickled(tmp_path):
     graph = read(timed("stop = Sub(lengths, three) y = Slice(x, first, stop, last)"))
-    graph.save(tmp_path / "saved")
+    pulsejit.Graph.copy_of(graph).save(tmp_path / "saved")
     x = normal(1, 2, 9)
     for copy in (pulsejit.load(tmp_path / "saved"), pickle.loads(pickle.dumps(graph))):
         assert_law(copy.run(x), [x[..., :6]])
