@@ -80,6 +80,8 @@ class Loops(Builder):
         with inner.named(*self._scope or ("loop",)):
             for index, wire in enumerate(as_tuple(body(inner, *inputs))):
                 inner.output(f"out{index}", wire)
+        self.adopt_requirements(inner.requirements)
+        inner.requirements = []
         return self.add(Scan(inner, len(carries), len(scanned), reverse), *carries, *scanned, *full)
 
     def scan(

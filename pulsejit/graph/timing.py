@@ -6,6 +6,7 @@ from typing import Any
 
 from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.requirements import Requirement
 
 
 @dataclass(frozen=True)
@@ -16,15 +17,6 @@ class Timing:
     pulse: Dim
     delay: int
     length: Dim | None  # None where a file that was already pulsed does not say
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """A signal has a whole-signal output only if `slack` is zero (`exact`) or at least zero."""
-
-    slack: Dim
-    exact: bool
-    reason: str
 
 
 @dataclass(frozen=True)

@@ -88,9 +88,8 @@ def _clock(source: Graph, symbol: str, pulse: Dim, unit: int, settle: int | None
         if not isinstance(pulse, int):
             raise UsageError("settle= needs a pulse that is a number")
         clock.lead = dims.ceildiv(settle, clock.frames(lengths[0], pulse))
-    if "longest" in source.properties:
-        longest, name = source.properties["longest"]
-        clock.require(longest - dims.symbol(symbol), f"node {name!r} reads a table of limited size")
+    for requirement in source.requirements:
+        clock.require(requirement.slack, requirement.reason, requirement.exact)
     return clock
 
 

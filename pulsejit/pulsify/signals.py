@@ -14,7 +14,8 @@ from pulsejit.errors import StreamError
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.pulsed import Delay, PulsePad, positions
-from pulsejit.graph.timing import Requirement, Timing
+from pulsejit.graph.requirements import Requirement
+from pulsejit.graph.timing import Timing
 
 _STEADY_TURNS = 1 << 10  # by when every length follows its slope and period
 

@@ -1,0 +1,66 @@
+"""A requirement on the length stays with the graph, wherever the graph goes."""
+
+import pickle
+
+import numpy as np
+import pytest
+from helpers.models import graph_of, noise
+from helpers.support import streamed
+
+import pulsejit
+from pulsejit.graph import dims
+
+T = dims.symbol("T")
+
+
+def limited():
+    graph = graph_of(("T",), lambda g, x: x * 2)
+    graph.require(T - 4, "it needs four frames")
+    graph.require(20 - T, "it has twenty positions")
+    return graph
+
+
+def saved(graph, folder):
+    graph.save(folder / "model")
+    return pulsejit.load(folder / "model")
+
+
+def in_a_loop(graph):
+    def build(g, x):
+        rows = g.unsqueeze(x, 0)
+        return g.squeeze(g.loop(lambda body, row: body.call(graph, row), [], [rows])[0], 0)
+
+    return graph_of(("S",), build)
+
+
+WAYS = {
+    "as it is": lambda graph, _: graph,
+    "called": lambda graph, _: graph_of(("S",), lambda g, x: g.call(graph, x)[0]),
+    "called in a loop": lambda graph, _: in_a_loop(graph),
+    "optimized": lambda graph, _: graph.declutter().optimize(),
+    "pickled": lambda graph, _: pickle.loads(pickle.dumps(graph)),
+    "saved": saved,
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_broken_requirement_raises(way, tmp_path):
+    graph = WAYS[way](limited(), tmp_path)
+    program = pulsejit.compile(graph, 4)
+    for run in (graph.run, lambda x: streamed(program, [x])):
+        for length in (4, 20):
+            np.testing.assert_array_equal(run(noise(length))[0], 2 * noise(length))
+        for length, reason in ((3, "four frames"), (21, "twenty positions")):
+            with pytest.raises(pulsejit.Error, match=reason):
+                run(noise(length))
+
+
+def test_a_call_restates_a_requirement_in_the_callers_length():
+    graph = graph_of(("S",), lambda g, x: g.call(limited(), g.pad(x, 0, 2, 0))[0])
+    assert pulsejit.compile(graph).longest[0] == 18
+    with pytest.raises(pulsejit.ModelError, match="four frames"):
+        graph_of((3,), lambda g, x: g.call(limited(), x)[0])
+
+
+def test_graphs_that_differ_in_a_requirement_are_told_apart():
+    assert limited().fingerprint() != graph_of(("T",), lambda g, x: x * 2).fingerprint()
