@@ -25,7 +25,7 @@ class Port:
     rate: float | None = None  # frames per second
     final: bool = False  # an output that arrives at the flush
     has_initial: bool = field(default=False, repr=False)  # a knob that was given a starting value
-    length: Formula = field(default=None, repr=False)  # of the whole signal, as a formula of "length"
+    length: Formula | None = field(default=None, repr=False)  # of the whole signal, in terms of "length"
     indices: int | None = field(default=None, repr=False)  # values must lie in [-indices, indices)
     address: int = field(default=0, repr=False, compare=False)  # in a stream's block
 
@@ -45,7 +45,7 @@ class Port:
     @property
     def total(self) -> Formula:
         """The frames of the whole signal, as a formula of "length" that is never negative."""
-        return ("max", 0, self.length) if self.frames else 0
+        return ("max", 0, self.length or 0) if self.frames else 0
 
     def with_frames(self, count: int) -> tuple[int, ...]:
         return tuple(count if axis == self.axis else extent for axis, extent in enumerate(self.shape))

@@ -18,6 +18,7 @@ from pulsejit.graph.evaluation import Evaluator, eager_values
 from pulsejit.graph.initial import converted
 from pulsejit.graph.op import ABSURD_EXTENT, DTYPES, FLOAT, Const, Fact, Op, Source, State, as_tuple
 from pulsejit.graph.properties import Described
+from pulsejit.graph.requirements import Requiring
 from pulsejit.graph.timing import Schedule
 from pulsejit.graph.wires import Node, Wire
 
@@ -32,7 +33,7 @@ class NodeError(ModelError):
     """An error that already names its node."""
 
 
-class Network(Described):
+class Network(Requiring, Described):
     """The lowest layer of `Graph`. Nodes are in evaluation order, and never change once wired."""
 
     def __init__(self) -> None:
@@ -62,6 +63,11 @@ class Network(Described):
             raise NodeError(f"node {origin or name!r}: {error}") from error
         finally:
             self._scope = outer
+
+    @property
+    def blamed(self) -> str:
+        """The model's node that is being wired, as a message names it."""
+        return f"node {self._scope[1]!r}" if self._scope else "the model"
 
     def add(self, op: Op, *inputs: Wire, name: str | None = None) -> Any:
         """Wire `op` and infer its facts. Returns its output, or a tuple for an op that gives one."""
@@ -199,6 +205,7 @@ class Network(Described):
         self, source: Network, wires: dict[Wire, Wire], translate: Translate | None = None, prefix: str = ""
     ) -> dict[Wire, Wire]:
         """Wire what `source`'s outputs need here, starting from `wires`, which is completed."""
+        self.adopt_requirements(source.requirements)
         for node in source.ancestors(source.outputs.values(), stop=wires):
             inputs = [wires[wire] for wire in node.inputs]
             with self.named(prefix + node.name, prefix + node.origin):
@@ -230,6 +237,7 @@ class Network(Described):
         """A new graph with symbols replaced, in facts, attributes and Scan bodies."""
         shapes = {name: [dims.substitute(d, values) for d in w.shape] for name, w in self.inputs.items()}
         result = self.rebuild(lambda new, node, inputs: new.add(node.op.substitute(values), *inputs), shapes)
+        result.bind_requirements(values)
         result.schedule = self.schedule and self.schedule.substitute(values)
         return result
 

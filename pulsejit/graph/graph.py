@@ -31,7 +31,9 @@ class Graph(Layers, Loops):
             feeds = {wire: np.asarray(given[name], wire.dtype) for name, wire in graph.inputs.items()}
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"an input is not an array of numbers: {error}") from error
-        results = graph.evaluator(list(graph.outputs.values()), solve_symbols(feeds))(feeds)
+        sizes = solve_symbols(feeds)
+        graph.check_requirements(sizes)
+        results = graph.evaluator(list(graph.outputs.values()), sizes)(feeds)
         return [np.array(result, order="C") for result in results]
 
     def call(self, graph: "Graph", *inputs: Wire, name: str = "") -> tuple[Wire, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pulsejit.graph.core import Network
 from pulsejit.graph.op import Const
+from pulsejit.graph.requirements import Requirement
 from pulsejit.graph.wires import Node, Wire
 
 if TYPE_CHECKING:
@@ -28,12 +29,12 @@ def flatten(graph: Network) -> tuple[Any, ...]:
         for wires in (graph.inputs, graph.outputs, graph.labels)
     ]
     feedback = [(numbers[old], numbers[new]) for old, new in graph.feedback.items() if old in numbers]
-    return rows, named, feedback, dict(graph.properties), graph.schedule, graph.initial
+    return rows, named, feedback, dict(graph.properties), graph.schedule, graph.initial, graph.requirements
 
 
 def unflatten(
     kind: type[AnyGraph], rows: Any, named: Any, feedback: Any, properties: Any, schedule: Any,
-    initial: dict[str, np.ndarray],
+    initial: dict[str, np.ndarray], requirements: list[Requirement],
 ) -> AnyGraph:  # fmt: skip
     graph = kind()
     wires: list[Wire] = []
@@ -47,14 +48,15 @@ def unflatten(
     )
     graph.feedback = {wires[old]: wires[new] for old, new in feedback}
     graph.properties, graph.schedule, graph.initial = dict(properties), schedule, dict(initial)
+    graph.requirements = list(requirements)
     return graph
 
 
 def fingerprint(graph: Network) -> str:
     """Equal in every process for graphs with the same names, ops, weights and wiring."""
-    rows, named, feedback, properties, schedule, initial = flatten(graph)
+    rows, named, feedback, properties, schedule, initial, requirements = flatten(graph)
     wiring = [(name, _described(op), inputs) for name, _, op, inputs, _ in rows]
-    timing = [properties.get(name) for name in ("rate", "settle", "longest")]
+    timing = [properties.get("rate"), properties.get("settle"), requirements]
     starts = {name: _described(value) for name, value in sorted(initial.items())}
     return hashlib.sha256(repr((wiring, named[:2], feedback, timing, schedule, starts)).encode()).hexdigest()
 

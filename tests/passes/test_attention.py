@@ -43,7 +43,7 @@ def test_blocks_equal_the_whole_matrix(name, prepare):
     assert not ops(result, DimValue)
     assert result.properties["blockify.chunk_size"] == size
     assert result.properties["blockify.original_symbol"] == "T"
-    assert result.properties.get("longest") in ((None,) if name in STREAMABLE else (None, (40, "attention")))
+    assert [str(need.slack) for need in result.requirements] in ([], ["40 - T"] * (name not in STREAMABLE))
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pulsejit.graph.requirements import Requirement
 from pulsejit.graph.timing import Schedule, Timing
 
 HEADER_FRAGMENT = "pulsejit_header"
@@ -18,3 +19,4 @@ class Header:
     schedule: Schedule | None = None
     timings: tuple[tuple[str, Timing], ...] = ()  # by the tensors' identifiers
     initial: tuple[tuple[str, object], ...] = ()  # the inputs' starting values, as nested lists
+    requirements: tuple[Requirement, ...] = ()  # of a whole-signal graph; a schedule has its own

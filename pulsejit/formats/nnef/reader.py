@@ -94,6 +94,7 @@ def _graph(source: Source) -> Graph:
     for name, timing in header.timings:
         nnef.tensor(scope[name]).timing = timing
     _check_properties(nnef)
+    _adopt_requirements(graph, header)
     if source.pulsed and not source.own:
         with blaming(PROPERTIES_FRAGMENT):
             adopt_tract_schedule(nnef)
@@ -111,3 +112,14 @@ def _check_properties(nnef: Interpreter) -> None:
     rate, settle = properties.get("rate", 1), properties.get("settle", 0)
     if not (0 < rate < 1 << 40 and 0 <= settle <= limits.SETTLE):
         raise ModelError(f"a rate of {rate} or a settle of {settle} is out of range")
+
+
+def _adopt_requirements(graph: Graph, header: Header) -> None:
+    """Earlier releases stored one kind of requirement as the property "longest": a length, and a node."""
+    graph.adopt_requirements(header.requirements)
+    if (longest := graph.notes.pop("longest", ())) and not graph.schedule:
+        length, node = longest
+        time = dims.symbol(graph.time_symbol())
+        graph.require(length - time, f"node {node!r} reads a table of limited size")
+    if unknown := dims.symbols(*(requirement.slack for requirement in graph.requirements)) - graph.symbols():
+        raise ModelError(f"a requirement on the length uses {min(unknown)}, which no input has")

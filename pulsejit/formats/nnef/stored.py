@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 
 from pulsejit.formats.nnef.header import Header
 from pulsejit.graph import Op, composite, compute, movement, pulsed
+from pulsejit.graph.requirements import Requirement
 from pulsejit.graph.scan import Scan
-from pulsejit.graph.timing import Requirement, Schedule, Timing
+from pulsejit.graph.timing import Schedule, Timing
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ LAYOUTS: dict[type, Layout] = {
             "schedule": "schedule",
             "timings": "timings",
         },
-        added={"initial": "initial"},
+        added={"initial": "initial", "requirements": "requirements"},
     ),
 }
 

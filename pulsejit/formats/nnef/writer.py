@@ -94,6 +94,7 @@ class _Document:
             graph.schedule,
             tuple((name, wire.timing) for wire, name in known.items() if wire.timing),
             tuple(graph.initial.items()),
+            tuple(graph.requirements),
         )
         with blaming("the graph's properties"):
             rows = ",\n".join(

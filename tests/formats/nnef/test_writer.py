@@ -116,7 +116,7 @@ def test_names_need_not_be_identifiers(tmp_path):
     inputs = [graph.input(name, (time, "T")) for name in names]
     for name, wire in zip(names, inputs[::-1]):
         graph.output(name, wire * graph.cast(graph.dim_value(time), "f4"))
-    graph.properties.update({"note": 'x"; \\', "longest": (2 * time, "table"), "gains": [0.5, 2]})
+    graph.properties.update({"note": 'x"; \\', "widest": (2 * time, "table"), "gains": [0.5, 2]})
     loaded = reloaded(graph, tmp_path / "a b é.NNEF.TGZ")
     assert list(loaded.inputs) == list(loaded.outputs) == names
     assert (structure(loaded), loaded.properties) == (structure(graph), graph.properties)

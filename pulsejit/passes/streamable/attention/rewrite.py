@@ -43,8 +43,9 @@ def blockify(graph: Graph, symbol: str) -> Graph:
     result = graph.rebuild(rewrite.translate)
     kept = set(result.live_nodes())
     limits = [rewrite.longest(old.node) for old, new in rewrite.wires.items() if new.node not in kept]
-    if longest := min(filter(None, [*limits, graph.properties.get("longest")]), default=None):
-        result.properties["longest"] = longest
+    if longest := min(filter(None, limits), default=None):
+        length, name = longest
+        result.require(length - dims.symbol(symbol), f"node {name!r} reads a table of limited size")
     result.properties["blockify.chunk_size"] = math.lcm(*(band.size for *_, band in rewrite.blocks))
     result.properties["blockify.original_symbol"] = symbol
     return result.rebuild()
