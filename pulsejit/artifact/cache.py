@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -39,9 +40,18 @@ def compiler_digest() -> str:
     return digest.hexdigest()
 
 
-def key(*parts: Any) -> str:
+@cache
+def _numba_version() -> str | None:
+    """From its package's records, since a warm start does not import Numba."""
+    try:
+        return metadata.version("numba")
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def key(*parts: object) -> str:
     """A name for what these parts, which must have faithful reprs, compile to."""
-    tools = (compiler_digest(), llvmlite.__version__, sys.version_info[:2])
+    tools = (compiler_digest(), llvmlite.__version__, _numba_version(), sys.version_info[:2])
     return hashlib.sha256(repr((tools, parts)).encode()).hexdigest()
 
 
@@ -51,6 +61,7 @@ def _trusted(status: os.stat_result) -> bool:
 
 
 def read(name: str) -> tuple[Any, dict[str, memoryview]] | None:
+    """The description, as JSON gives it, and the blobs."""
     path = folder() / (name + _SUFFIX)
     try:
         with path.open("rb") as file:
@@ -74,7 +85,7 @@ def read(name: str) -> tuple[Any, dict[str, memoryview]] | None:
     return description, blobs
 
 
-def write(name: str, description: Any, blobs: Mapping[str, Any]) -> None:
+def write(name: str, description: object, blobs: Mapping[str, bytes | memoryview]) -> None:
     """An entry is | digest of its name and the rest | a line of JSON | the blobs |."""
     header = json.dumps([description, {label: len(blob) for label, blob in blobs.items()}]).encode() + b"\n"
     digest = hashlib.sha256(name.encode())

@@ -1,13 +1,18 @@
 """PortAudio's stream callback, as native code that takes no GIL and allocates nothing."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
 
+from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Port
 from pulsejit.audio.layout import channels
 from pulsejit.errors import UsageError
@@ -25,20 +30,28 @@ _COUNTER_BYTES, _SAMPLE_BYTES = 64, 4
 _CHUNK_FRAMES = 1024
 
 
-def native(function: Any) -> Any:
+def native(function: Callable[..., int]) -> CFunc:
     """Compile a callback without Numba's allocator. It must not raise, which would take the GIL."""
     options: dict[str, Any] = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
     return numba.cfunc(_SIGNATURE, **options)(function)
 
 
-def _cast_to_samples(_: Any, pointer: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+def _cast_to_samples(_: object, pointer: types.Type) -> tuple[object, object]:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> ir.Value:
         return builder.bitcast(values[0], context.get_value_type(_SAMPLES))
 
     return _SAMPLES(pointer), emit
 
 
-_as_samples: Any = intrinsic(_cast_to_samples)
+def _load_word(_: object, address: types.Type) -> tuple[object, object]:
+    def emit(_: object, builder: ir.IRBuilder, __: object, values: Sequence[ir.Value]) -> ir.Value:
+        return builder.load(builder.inttoptr(values[0], ir.IntType(64).as_pointer()))
+
+    return types.int64(types.intp), emit
+
+
+_as_samples: Callable[[np.ndarray], np.ndarray] = intrinsic(_cast_to_samples)
+_word_at: Callable[[int], int] = intrinsic(_load_word)
 
 
 def audio_ports(adapter: Adapter) -> tuple[Port, Port]:
@@ -67,6 +80,12 @@ def _place(channel: int, frame: int, interleaved: int, frames: int) -> int:
     return (channel // interleaved * frames + frame) * interleaved + channel % interleaved
 
 
+@register_jitable
+def _silence(samples: np.ndarray, count: int) -> None:
+    for index in range(count):
+        samples[index] = 0
+
+
 class Callback:
     """Runs an adapter between interleaved float32 buffers. A mono output plays on all `speakers`.
 
@@ -76,9 +95,9 @@ class Callback:
     def __init__(self, adapter: Adapter, speakers: int) -> None:
         source, sink = audio_ports(adapter)
         program = adapter.program
-        tick, grain = program.artifact.tick_frames, adapter.grain
-        unit = tick * grain
-        chunk = -(-_CHUNK_FRAMES // unit) * unit
+        tick, unit = program.artifact.tick_frames, adapter.unit
+        unit_frames = tick * unit
+        chunk = math.ceil(_CHUNK_FRAMES / unit_frames) * unit_frames
         microphones, voices = channels(source), channels(sink)
         source_width, sink_width = _interleaved(source), _interleaved(sink)
 
@@ -87,22 +106,27 @@ class Callback:
         sink_at = source_at + chunk * microphones
         memory = blocks.allocate(_SAMPLE_BYTES * (sink_at + chunk * voices)).view(np.float32)
         targets = [
-            memory[sink_at:] if port is sink else blocks.allocate(port.nbytes * -(-chunk // source.frames))
+            memory[sink_at:]
+            if port is sink
+            else blocks.allocate(port.nbytes * math.ceil(chunk / source.frames))
             for port in program.outputs
             if port.frames and port.nbytes
         ]
         tables = np.array([array.ctypes.data for array in (memory[source_at:], *targets)], np.uintp)
         inputs, outputs = tables.ctypes.data, tables[1:].ctypes.data
-        process, weights = program.native.process, program.native.weights_address
-        block = adapter.stream.engine.state.ctypes.data
+        process, weights = program.native.process_live, program.native.weights_address
+        state = adapter.stream.engine.state.ctypes.data
+        status_address = state + 8 * abi.STATUS
 
-        def callback(heard: Any, played: Any, frames: int, _: Any, status: int, counters: Any) -> int:
+        # The arrays here are bare pointers, which are indexed in the same way.
+        def callback(
+            heard: np.ndarray, played: np.ndarray, frames: int, _: object, flags: int, counters: np.ndarray
+        ) -> int:
             scratch, total = _as_samples(counters), int(np.int64(frames))
-            if status & LOST_SAMPLES or total % unit:
+            if flags & LOST_SAMPLES or total % unit_frames:
                 counters[DROPOUTS] += 1
-            if total % unit:  # the host broke its promise of a fixed block
-                for index in range(total * speakers):
-                    played[index] = 0
+            if total % unit_frames:  # the host broke its promise of a fixed block
+                _silence(played, total * speakers)
                 return CONTINUE
             for start in range(0, total, chunk):
                 count = min(chunk, total - start)
@@ -110,11 +134,13 @@ class Callback:
                     for frame in range(count):
                         sample = heard[(start + frame) * microphones + channel]
                         scratch[source_at + _place(channel, frame, source_width, count)] = sample
-                process(block, weights, inputs, outputs, count // tick, grain)
+                process(state, weights, inputs, outputs, count // tick, unit)
                 for speaker in range(speakers):
                     for frame in range(count):
                         sample = scratch[sink_at + _place(speaker % voices, frame, sink_width, count)]
                         played[(start + frame) * speakers + speaker] = sample
+            if _word_at(status_address) != abi.OK:  # what the model gives is no longer its output
+                _silence(played, total * speakers)
             counters[FRAMES] += total
             return CONTINUE
 

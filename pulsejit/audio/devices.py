@@ -1,27 +1,70 @@
 """Finding PortAudio devices, and opening a stream whose callback is native code."""
 
+import atexit
 import threading
-from importlib import import_module
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from types import ModuleType
+from typing import Any, Protocol
 
 from pulsejit.errors import UsageError
 from pulsejit.system import extras
 
 _PATIENCE_SECONDS = 0.5
 
+Device = dict[str, Any]  # as sounddevice describes one
+Choice = int | str | Sequence[int | str | None] | None  # a number or part of a name, or a pair of them
 
-def portaudio() -> Any:
+
+class PortAudioStream(Protocol):
+    active: bool
+    cpu_load: float
+    latency: tuple[float, float]
+
+    def close(self) -> None: ...
+
+
+def portaudio() -> ModuleType:
     """The sounddevice module."""
     try:
-        return extras.imported("sounddevice", "live", "live audio")
+        sd = extras.imported("sounddevice", "live", "live audio")
     except UsageError:
         raise
     except Exception as error:  # an OSError for a missing library, or the module's own PortAudioError
         raise UsageError(f"live audio needs PortAudio (libportaudio2 on Debian): {error}") from error
+    _guard_the_exit(sd)
+    return sd
 
 
-def find(device: Any) -> list[dict[str, Any]]:
-    """The input and the output device. `device` is a number or part of a name, a pair of them, or None."""
+@cache
+def _guard_the_exit(sd: ModuleType) -> None:
+    """sounddevice shuts PortAudio down at exit, and PortAudio 19.6 then aborts if its JACK server has gone."""
+
+    @atexit.register  # handlers run last first, so this comes before sounddevice's
+    def skip_the_shutdown() -> None:
+        if _has_lost_jack(sd):
+            sd._lib.Pa_Initialize()  # PortAudio counts its users, and shuts down only when the last one leaves
+
+
+def _has_lost_jack(sd: ModuleType) -> bool:
+    """Whether PortAudio joined a JACK server, and can no longer open its output."""
+    try:
+        jack = next((api for api in sd.query_hostapis() if "JACK" in api["name"]), None)
+    except sd.PortAudioError:  # it has been shut down already
+        return False
+    if jack is None:
+        return False
+    try:
+        # Never started, so it makes no sound. A server with no output counts as lost, which does no harm.
+        device = sd.query_devices(jack["default_output_device"])
+        sd.RawOutputStream(device["default_samplerate"], 0, device["index"], 1, "float32").close()
+    except (sd.PortAudioError, ValueError):
+        return True
+    return False
+
+
+def find(device: Choice) -> list[Device]:
+    """The input and the output device."""
     sd = portaudio()
     pair = device if isinstance(device, tuple | list) else (device, device)
     if len(pair) != 2 or not all(isinstance(item, int | str | None) for item in pair):
@@ -39,11 +82,13 @@ def find(device: Any) -> list[dict[str, Any]]:
 
 
 def open_duplex(
-    devices: list[dict[str, Any]], channels: tuple[int, int], rate: float, block: int | None,
+    devices: list[Device], channels: tuple[int, int], rate: float, block: int | None,
     callback: int, data: int,
-) -> Any:  # fmt: skip
+) -> PortAudioStream:  # fmt: skip
     """A started stream of interleaved float32. `callback` and `data` are addresses."""
     sd, stream = portaudio(), None
+    import cffi  # comes with sounddevice
+
     try:
         # sounddevice's usual streams wrap the callback in Python. It documents their base class for native ones.
         stream = sd._StreamBase(
@@ -55,7 +100,7 @@ def open_duplex(
             dtype="float32",
             latency="low",
             callback=callback,
-            userdata=import_module("cffi").FFI().cast("void *", data),
+            userdata=cffi.FFI().cast("void *", data),
             wrap_callback=None,
             # Whatever the process has put in `sd.default`: loud samples must not wrap around, and each
             # callback must have input for all of its output.
@@ -74,7 +119,7 @@ def open_duplex(
     return stream
 
 
-def is_active(stream: Any) -> bool:
+def is_active(stream: PortAudioStream) -> bool:
     """False once the device has gone, which some host APIs report as an error."""
     try:
         return stream.active
@@ -82,7 +127,7 @@ def is_active(stream: Any) -> bool:
         return False
 
 
-def close(stream: Any, owner: object) -> None:
+def close(stream: PortAudioStream, owner: object) -> None:
     """Holds `owner`, whose code and data the callback uses, until the audio thread has left them."""
     if is_active(stream):
         stream.close()

@@ -1,14 +1,15 @@
 """From microphone to speaker."""
 
 import weakref
-from typing import Any, Self
+from typing import Self
 
 from pulsejit.artifact.artifact import Port
 from pulsejit.audio import devices
 from pulsejit.audio.callback import DROPOUTS, FRAMES, Callback, audio_ports
+from pulsejit.audio.devices import Choice, Device
 from pulsejit.audio.layout import channels
 from pulsejit.compiler.options import require_rate
-from pulsejit.errors import UsageError
+from pulsejit.errors import Error, UsageError
 from pulsejit.program import Program
 
 
@@ -19,7 +20,7 @@ def _playing_rate(source: Port, rate: float | None) -> float | None:
     return rate or source.rate
 
 
-def _require_channels(kind: str, port: Port, device: dict[str, Any]) -> None:
+def _require_channels(kind: str, port: Port, device: Device) -> None:
     if channels(port) > (most := device[f"max_{kind}_channels"]):
         raise UsageError(
             f"{kind} {port.name!r} has {channels(port)} channels, but device {device['name']!r} has {most}; "
@@ -36,7 +37,7 @@ class Live:
     """
 
     def __init__(
-        self, program: Program, device: Any = None, block: int | None = None, rate: float | None = None
+        self, program: Program, device: Choice = None, block: int | None = None, rate: float | None = None
     ) -> None:
         self._adapter = program.adapter(block)
         source, sink = audio_ports(self._adapter)
@@ -57,22 +58,15 @@ class Live:
         self.channels, self.block = (channels(source), speakers), block and int(block)
         self.rate = float(rate or speaker["default_samplerate"])
         self.latency = self._adapter.latencies[program.outputs.index(sink)]  # in frames, without the device's
-        self.knobs = {
-            port.name: array
-            for port, array in zip(program.inputs, self._adapter.stream.inputs)
-            if not port.frames
-        }
+        self.knobs = self._adapter.knobs
         self._callback = Callback(self._adapter, speakers)
-        self._stream: Any = None
+        self._stream: devices.PortAudioStream | None = None
         self._device_seconds = 0.0
 
     def __enter__(self) -> Self:
         if self._stream:
             raise UsageError("this Live is already running")
-        knobs = {name: array.copy() for name, array in self.knobs.items()}
         self._adapter.reset()
-        for name, value in knobs.items():
-            self.knobs[name][...] = value
         callback = self._callback
         callback.counters[:] = 0
         self._stream = devices.open_duplex(
@@ -85,14 +79,32 @@ class Live:
         self._device_seconds = sum(map(max, self._stream.latency, least))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self._stream = None
         self._stop()
+        if self.fault and kind is None:
+            raise Error(f"live audio fell silent: {self.fault}")
+
+    @property
+    def fault(self) -> str | None:
+        """Why the model has stopped and silence plays, if an index lay outside its table."""
+        return self._adapter.stream.fault
+
+    @property
+    def unset_knobs(self) -> list[str]:
+        """The knobs that have no starting value, and are still zero."""
+        unset = [port.name for port in self._adapter.program.inputs if not (port.frames or port.has_initial)]
+        return [name for name in unset if not self.knobs[name].any()]
+
+    @property
+    def replaced_samples(self) -> int:
+        """How many of the device's samples were NaN or infinite, and were taken as zero."""
+        return self._adapter.replaced_samples
 
     @property
     def active(self) -> bool:
-        """False outside the `with` block, and once the device has gone."""
-        return bool(self._stream and devices.is_active(self._stream))
+        """False outside the `with` block, once the device has gone, and after a fault."""
+        return bool(self._stream and devices.is_active(self._stream) and not self.fault)
 
     @property
     def load(self) -> float:

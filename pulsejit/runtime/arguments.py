@@ -1,33 +1,55 @@
 """Checking what callers pass. Native code has no bounds checks, so nothing reaches it but through here."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pulsejit.artifact.artifact import Port
 from pulsejit.errors import UsageError
 
+Argument = ArrayLike | Mapping[str, ArrayLike]  # the value of one input, or those of all by name
 
-def checked(ports: Sequence[Port], arguments: Sequence[Any], any_length: bool) -> list[np.ndarray]:
-    """One array of the right shape and dtype per port, from arrays in port order or one dict by name."""
-    if len(arguments) == 1 and isinstance(arguments[0], Mapping):
-        given = arguments[0]
-        if given.keys() != {port.name for port in ports}:
+
+def required(ports: Sequence[Port]) -> list[Port]:
+    """The inputs that every call must give: all but the knobs that have a starting value."""
+    return [port for port in ports if not port.has_initial]
+
+
+def checked(
+    ports: Sequence[Port], arguments: Sequence[Argument], knobs: Mapping[str, np.ndarray], any_length: bool
+) -> list[np.ndarray]:
+    """One array of the right shape and dtype per port. A knob that may be left out keeps its value in `knobs`."""
+    if len(arguments) == len(ports) and not any(isinstance(value, Mapping) for value in arguments[:1]):
+        return [_array(port, value, any_length) for port, value in zip(ports, arguments)]
+    given = {**knobs, **_by_name(ports, arguments)}
+    return [_array(port, given[port.name], any_length) for port in ports]
+
+
+def _by_name(ports: Sequence[Port], arguments: Sequence[Argument]) -> Mapping[str, object]:
+    needed = required(ports)
+    if len(arguments) == 1 and isinstance(given := arguments[0], Mapping):
+        if not {port.name for port in needed} <= given.keys() <= {port.name for port in ports}:
             raise UsageError(
                 f"the inputs are {_names(ports)}, but the dict has {', '.join(map(repr, given))}"
             )
-        arguments = [given[port.name] for port in ports]
-    if len(arguments) != len(ports):
-        raise UsageError(f"the model takes {len(ports)} input(s), {_names(ports)}, but got {len(arguments)}")
-    return [_array(port, value, any_length) for port, value in zip(ports, arguments)]
+        return given
+    if len(arguments) != len(needed):
+        message = f"the model takes {len(ports)} input(s), {_names(ports)}, but got {len(arguments)}"
+        if len(needed) < len(ports):
+            message += f"; give all, or only {_names(needed)}, or a dict by name"
+        elif len(arguments) < len(ports) and not all(port.frames for port in ports):
+            message += "; a knob may be left out once initial= gives it a value"
+        raise UsageError(message)
+    return {port.name: value for port, value in zip(needed, arguments)}
 
 
 def _names(ports: Sequence[Port]) -> str:
     return ", ".join(repr(port.name) for port in ports)
 
 
-def _array(port: Port, value: Any, any_length: bool) -> np.ndarray:
+def _array(port: Port, value: object, any_length: bool) -> np.ndarray:
     if type(value) is np.ndarray and value.shape == port.shape and value.dtype == port.dtype:
         check_indices(port, value)
         return value
@@ -35,6 +57,8 @@ def _array(port: Port, value: Any, any_length: bool) -> np.ndarray:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise UsageError(f"input {port.name!r} is not an array: {error}") from error
+    if array.ndim == 0 and port.axis is None and math.prod(port.shape) == 1:
+        array = array.reshape(port.shape)  # a plain number for a knob of one element
     shape, free = array.shape, any_length and port.axis is not None
     frames = port.frames_in(array) if free and len(shape) == len(port.shape) else port.frames
     if shape != port.shape and shape != port.with_frames(frames):
@@ -51,8 +75,10 @@ def _array(port: Port, value: Any, any_length: bool) -> np.ndarray:
 
 def _converted(port: Port, array: np.ndarray) -> np.ndarray:
     kind = array.dtype.kind
+    # A list of Python integers arrives as int64. Narrower integers in a signal of floats are PCM samples.
     pcm = port.dtype.kind == "f" and port.frames and kind in "iu" and array.dtype.itemsize < 8
-    if kind in "biu" + "f" * (port.dtype.kind == "f") and not pcm:
+    convertible = "biuf" if port.dtype.kind == "f" else "biu"
+    if kind in convertible and not pcm:
         with np.errstate(all="ignore"):
             converted = array.astype(port.dtype)
         if port.dtype.kind == "f" or (converted == array).all():

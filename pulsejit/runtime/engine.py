@@ -1,114 +1,128 @@
-"""What every way of driving a stream shares: its block, its native calls, and the checks before them."""
+"""What every way of driving a stream shares: its state, its native calls, and the checks around them."""
 
 import ctypes
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
 from pulsejit.artifact import abi
-from pulsejit.errors import UsageError
+from pulsejit.errors import Error, UsageError
 from pulsejit.runtime import arguments, blocks, builtin, lengths
+from pulsejit.runtime.arguments import Argument
 from pulsejit.runtime.executable import Executable
+from pulsejit.runtime.status import describe_fault
+from pulsejit.runtime.token import Token
+from pulsejit.system.memory import needing_memory
 
-BUSY = "this stream is in use on another thread; give each thread its own, from program.stream()"
 FLUSHED = "the stream was flushed; call reset() to start a new signal"
+INTERRUPTED = "the stream was interrupted after it had moved on, and that output is lost; call reset()"
+CLOSED = "this lane is closed; open another with pool.open()"
 
-
-class Token(deque[bool]):
-    """Whoever takes the one item may touch the block. Popping is atomic, and nobody ever waits.
-
-    The item is `plain`, so that a step learns it without touching another object, which would be cold.
-    """
-
-    plain = True  # whether the stream is open, and between pulses
-
-    def __enter__(self) -> None:
-        try:
-            self.pop()
-        except IndexError:
-            raise UsageError(BUSY) from None
-
-    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        self.append(self.plain)
-        if isinstance(error, MemoryError):  # arrays are made before the stream moves
-            raise UsageError("the frames do not fit in memory; push less at a time") from error
+Result = TypeVar("Result")
+Parameters = TypeVarTuple("Parameters")
 
 
 class Engine:
-    """The inside of one stream. Hold `idle` while using it."""
+    """The inside of one stream. Use it through `exclusively`, or while holding its `token`."""
 
     def __init__(self, program: Executable) -> None:
         artifact, native = program.artifact, program.native
         self.artifact, self.native, self.longest = artifact, native, program.longest
-        self.idle = Token([True])
-        self.state = blocks.fresh(artifact)
-        self.clock = blocks.clock(self.state).data
+        self.token = Token()
+        with needing_memory(f"for a stream's state of {artifact.state_bytes:,} bytes"):
+            self.state = blocks.fresh(artifact)
+        self.header = blocks.header(self.state).data  # the words that `abi` lists
         self.inputs = tuple(blocks.port_array(self.state, port) for port in artifact.inputs)
         self.outputs = tuple(blocks.port_array(self.state, port) for port in artifact.outputs)
+        self.knobs = {
+            port.name: array for port, array in zip(artifact.inputs, self.inputs) if not port.frames
+        }
+
         self._addresses = tuple(map(ctypes.c_void_p, (self.state.ctypes.data, native.weights_address)))
         self.run_step = partial(native.step, *self._addresses)  # one step, with no checks
         self.last_step = lengths.steps_allowed(artifact, self.longest[0] if self.longest else None)
+        # Steps that check their arguments natively: one array per input, or per input that needs one.
         self.checked_step = builtin.checked_step(native, self.state, artifact.inputs, self.last_step)
-        # Whether even a plain stream needs checks before a step.
-        self.guarded = bool(self.longest or any(port.indices for port in artifact.inputs))
+        self._checked_step_without_knobs = builtin.checked_step(
+            native, self.state, arguments.required(artifact.inputs), self.last_step
+        )
+        # Whether each step must be checked for its position or its indices before it runs.
+        self.has_bounds = bool(self.longest or any(port.indices for port in artifact.inputs))
+
+        self.closed = False
+        self.refusal: str | None = None  # why the stream takes no more frames until it is reset
+        self.waiting: Sequence[np.ndarray | None] = ()  # per streamed input: frames short of a whole pulse
         self.update([None] * len(artifact.streamed))
 
+    def exclusively(self, action: Callable[[*Parameters], Result], *values: *Parameters) -> Result:
+        """Call `action` while holding the token. If it fails after moving the stream, a reset is needed."""
+        token = self.token
+        token.take()
+        try:
+            header, waiting = self.header.tobytes(), self.waiting
+            try:
+                return action(*values)
+            except BaseException as error:
+                moved = header != self.header.tobytes() or waiting is not self.waiting
+                if moved and not self.header[abi.STATUS]:
+                    self.update(self.waiting, INTERRUPTED)
+                if isinstance(error, MemoryError):
+                    remedy = "call reset(), and push less at a time" if moved else "push less at a time"
+                    raise UsageError(f"the frames do not fit in memory; {remedy}") from error
+                raise
+        finally:
+            token += (None,)  # not `append`: a Ctrl-C could follow that call, and the result would be lost
+
     def update(self, waiting: Sequence[np.ndarray | None], refusal: str | None = None) -> None:
-        """Record what was pushed but is short of a pulse, per streamed input, and why no more is taken."""
         self.waiting, self.refusal = waiting, refusal
-        self.pushed_part = any(frames is not None for frames in waiting)
-        self.idle.plain = not (refusal or self.pushed_part or self.clock[abi.FILLED])
+        self.token.ready = not (refusal or self.has_waiting_frames or self.header[abi.FILLED])
+        if self.closed:  # read last, since `close` does not wait for the token
+            self.token.ready = False
 
-    def accept(self, pulses: Sequence[Any] = ()) -> None:
-        """Check that a step may run, and only then write its inputs."""
-        if self.guarded or not self.idle.plain:
-            self.require_open()
-            if not self.idle.plain:
-                raise UsageError("part of a pulse is waiting from an earlier call; complete it, or reset")
-            self.require_room([port.frames for port in self.artifact.streamed])
-            for port, array in zip(self.artifact.inputs, () if pulses else self.inputs):
-                arguments.check_indices(port, array)
-        if pulses:
-            for target, pulse in zip(self.inputs, self.checked(pulses, any_length=False)):
-                target[...] = pulse
+    def close(self) -> None:
+        """Refuse all further use. A step that is under way on another thread finishes as usual."""
+        self.closed = True
+        self.token.ready = False
 
-    def checked(self, given: Sequence[Any], any_length: bool) -> list[np.ndarray]:
-        """The caller's arrays, one per input; copied where writing a port could change them."""
-        arrays = arguments.checked(self.artifact.inputs, given, any_length)
-        return [array.copy() if np.may_share_memory(array, self.state) else array for array in arrays]
+    def reset(self) -> None:
+        self.require_not_closed()
+        settings = [knob.copy() for knob in self.knobs.values()]
+        blocks.reset(self.state, self.artifact)
+        for knob, setting in zip(self.knobs.values(), settings):
+            knob[...] = setting
+        self.update([None] * len(self.waiting))
 
-    def signals(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Of an array per input, those of the inputs that stream."""
-        return [array for array, port in zip(arrays, self.artifact.inputs) if port.frames]
+    @property
+    def has_waiting_frames(self) -> bool:
+        return any(frames is not None for frames in self.waiting)
 
-    def set_knobs(self, arrays: Sequence[np.ndarray]) -> None:
-        """Of an array per input, write those of the inputs that do not stream."""
-        for target, array, port in zip(self.inputs, arrays, self.artifact.inputs):
-            if not port.frames:
-                target[...] = array
+    @property
+    def fault(self) -> str | None:
+        """What native code has found wrong since the reset, if anything."""
+        return describe_fault(self.artifact, self.header[abi.STATUS], self.header[abi.CAUSE])
 
-    def totals(self) -> list[int]:
-        """The frames that each streamed input has had."""
-        artifact = self.artifact
-        turns, ticks = self.clock[abi.STEPS_RUN] - artifact.lead, self.clock[abi.FILLED]
-        return [
-            turns * port.frames
-            + ticks * port.frames // artifact.ticks
-            + (0 if waiting is None else port.frames_in(waiting))
-            for port, waiting in zip(artifact.streamed, self.waiting)
-        ]
+    def note_fault(self) -> bool:
+        """Whether there is a fault. If so, the stream takes no more frames until it is reset."""
+        if self.header[abi.STATUS]:
+            self.update(self.waiting, f"{self.fault}; the output is not the model's from there on, so reset")
+        return bool(self.header[abi.STATUS])
+
+    def require_no_fault(self) -> None:
+        if self.note_fault():
+            raise Error(self.refusal)
+
+    def require_not_closed(self) -> None:
+        if self.closed:
+            raise UsageError(CLOSED)
 
     def require_open(self) -> None:
+        """The stream must be able to take more frames."""
+        self.require_not_closed()
         if self.refusal:
             raise UsageError(self.refusal)
-
-    def require_alive(self) -> None:
-        """Open, or only flushed."""
-        if self.refusal != FLUSHED:
-            self.require_open()
+        self.require_no_fault()
 
     def require_room(self, frames: Sequence[int]) -> None:
         """The model's tables must reach this many more frames of each streamed input."""
@@ -121,16 +135,68 @@ class Engine:
                     f"input {port.name!r} can have {most} frames at most: {reason}; flush and reset"
                 )
 
-    def process(self, signals: Sequence[np.ndarray], ticks: int, grain: int) -> list[np.ndarray]:
-        """Run `ticks` of each streamed input through `pulsejit_process`. Returns a new array per output."""
+    def step(self, pulses: Sequence[Argument]) -> None:
+        """What a stream does when `checked_step` has given False, which it also does after a fault."""
+        if pulses and self.token.ready and self._checked_step_without_knobs(*pulses):
+            return
+        self.accept(pulses)
+        self.run_step()
+        self.require_no_fault()
+
+    def accept(self, pulses: Sequence[Argument] = ()) -> None:
+        """Check that a step may run, and only then write its inputs."""
+        if self.has_bounds or not self.token.ready or self.header[abi.STATUS]:
+            self.require_open()
+            if self.has_waiting_frames or self.header[abi.FILLED]:
+                raise UsageError("part of a pulse is waiting from an earlier call; complete it, or reset")
+            self.require_room([port.frames for port in self.artifact.streamed])
+            if not pulses:
+                for port, array in zip(self.artifact.inputs, self.inputs):
+                    arguments.check_indices(port, array)
+        if pulses:
+            for target, pulse in zip(self.inputs, self.checked(pulses, any_length=False)):
+                target[...] = pulse
+
+    def checked(self, given: Sequence[Argument], any_length: bool) -> list[np.ndarray]:
+        """The caller's arrays, one per input; copied where writing a port could change them."""
+        arrays = arguments.checked(self.artifact.inputs, given, self.knobs, any_length)
+        return [array.copy() if np.may_share_memory(array, self.state) else array for array in arrays]
+
+    def signals(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Of an array per input, those of the inputs that stream."""
+        return [array for array, port in zip(arrays, self.artifact.inputs) if port.frames]
+
+    def set_knobs(self, arrays: Sequence[np.ndarray]) -> None:
+        """Of an array per input, write those of the inputs that do not stream."""
+        for array, port in zip(arrays, self.artifact.inputs):
+            if not port.frames:
+                self.knobs[port.name][...] = array
+
+    def totals(self) -> list[int]:
+        """The frames that each streamed input has had: in steps, in its port, and waiting beside it."""
+        artifact = self.artifact
+        steps, ticks = self.header[abi.STEPS_RUN] - artifact.lead, self.header[abi.FILLED]
+        return [
+            steps * port.frames
+            + ticks * port.frames // artifact.ticks
+            + (0 if waiting is None else port.frames_in(waiting))
+            for port, waiting in zip(artifact.streamed, self.waiting)
+        ]
+
+    def process(
+        self, signals: Sequence[np.ndarray], ticks: int, unit: int, live: bool = False
+    ) -> list[np.ndarray]:
+        """Run `ticks` of each streamed input, as `abi` describes. Returns a new array per output."""
         ports, per_pulse = self.artifact.outputs, self.artifact.ticks
         made = [np.empty(port.with_frames(ticks * port.frames // per_pulse), port.dtype) for port in ports]
         if ticks:
             sources = [np.ascontiguousarray(signal) for signal in signals if signal.size]
             targets = [array for array, port in zip(made, ports) if port.frames and port.nbytes]
-            self.native.process(*self._addresses, _table(sources), _table(targets), ticks, grain)
+            process = self.native.process_live if live else self.native.process
+            process(*self._addresses, _addresses_of(sources), _addresses_of(targets), ticks, unit)
+            self.require_no_fault()
         return made
 
 
-def _table(arrays: Sequence[np.ndarray]) -> Any:
+def _addresses_of(arrays: Sequence[np.ndarray]) -> "ctypes.Array[ctypes.c_void_p]":
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))

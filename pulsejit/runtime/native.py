@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from typing import Any
+from collections.abc import Callable
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -11,8 +11,10 @@ from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.errors import Error, UsageError
 from pulsejit.runtime import blocks
+from pulsejit.system.memory import needing_memory, require_headroom
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_LINKER_BYTES = 16 << 20  # more than LLVM needs to link, besides its copies of the code
 
 
 def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str, int]:
@@ -25,6 +27,7 @@ def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str
         llvm.check_jit_execution()
     except OSError as error:
         raise Error(f"this process may not run compiled code: {error.strerror}") from error
+    require_headroom(_LINKER_BYTES + 4 * len(artifact.code))
     # JITLink maps an object in one piece. MCJIT may put its constants out of the code's 2 GiB reach.
     linker = llvm.create_lljit_compiler(artifact.machine.target_machine(), use_jit_link=True)
     builder = llvm.JITLibraryBuilder().add_object_img(bytes(artifact.code)).add_current_process()
@@ -39,6 +42,7 @@ def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str
 class Native:
     """The functions of `pulsejit.artifact.abi`. Calling one releases the GIL."""
 
+    @needing_memory("to load the program's code and weights")
     def __init__(self, artifact: Artifact) -> None:
         machine = artifact.machine
         if not machine.local:
@@ -50,16 +54,17 @@ class Native:
         self.weights[:] = np.frombuffer(artifact.weights, np.uint8)
         self.weights.flags.writeable = False
         self.weights_address = self.weights.ctypes.data
-        names = [abi.STEP, abi.PROCESS, abi.CALL, *[abi.POOL] * artifact.pooled]
+        names = [abi.STEP, abi.PROCESS, abi.PROCESS_LIVE, abi.CALL, *[abi.POOL] * artifact.pooled]
         self.addresses = _linked(artifact, names, owner=self.weights)
         self.step = self._function(abi.STEP, _POINTER, _POINTER)
         self.process = self._function(abi.PROCESS, *[_POINTER] * 4, _INTEGER, _INTEGER)
+        self.process_live = self._function(abi.PROCESS_LIVE, *[_POINTER] * 4, _INTEGER, _INTEGER)
         self.pool = self._function(abi.POOL, _POINTER, _INTEGER, _POINTER) if artifact.pooled else None
-        # One turn on a spare block brings every page of the code in before the first real pulse.
+        # One step on a spare state brings every page of the code in before the first real pulse.
         spare = blocks.fresh(artifact)
         self.step(spare.ctypes.data, self.weights_address)
 
-    def _function(self, name: str, *arguments: Any) -> Any:
+    def _function(self, name: str, *arguments: type) -> Callable[..., None]:
         function = ctypes.CFUNCTYPE(None, *arguments)(self.addresses[name])
         function.owner = self.weights  # type: ignore[attr-defined]
         return function

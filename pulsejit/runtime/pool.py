@@ -4,19 +4,19 @@ import ctypes
 import threading
 from array import array
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from operator import is_
-from typing import Any, NamedTuple
+from operator import attrgetter, is_, itemgetter
 
 from pulsejit.artifact import abi
-from pulsejit.errors import UsageError
+from pulsejit.errors import Error, UsageError
 from pulsejit.runtime import blocks
-from pulsejit.runtime.engine import BUSY, Token
 from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.stream import Stream
+from pulsejit.runtime.token import BUSY
+from pulsejit.system.memory import needing_memory
 
-_CLOSED = "this lane is closed; open another with pool.open()"
+_IS_READY, _STATUS = attrgetter("ready"), itemgetter(abi.STATUS)
 
 
 class Lane(Stream):
@@ -27,54 +27,55 @@ class Lane(Stream):
         self.pool, self.index, self.address = pool, index, self.engine.state.ctypes.data
 
     def close(self) -> None:
-        """Give the place back. Arrays that the caller still holds stay valid, and are never reused."""
-        with self.engine.idle:
-            self.engine.require_alive()
-            self.engine.update(self.engine.waiting, _CLOSED)
-            self.pool._release(self)
+        """Give the place back, even while the pool steps. The lane's arrays stay valid, and are never reused."""
+        self.pool._release(self)
 
 
-class _Seating(NamedTuple):
-    """Lanes that step together, and the native calls that do it."""
+class _Batch:
+    """Lanes that step together, and the native calls that do it.
 
-    lanes: list[Lane]
-    tokens: list[Token]
-    guarded: bool
-    calls: list[Any]
+    The loops over lanes are calls of `map`, which run in C. In Python, they would cost as much as the
+    step of a small model.
+    """
 
-    def step(self, checking: bool) -> bool:
-        """Advance every lane or none. Unless `checking`, a lane that is busy or not plain gives False."""
-        held: list[bool] = []
+    def __init__(self, lanes: list[Lane], calls: list[Callable[[], None]]) -> None:
+        engines = [lane.engine for lane in lanes]
+        self.lanes, self._calls = lanes, calls
+        self._tokens = [engine.token for engine in engines]
+        self._have_bounds = any(engine.has_bounds for engine in engines)
+        self._headers = [engine.header for engine in engines if engine.artifact.index_checks]
+
+    def step(self) -> list[Lane]:
+        """Advance every lane, and return those that met a fault. If this raises, none has advanced."""
+        taken: list[None] = []
+        # Made beforehand, so that no Ctrl-C can come between the `finally` and the tokens' return.
+        giving_back = map(deque.append, self._tokens, taken)
         try:
-            # The loops over lanes run in C: in Python, they would cost as much as a small model's step.
             try:
-                held.extend(map(deque.pop, self.tokens))
+                taken.extend(map(deque.pop, self._tokens))
             except IndexError:
-                if not checking:
-                    return False
                 twice = len(set(self.lanes)) < len(self.lanes)
                 raise UsageError("a lane is listed twice" if twice else BUSY) from None
-            plain = all(held)
-            if not (plain or checking):
-                return False
-            if self.guarded or not plain:
+            if self._have_bounds or not all(map(_IS_READY, self._tokens)):
                 for lane in self.lanes:
                     lane.engine.accept()
-            for call in self.calls:
+            for call in self._calls:
                 call()
-            return True
+            if self._headers and any(map(_STATUS, self._headers)):
+                return [lane for lane in self.lanes if lane.engine.note_fault()]
+            return []
         finally:
-            any(map(deque.append, self.tokens, held))
+            any(giving_back)
 
 
 class Pool:
     def __init__(self, program: Executable) -> None:
         self.program = program
         self._places = threading.Lock()  # held to open and close, never to step
-        self._spare = blocks.fresh(program.artifact)  # sits in the seats that pad the last tile
-        self._padding = [self._spare.ctypes.data] * (abi.LANES_PER_TILE - 1)
-        self._seating = _Seating([], [], False, [])  # the last step's, which the next is likely to share
-        self._open: list[Lane] = []  # replaced, never changed, so that a seating is known by it
+        with needing_memory("for a pool"):
+            self._spare = blocks.fresh(program.artifact)  # stands in for the lanes that the last tile lacks
+        self._batch = _Batch([], [])  # the last step's, which the next is likely to share
+        self._open: list[Lane] = []  # replaced, never changed, so that `is` tells whether a lane came or went
 
     @property
     def lanes(self) -> list[Lane]:
@@ -95,35 +96,60 @@ class Pool:
 
     def _release(self, lane: Lane) -> None:
         with self._places:
+            lane.engine.require_not_closed()
+            # In this order, a step that finds the lane closed also finds that the list has changed.
             self._open = [other for other in self._open if other is not lane]
+            lane.engine.close()
 
     def step(self, lanes: Iterable[Lane] | None = None) -> None:
-        """Advance `lanes` by the pulses in their `inputs`; by default, all that are open and not flushed."""
-        seating = self._seating
-        if lanes is not None:
-            chosen: list[Any] = list(lanes) if hasattr(lanes, "__iter__") else [lanes]
-        elif seating.lanes is self._open and seating.step(checking=False):
-            return
-        else:
-            chosen = self._open
-            if any(lane.engine.refusal for lane in chosen):
-                chosen = [lane for lane in chosen if not lane.engine.refusal]
-        same = len(seating.lanes) == len(chosen) and all(map(is_, seating.lanes, chosen))
-        if chosen is self._open or not same:
-            seating = self._seating = self._seated(chosen)
-        seating.step(checking=True)
+        """Advance `lanes` by the pulses in their `inputs`; by default, all that take frames.
 
-    def _seated(self, lanes: list[Lane]) -> _Seating:
+        After a `UsageError` no lane has advanced. A lane that meets a fault raises a plain `Error` once all
+        have, and then waits for its reset.
+        """
+        faulty = self._advance_open_lanes() if lanes is None else self._advance(lanes)
+        if faulty:
+            reasons = "; ".join(f"lane {lane.index}: {lane.engine.fault}" for lane in faulty)
+            raise Error(f"{reasons}. Reset or close such a lane; the others have advanced as usual")
+
+    def _advance(self, lanes: Iterable[Lane]) -> list[Lane]:
+        """Returns the lanes that met a fault."""
+        chosen = list(lanes) if hasattr(lanes, "__iter__") else [lanes]
+        batch = self._batch
+        if len(batch.lanes) != len(chosen) or not all(map(is_, batch.lanes, chosen)):
+            batch = self._batch = self._batch_of(chosen)  # type: ignore[arg-type]  # it checks their types
+        return batch.step()
+
+    def _advance_open_lanes(self) -> list[Lane]:
+        batch = self._batch
+        if batch.lanes is self._open:
+            try:
+                return batch.step()
+            except UsageError:
+                pass  # most likely one has been flushed since
+        while True:
+            opened = self._open
+            running = [lane for lane in opened if not lane.engine.refusal]
+            try:
+                if len(running) < len(opened):
+                    return self._advance(running)
+                batch = self._batch = self._batch_of(opened)
+                return batch.step()
+            except UsageError:
+                if self._open is opened:  # or else another thread has just closed a lane
+                    raise
+
+    def _batch_of(self, lanes: list[Lane]) -> _Batch:
         if not all(isinstance(lane, Lane) and lane.pool is self for lane in lanes):
             raise UsageError("step takes lanes that this pool opened")
-        native, calls = self.program.native, []
+        native, calls = self.program.native, list[Callable[[], None]]()
+        padding = [self._spare.ctypes.data] * (abi.LANES_PER_TILE - 1)
         for start in range(0, len(lanes), abi.LANES_PER_PASS):
-            seated = lanes[start : start + abi.LANES_PER_PASS]
-            if len(seated) % abi.LANES_PER_TILE == 1:  # alone in a tile, a stream is faster by itself
-                calls.append(seated.pop().engine.run_step)
-            if seated and native.pool:
-                seats = array("Q", [lane.address for lane in seated] + self._padding)
-                table = (ctypes.c_uint64 * len(seats)).from_buffer(seats)
-                calls.append(partial(native.pool, table, len(seated), native.weights_address))
-        guarded = any(lane.engine.guarded for lane in lanes)
-        return _Seating(lanes, [lane.engine.idle for lane in lanes], guarded, calls)
+            together = lanes[start : start + abi.LANES_PER_PASS]
+            if len(together) % abi.LANES_PER_TILE == 1:  # alone in a tile, a stream is faster by itself
+                calls.append(together.pop().engine.run_step)
+            if together and native.pool:
+                states = array("Q", [lane.address for lane in together] + padding)
+                table = (ctypes.c_uint64 * len(states)).from_buffer(states)
+                calls.append(partial(native.pool, table, len(together), native.weights_address))
+        return _Batch(lanes, calls)

@@ -9,10 +9,14 @@ from pulsejit.artifact import abi
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.errors import UsageError
 from pulsejit.runtime import lengths
+from pulsejit.runtime.arguments import Argument
 from pulsejit.runtime.engine import FLUSHED, Engine
 
+# An array per output, or None for one that does not stream. The union with Any spares users a check for None.
+Blocks = tuple[np.ndarray | Any, ...]
 
-def push(engine: Engine, blocks: Sequence[Any]) -> tuple[Any, ...]:
+
+def push(engine: Engine, blocks: Sequence[Argument]) -> Blocks:
     _require_pushable(engine)
     ports, arrays = engine.artifact.streamed, engine.checked(blocks, any_length=True)
     new = engine.signals(arrays)
@@ -21,19 +25,19 @@ def push(engine: Engine, blocks: Sequence[Any]) -> tuple[Any, ...]:
         frames if waiting is None else np.concatenate((waiting, frames), port.axis)
         for port, waiting, frames in zip(ports, engine.waiting, new)
     ]
-    turns = min(port.frames_in(signal) // port.frames for port, signal in zip(ports, signals))
+    steps = min(port.frames_in(signal) // port.frames for port, signal in zip(ports, signals))
     whole, rest = [], []
     for port, signal in zip(ports, signals):
-        taken = turns * port.frames
+        taken = steps * port.frames
         whole.append(port.cut(signal, 0, taken))
         rest.append(port.cut(signal, taken).copy() if port.frames_in(signal) > taken else None)
     engine.set_knobs(arrays)
-    results = _advance(engine, turns, whole)
+    results = _advance(engine, steps, whole)
     engine.update(rest)
     return results
 
 
-def flush(engine: Engine) -> tuple[Any, ...]:
+def flush(engine: Engine) -> tuple[np.ndarray, ...]:
     _require_pushable(engine)
     artifact, ports, totals = engine.artifact, engine.artifact.streamed, engine.totals()
     length = lengths.signal_length(artifact, totals)
@@ -42,16 +46,16 @@ def flush(engine: Engine) -> tuple[Any, ...]:
         raise UsageError(
             f"the stream cannot end a signal of {totals[0]} frames: {reason}; push more, or reset"
         )
-    turns = max(1, lengths.last_step(artifact, length) - engine.clock[abi.STEPS_RUN])
-    signals = [np.zeros(port.with_frames(turns * port.frames), port.dtype) for port in ports]
+    steps = max(1, lengths.last_step(artifact, length) - engine.header[abi.STEPS_RUN])
+    signals = [np.zeros(port.with_frames(steps * port.frames), port.dtype) for port in ports]
     for port, signal, waiting in zip(ports, signals, engine.waiting):
         if waiting is not None:
             port.cut(signal, 0, port.frames_in(waiting))[...] = waiting
-    engine.clock[abi.LENGTH] = length
+    engine.header[abi.LENGTH] = length
     try:
-        results = _advance(engine, 0 if reason else turns, signals, length)
+        results = _advance(engine, 0 if reason else steps, signals, length)
     except MemoryError:
-        engine.clock[abi.LENGTH] = ENDLESS
+        engine.header[abi.LENGTH] = ENDLESS
         raise
     engine.update([None] * len(ports), FLUSHED)
     return tuple(final.copy() if frames is None else frames for final, frames in zip(engine.outputs, results))
@@ -61,24 +65,23 @@ def _require_pushable(engine: Engine) -> None:
     engine.require_open()
     if not engine.artifact.streamed:
         raise UsageError("no input has a time axis, so only step works; give axes= to push any length")
-    if engine.clock[abi.FILLED]:
+    if engine.header[abi.FILLED]:
         raise UsageError("an adapter holds part of a pulse of this stream; reset it first")
 
 
-def _advance(
-    engine: Engine, turns: int, signals: Sequence[np.ndarray], length: int | None = None
-) -> tuple[Any, ...]:
+def _advance(engine: Engine, steps: int, signals: Sequence[np.ndarray], length: int | None = None) -> Blocks:
     """Run whole pulses. Returns each output's real frames, or None if it does not stream."""
     artifact = engine.artifact
-    done = engine.clock[abi.STEPS_RUN] - artifact.lead
-    if turns == 1:  # quicker than building tables of addresses
+    done = engine.header[abi.STEPS_RUN] - artifact.lead
+    if steps == 1:  # quicker than building tables of addresses
         for target, signal in zip(engine.signals(engine.inputs), signals):
             target[...] = signal
         engine.run_step()
+        engine.require_no_fault()
         made = [output.copy() for output in engine.outputs]
     else:
-        made = engine.process(signals, turns * artifact.ticks, artifact.ticks)
-    results = []
+        made = engine.process(signals, steps * artifact.ticks, artifact.ticks)
+    results: list[np.ndarray | None] = []
     for port, frames in zip(artifact.outputs, made):
         first = done * port.frames - port.delay
         if port.axis is not None and (first < 0 or length is not None):

@@ -1,80 +1,78 @@
 """One signal going through a program."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pulsejit.artifact import abi
 from pulsejit.errors import UsageError
-from pulsejit.runtime import blocks, lengths, pushing, snapshots
-from pulsejit.runtime.engine import BUSY, FLUSHED, Engine
+from pulsejit.runtime import lengths, pushing, snapshots
+from pulsejit.runtime.arguments import Argument
+from pulsejit.runtime.engine import Engine
 from pulsejit.runtime.executable import Executable
+from pulsejit.runtime.pushing import Blocks
 from pulsejit.runtime.snapshots import Snapshot
+from pulsejit.runtime.token import BUSY
 
 
 class Stream:
     """Use `push` and `flush` for blocks of any length, or `step` for one pulse in real time.
 
-    `inputs` and `outputs` are the arrays that native code reads and writes, in port order.
+    `inputs` and `outputs` are the arrays that native code reads and writes, in port order. `knobs` has the
+    inputs that do not stream, by name.
     """
 
     def __init__(self, program: Executable) -> None:
         self.program, self.engine = program, Engine(program)
-        self.inputs, self.outputs = self.engine.inputs, self.engine.outputs
-        self._idle, self._checked_step = self.engine.idle, self.engine.checked_step
+        self.inputs, self.outputs, self.knobs = self.engine.inputs, self.engine.outputs, self.engine.knobs
+        self._token, self._checked_step = self.engine.token, self.engine.checked_step
         self._steady = lengths.steady_step(program.artifact)
 
-    def step(self, *pulses: Any) -> tuple[np.ndarray, ...]:
+    @property
+    def fault(self) -> str | None:
+        """Why the stream has stopped, if an index lay outside its table since the last reset."""
+        return self.engine.fault
+
+    def step(self, *pulses: Argument) -> tuple[np.ndarray, ...]:
         """Advance by one pulse, given here or already written to `inputs`. Returns `outputs` itself."""
-        try:  # as `with self._idle`, without its two calls
-            plain = self._idle.pop()
+        token = self._token
+        try:  # `token.take()`, without the cost of a call
+            del token[0]
         except IndexError:
             raise UsageError(BUSY) from None
         try:
-            if not (plain and self._checked_step(*pulses)):
-                self.engine.accept(pulses)
-                self.engine.run_step()
+            if not (token.ready and self._checked_step(*pulses)):
+                self.engine.step(pulses)
             return self.outputs
         finally:
-            self._idle.append(plain)
+            token.append(None)
 
-    def push(self, *blocks: Any) -> tuple[Any, ...]:
+    def push(self, *blocks: Argument) -> Blocks:
         """Feed blocks of any length. Returns new arrays of the real frames that are ready."""
-        engine = self.engine
-        with engine.idle:
-            steady = engine.idle.plain and engine.clock[abi.STEPS_RUN] >= self._steady
-            if steady and blocks and engine.checked_step(*blocks):
-                return tuple(map(np.ndarray.copy, self.outputs))
-            return pushing.push(engine, blocks)
+        return self.engine.exclusively(self._push, blocks)
 
-    def flush(self) -> tuple[Any, ...]:
+    def _push(self, blocks: Sequence[Argument]) -> Blocks:
+        all_frames_are_real = self.engine.header[abi.STEPS_RUN] >= self._steady
+        if all_frames_are_real and blocks and self._token.ready and self._checked_step(*blocks):
+            return tuple(map(np.ndarray.copy, self.outputs))
+        return pushing.push(self.engine, blocks)
+
+    def flush(self) -> tuple[np.ndarray, ...]:
         """End the signal. Returns the remaining frames, and the values of final outputs."""
-        with self.engine.idle:
-            return pushing.flush(self.engine)
+        return self.engine.exclusively(pushing.flush, self.engine)
 
     def reset(self) -> None:
-        """Start a new signal. Nothing of the old one remains."""
-        engine = self.engine
-        with engine.idle:
-            engine.require_alive()
-            blocks.reset(engine.state, engine.artifact)
-            engine.update([None] * len(engine.waiting))
+        """Start a new signal. Nothing of the old one remains, and the knobs stay as they are."""
+        self.engine.exclusively(self.engine.reset)
 
     def snapshot(self) -> Snapshot:
         """A copy of the stream's state, for `restore` on any stream of the same model, pulse and version."""
-        engine = self.engine
-        with engine.idle:
-            engine.require_alive()
-            return snapshots.take(engine.artifact, engine.state, engine.waiting)
+        return self.engine.exclusively(snapshots.take, self.engine)
 
     def restore(self, snapshot: Snapshot) -> None:
-        engine = self.engine
-        with engine.idle:
-            engine.require_alive()
-            waiting = snapshots.put(engine.artifact, engine.state, snapshot)
-            engine.update(waiting, None if snapshot.length is None else FLUSHED)
+        self.engine.exclusively(snapshots.restore, self.engine, snapshot)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[Executable, Snapshot], "Stream"], tuple[Executable, Snapshot]]:
         return _restored, (self.program, self.snapshot())
 
 

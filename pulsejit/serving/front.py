@@ -3,36 +3,39 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from pulsejit.errors import Error, UsageError
+from pulsejit.runtime.arguments import Argument
+from pulsejit.runtime.engine import Parameters
 from pulsejit.runtime.pool import Lane, Pool
 
 
 @dataclass(eq=False)
-class _Call:
+class _Request:
+    """One caller's wish for a step."""
+
     lane: Lane
-    pulses: Sequence[Any]
+    pulses: Sequence[Argument]
     done: bool = False
     # Stands unless a batch says otherwise, so that no caller takes an old output for a new one.
     error: Exception | None = field(
         default_factory=lambda: Error("the thread that ran this step was interrupted; reset the lane")
     )
 
-    def attempt(self, action: Callable[[Any], None], argument: Any) -> bool:
+    def attempt(self, action: Callable[[*Parameters], object], *values: *Parameters) -> bool:
+        """Whether the action succeeds. If not, its error is for this caller alone."""
         try:
-            action(argument)
+            action(*values)
         except Exception as error:
             self.error = error
             return False
         return True
 
-
-def _load(call: _Call) -> None:
-    with call.lane.engine.idle:
-        call.lane.engine.accept(call.pulses)
+    def write_inputs(self) -> bool:
+        engine = self.lane.engine
+        return self.attempt(engine.exclusively, engine.accept, self.pulses)
 
 
 class Front:
@@ -48,48 +51,51 @@ class Front:
         self.pool = pool
         self.batches = self.steps = 0  # their ratio is the mean size of a batch
         self._changed = threading.Condition()
-        self._calls: dict[Lane, _Call] = {}  # from arrival until the caller leaves
-        self._leader: _Call | None = None
+        self._requests: dict[Lane, _Request] = {}  # from arrival until the caller leaves
+        self._leader: _Request | None = None
 
     def open(self) -> Lane:
         return self.pool.open()
 
-    def step(self, lane: Lane, *pulses: Any) -> tuple[np.ndarray, ...]:
+    def step(self, lane: Lane, *pulses: Argument) -> tuple[np.ndarray, ...]:
         """As `lane.step(*pulses)`."""
         if not isinstance(lane, Lane) or lane.pool is not self.pool:
             raise UsageError("step takes a lane that this front's pool opened")
-        call, batch = _Call(lane, pulses), []
+        request, batch = _Request(lane, pulses), []
         try:
             with self._changed:
-                if self._calls.setdefault(lane, call) is not call:
+                if self._requests.setdefault(lane, request) is not request:
                     raise UsageError(f"lane {lane.index} is in use on another thread; give each its own")
-                self._changed.wait_for(lambda: call.done or self._leader is None)
-                if not call.done:
-                    self._leader = call
-                    batch = [waiting for waiting in self._calls.values() if not waiting.done]
+                self._changed.wait_for(lambda: request.done or self._leader is None)
+                if not request.done:
+                    self._leader = request
+                    batch = [waiting for waiting in self._requests.values() if not waiting.done]
             if batch:
                 self._run(batch)
         finally:
             with self._changed:
-                if self._calls.get(lane) is call:
-                    del self._calls[lane]
-                if self._leader is call:
+                if self._requests.get(lane) is request:
+                    del self._requests[lane]
+                if self._leader is request:
                     for served in batch:
                         served.done = True
                     self._leader = None
                     self._changed.notify_all()
-        if call.error:
-            raise call.error
+        if request.error:
+            raise request.error
         return lane.outputs
 
-    def _run(self, batch: list[_Call]) -> None:
-        ready = [call for call in batch if call.attempt(_load, call)]
+    def _run(self, batch: list[_Request]) -> None:
+        ready = [request for request in batch if request.write_inputs()]
         try:
-            self.pool.step([call.lane for call in ready])
+            self.pool.step([request.lane for request in ready])
         except UsageError:
             # Another thread closed or took a lane just now. Nothing has run, so each can find out alone.
-            ready = [call for call in ready if call.attempt(self.pool.step, [call.lane])]
-        for call in ready:
-            call.error = None
+            ready = [request for request in ready if request.attempt(self.pool.step, [request.lane])]
+        except Error:
+            pass  # all have advanced, and the lanes that met a fault say so below
+        for request in ready:
+            if request.attempt(request.lane.engine.require_no_fault):
+                request.error = None
         self.batches += 1
         self.steps += len(ready)

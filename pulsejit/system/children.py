@@ -8,8 +8,19 @@ from pathlib import Path
 from pulsejit.errors import Error
 
 
+def _is_frozen() -> bool:
+    """PyInstaller, cx_Freeze and py2exe set `sys.frozen`. Nuitka marks each module that it compiles."""
+    nuitka = getattr(sys.modules.get("__main__"), "__compiled__", None)
+    return bool(getattr(sys, "frozen", False) or getattr(nuitka, "standalone", False))
+
+
 def run_python(*arguments: str) -> subprocess.CompletedProcess[str]:
     """The child imports what this process would, and none of the user's Numba settings reach it."""
+    if _is_frozen():
+        raise Error(
+            "compiling starts sys.executable, which in a frozen application would start the application "
+            "again; compile beforehand with Python itself, and ship the library that program.export writes"
+        )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     try:

@@ -1,12 +1,12 @@
 """Packages that the default install leaves out."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 from pulsejit.errors import UsageError
 
 
-def imported(module: str, extra: str, feature: str) -> Any:
+def imported(module: str, extra: str, feature: str) -> ModuleType:
     """The module, or an error that names the extra to install for `feature`."""
     try:
         return import_module(module)

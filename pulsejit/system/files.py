@@ -6,12 +6,11 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from pulsejit.errors import UsageError
 
 
-def require_writable(output: str | os.PathLike[str], *inputs: Any, folder: bool = False) -> None:
+def require_writable(output: str | os.PathLike[str], *inputs: object, folder: bool = False) -> None:
     """Refuse an output that would replace a device, a pipe, or one of `inputs` under whatever name.
 
     Inputs that are not paths are ignored. `folder` allows the output to be a folder that holds no input.

@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import onnx
 import pytest
@@ -76,6 +77,14 @@ def test_a_corrupt_entry_is_rebuilt(tmp_path, folder, builds, damage):
 def test_an_upgrade_misses(tmp_path, builds, monkeypatch):
     answer(save(tmp_path / "m.onnx"))
     monkeypatch.setattr(cache, "compiler_digest", lambda: "newer")
+    answer(tmp_path / "m.onnx")
+    assert len(builds) == 2
+
+
+def test_another_numba_misses(tmp_path, builds, monkeypatch):
+    assert cache._numba_version() == numba.__version__
+    answer(save(tmp_path / "m.onnx"))
+    monkeypatch.setattr(cache, "_numba_version", lambda: "newer")
     answer(tmp_path / "m.onnx")
     assert len(builds) == 2
 

@@ -144,7 +144,7 @@ def test_positions_past_32_bits(tmp_path):
     stepper, stream = Stepper(program, tmp_path / "model.onnx"), program.stream()
     for turn in (2**29 + 1, 2**30 - 2, 2**31 + 3):
         snapshot = stream.snapshot()
-        snapshot.turn = stepper.states[0][0] = turn
+        snapshot.steps = stepper.states[0][0] = turn
         stream.restore(snapshot)
         for pulses in pulses_for(program, 4):
             assert_law(stepper.step(*pulses), stream.step(*pulses))

@@ -81,7 +81,7 @@ def test_a_default_step_follows_what_lanes_do_between_steps(pool):
         pool.step()
         for lane in live:
             assert_law(lane.outputs, shadows[lane].step(lane.inputs[0]))
-        assert all(lane.snapshot().turn == shadow.snapshot().turn for lane, shadow in shadows.items())
+        assert all(lane.snapshot().steps == shadow.snapshot().steps for lane, shadow in shadows.items())
 
 
 def test_part_of_a_pulse_in_one_lane_stops_them_all():
@@ -93,7 +93,7 @@ def test_part_of_a_pulse_in_one_lane_stops_them_all():
         pool.step()
     lanes[2].push(x)
     pool.step()
-    assert [lane.snapshot().turn for lane in lanes] == [2, 2, 3]
+    assert [lane.snapshot().steps for lane in lanes] == [2, 2, 3]
 
 
 def test_misuse_is_explained(pool):
@@ -111,4 +111,4 @@ def test_misuse_is_explained(pool):
     with pytest.raises(pulsejit.Error, match="no lanes"):
         pulsejit.compile(network()).pool()
     assert pool.open().index == 1
-    assert lanes[0].snapshot().turn == 0
+    assert lanes[0].snapshot().steps == 0

@@ -424,8 +424,8 @@ def test_foreign_and_damaged_snapshots_are_refused(program):
     with pytest.raises(pulsejit.Error, match="another model"):
         stream.restore(pulsejit.compile(network(seed=1), 4, rate=16000).stream().snapshot())
     for field, value in (
-        ("turn", -1),
-        ("turn", 1 << 62),
+        ("steps", -1),
+        ("steps", 1 << 62),
         ("filled", 4),
         ("memories", {}),
         ("waiting", [noise(2)]),
