@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.embedded_models import amp, many_ports, table_limited
+from helpers.embedded_models import amp, looked_up, many_ports, table_limited
 from helpers.jack_server import DEVICE, jack_server
 
 import pulsejit
@@ -74,6 +74,16 @@ def test_fixed_blocks_a_knob_and_dropouts():
     assert callback.counters[DROPOUTS] == 2
 
 
+def test_the_callback_takes_nan_as_zero_and_falls_silent_at_a_bad_index():
+    adapter = pulsejit.compile(looked_up(), 2).adapter(2)
+    callback = Callback(adapter, 1)
+    assert call(callback, np.float32([[1], [np.nan]]), 1).tolist() == [[10], [30]]
+    assert (adapter.replaced_samples, adapter.stream.fault) == (1, None)
+    for samples in ([[1], [4]], [[1], [1]]):
+        assert not call(callback, np.float32(samples), 1).any()
+    assert "table of 3" in adapter.stream.fault
+
+
 @needs_jack
 def test_on_a_real_jack_server(tmp_path):
     # A synchronous server waits for its clients, so a busy machine loses no samples.
@@ -100,6 +110,38 @@ def test_the_command_ends_with_a_message_when_the_server_does(tmp_path):
         process.kill()
     assert "live at" in started and "the audio device stopped" in message
     assert process.returncode == 1
+
+
+_OUTLIVES_ITS_SERVER = """
+import atexit, sys, time, pulsejit
+atexit.register(print, "farewell")
+from pulsejit.audio.live import Live
+live = Live(pulsejit.compile(sys.argv[1]), sys.argv[2])
+with live:
+    if sys.argv[3] == "playing":
+        print("ready", flush=True)
+        while live.active:
+            time.sleep(0.02)
+print("ready", flush=True)
+sys.stdin.read()
+sys.exit(7)
+"""
+
+
+@needs_jack
+@pytest.mark.parametrize("when", ["playing", "afterwards"])
+def test_a_program_exits_cleanly_after_its_server_has_gone(when, tmp_path):
+    amp().save(tmp_path / "amp.nnef")
+    command = [sys.executable, "-c", _OUTLIVES_ITS_SERVER, tmp_path / "amp.nnef", DEVICE, when]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with jack_server(256) as variables:
+        process = subprocess.Popen(command, env=os.environ | variables, text=True, **pipes)
+        process.stdout.readline()
+    try:
+        said, complaints = process.communicate(timeout=30)
+    finally:
+        process.kill()
+    assert process.returncode == 7 and "farewell" in said, complaints
 
 
 def test_what_cannot_be_played_is_refused_before_any_device_is_touched(monkeypatch):

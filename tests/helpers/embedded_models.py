@@ -58,3 +58,17 @@ def signals_for(program, length, seed=0):
     rng = np.random.default_rng(seed)
     shapes = [port.with_frames(port.total_frames(length) if port.frames else 0) for port in program.inputs]
     return [random_array(rng, port, shape) for port, shape in zip(program.inputs, shapes)]
+
+
+def with_knobs():
+    """x * gain + offset, where only the gain has a starting value."""
+    g = Graph()
+    g.output("y", g.input("x", ("T",)) * g.input("gain", (1,), initial=0.5) + g.input("offset", ()))
+    return g
+
+
+def looked_up():
+    """Each sample, less one, indexes a table of three entries. Zero and the numbers up to 3 are inside it."""
+    g = Graph()
+    g.output("y", g.gather(np.float32([10, 20, 30]), g.cast(g.input("x", ("T",)), "int64") - 1, 0))
+    return g

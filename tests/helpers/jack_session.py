@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pulsejit
-from helpers.embedded_models import amp, signals_for
+from helpers.embedded_models import amp, signals_for, with_knobs
 from helpers.jack_server import DEVICE, RATE
 from helpers.manual import code_of
 from helpers.support import assert_law
@@ -88,6 +88,15 @@ def audio_goes_on_while_the_gil_is_held():
         assert live.frames >= target
 
 
+def knobs_keep_their_values():
+    live = Live(pulsejit.compile(with_knobs(), 48), DEVICE)
+    assert live.unset_knobs == ["offset"]
+    live.knobs["offset"][...] = 0.25
+    with live:
+        assert {name: knob.item() for name, knob in live.knobs.items()} == {"gain": 0.5, "offset": 0.25}
+    assert not live.unset_knobs
+
+
 def errors_are_clear():
     mono = pulsejit.compile(amp(), 48)
     for message, program, device in [
@@ -105,4 +114,5 @@ if __name__ == "__main__":
         the_samples_are_right(size)
     audio_goes_on_while_the_gil_is_held()
     exec(code_of("docs/embedding.md", "Live(").replace('"USB"', repr(DEVICE)), {})
+    knobs_keep_their_values()
     errors_are_clear()

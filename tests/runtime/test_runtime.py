@@ -309,9 +309,11 @@ def test_tokens_are_checked_before_they_index():
     np.testing.assert_array_equal(stream.step([5, -2])[0], table[[5, -2]])
 
 
-def test_computed_indices_cannot_leave_their_table():
+@pytest.mark.parametrize("sample", [2.5, 1e30, -1e30])
+def test_computed_indices_cannot_leave_their_table(sample):
     graph = graph_of(("T",), lambda g, x: g.gather(np.arange(5.0), g.cast(x * 2, "int64"), 0))
-    assert pulsejit.compile(graph, 4).stream().step([1, 1e30, -1e30, np.nan])[0].tolist() == [2, 4, 0, 0]
+    with pytest.raises(pulsejit.Error, match="table of 5"):
+        pulsejit.compile(graph, 2).stream().step([1, sample])
 
 
 def test_cutting_a_graph():

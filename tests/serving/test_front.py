@@ -49,7 +49,7 @@ class Held:
 
     def queue(self, lane, pulse):
         future = in_background(self.front.step, lane, pulse)
-        while lane not in self.front._calls and not future.done():
+        while lane not in self.front._requests and not future.done():
             self._go.wait(0.001)
         return future
 
