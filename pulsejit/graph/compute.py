@@ -3,7 +3,6 @@
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from pulsejit.graph.pointwise import FUNCTIONS
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}  # and their pointwise functions
 
 
-def neutral(kind: str, dtype: np.dtype) -> Any:
+def neutral(kind: str, dtype: np.dtype) -> float:
     """The value that a reduction ignores."""
     if kind in ("sum", "prod"):
         return int(kind == "prod")
@@ -55,13 +54,29 @@ class Map(Elementwise):
 
 @dataclass(frozen=True)
 class Cast(Elementwise):
+    """Integers wrap around. A float is first cut toward zero, to a signed type of 32 bits or more that holds the
+    whole of `dtype`, and NaN becomes 0.
+    """
+
     dtype: np.dtype
 
     def infer(self, x: Fact) -> Fact:
         return Fact(self.dtype, x.shape)
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
-        return x.astype(self.dtype)
+        if x.dtype.kind != "f" or self.dtype.kind not in "iu":
+            return x.astype(self.dtype)
+        if self.dtype == np.uint64:
+            return np.where(x < 0, _saturated(x, INT).astype(self.dtype), _saturated(x, self.dtype))
+        return _saturated(x, np.promote_types(self.dtype, np.int32)).astype(self.dtype)
+
+
+def _saturated(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The nearest integers toward zero that `dtype` has. NumPy leaves those out of range to the processor."""
+    least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    too_large = x >= float(greatest + 1)
+    inside = np.where(too_large | np.isnan(x), 0, np.maximum(x, float(least)))
+    return np.where(too_large, dtype.type(greatest), inside.astype(dtype))
 
 
 @dataclass(frozen=True)

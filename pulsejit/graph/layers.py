@@ -67,9 +67,15 @@ class Layers(Builder):
         return self.add(CumSum(axis_of(axis, x.rank), reverse), x)
 
     def normalize(self, x: Wire, axes: Sequence[int], epsilon: float = 1e-5) -> Wire:
-        """Zero mean and unit variance over `axes`."""
+        """Zero mean and unit variance over `axes`. Where `x` is constant that is zero, whatever `epsilon` is."""
         centred = x - self.reduce("mean", x, axes)
-        return centred / self.map("sqrt", self.reduce("mean", centred * centred, axes) + epsilon)
+        return centred / self.root_mean_square(centred, axes, epsilon)
+
+    def root_mean_square(self, x: Wire, axes: Sequence[int], epsilon: float = 0) -> Wire:
+        """The root of `epsilon` plus the mean square over `axes`. It is never zero, so it is safe to divide by."""
+        if x.dtype.kind == "f":
+            epsilon = max(epsilon, float(np.finfo(x.dtype).smallest_normal))
+        return self.map("sqrt", self.reduce("mean", x * x, axes) + epsilon)
 
     def rfft(self, x: Wire) -> Wire:
         """[.., points] to [.., points // 2 + 1, (real, imaginary)]."""

@@ -1,69 +1,80 @@
-"""The language of the recipes in `pointwise`. Native code and the ONNX exporter each implement all of it."""
+"""The language in which pointwise functions are written as recipes.
+
+Native code and the ONNX exporter each implement all of it, so one recipe serves both.
+"""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from pulsejit.graph.op import DOUBLE, FLOAT
 from pulsejit.graph.operators import Operators
-from pulsejit.graph.pointwise import FUNCTIONS
 
 
 @dataclass(frozen=True, eq=False)
 class Operand(Operators):
-    m: Any  # the Operations that made it
+    """A value inside a recipe. It has Python's operators."""
+
+    operations: Operations[Any]  # those that made it
     dtype: np.dtype
 
-    def pointwise(self, function: str, *operands: Any) -> Any:
-        return self.m.apply(function, *operands)
+    def pointwise(self, function: str, *operands: Self | float) -> Self:
+        return self.operations.apply(function, *operands)
 
 
-class Operations(ABC):
-    """Every entry of `FUNCTIONS` is a method too. A number may stand for all but one operand."""
+V = TypeVar("V", bound=Operand)
 
-    @abstractmethod
-    def apply(self, name: str, *operands: Any) -> Any:
-        """An entry of `FUNCTIONS`."""
 
-    @abstractmethod
-    def constant(self, value: Any, dtype: np.dtype) -> Any: ...
+class Operations(ABC, Generic[V]):
+    """Every entry of `pointwise.FUNCTIONS` is a method too. A number may stand for all but one operand."""
 
     @abstractmethod
-    def cast(self, x: Any, dtype: np.dtype) -> Any: ...
+    def apply(self, name: str, *operands: V | float) -> V:
+        """An entry of `pointwise.FUNCTIONS`."""
 
     @abstractmethod
-    def fma(self, a: Any, b: Any, c: Any) -> Any: ...
+    def constant(self, value: float, dtype: np.dtype) -> V: ...
 
     @abstractmethod
-    def trunc(self, x: Any) -> Any: ...
+    def cast(self, x: V, dtype: np.dtype) -> V: ...
 
     @abstractmethod
-    def copysign(self, size: Any, sign: Any) -> Any: ...
+    def fma(self, a: V | float, b: V | float, c: V | float) -> V:
+        """a * b + c, rounded once where the processor can, and twice elsewhere."""
 
     @abstractmethod
-    def nearest_power(self, x: Any, factor: float) -> tuple[Any, Any]:
-        """The whole number n nearest `x * factor`, and 2**n: zero for n = -127, and infinite for 128."""
+    def trunc(self, x: V) -> V: ...
 
     @abstractmethod
-    def frexp(self, x: Any) -> tuple[Any, Any]:
-        """A mantissa within a factor of sqrt(2) of one, and its exponent, for positive float32."""
+    def copysign(self, size: V | float, sign: V) -> V: ...
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in FUNCTIONS:
+    @abstractmethod
+    def nearest_power(self, x: V, factor: float) -> tuple[V, V]:
+        """The whole number n nearest `x * factor`, and 2**n. In float32 that is 0 for -127, and infinite for 128."""
+
+    @abstractmethod
+    def frexp(self, x: V) -> tuple[V, V]:
+        """A mantissa within a factor of sqrt(2) of one, and its exponent, for a positive, normal number."""
+
+    def __getattr__(self, name: str) -> Callable[..., V]:
+        if name.startswith("_"):
             raise AttributeError(name)
         return lambda *operands: self.apply(name, *operands)
 
-    def clamp(self, x: Operand, low: Any, high: Any) -> Any:
+    def clamp(self, x: V, low: float, high: float) -> V:
         return self.min(self.max(x, low), high)
 
-    def single(self, x: Operand) -> Any:
+    def single(self, x: V) -> V:
         return self.cast(x, FLOAT)
 
-    def double(self, x: Operand) -> Any:
+    def double(self, x: V) -> V:
         return self.cast(x, DOUBLE)
 
-    def like(self, x: Any, model: Operand) -> Any:
+    def like(self, x: V | float, model: V) -> V:
+        """`x` in the type of `model`."""
         return self.cast(x, model.dtype) if isinstance(x, Operand) else self.constant(x, model.dtype)

@@ -41,7 +41,7 @@ def compiled(graph, *arrays):
     return pulsejit.compile(graph, state={}).stream().step(*arrays)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int32", "int8", "uint8", "bool"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int32", "int8", "uint8", "uint64", "bool"])
 def test_functions_match_numpy(dtype):
     kind = np.dtype(dtype).kind
     values = np.array(FLOATS + SPECIAL if kind == "f" else [0, 1, 2, 3, 7, 100, -1, -2, -7]).astype(dtype)
@@ -60,20 +60,66 @@ def test_functions_match_numpy(dtype):
             defined &= ~((abs(expected) < 1e-37) & (name == "pow"))
             defined &= (name == "pow") | ~np.isin(pairs[:, 1], values[[14, 15, 16]])
         tolerance = 2e-5 if name == "pow" else 2e-6
+        tolerance *= 1e-8 if dtype == "float64" and not name.startswith("single_") else 1
         np.testing.assert_allclose(actual[defined], expected[defined], tolerance, 1e-37, err_msg=name)
 
 
-@pytest.mark.parametrize(
-    "name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "atan"]
-)
-def test_series_are_accurate_everywhere(name):
-    x = np.r_[np.linspace(-30, 30, 20001), np.geomspace(1e-20, 80, 4000), -np.geomspace(1e-20, 80, 4000)]
-    x = x.astype("f")
+SERIES = ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "atan"]
+
+
+def exported(graph, folder, *arrays):
+    """The outputs of the graph's export to ONNX, in onnxruntime."""
+    pulsejit.compile(graph, state={}).export(folder / "model.onnx")
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    clocks = {port.name: np.zeros(port.shape, np.int64) for port in session.get_inputs()}
+    return session.run(list(graph.outputs), clocks | dict(zip(graph.inputs, arrays)))
+
+
+def series_on(x):
+    """A graph of every series, and NumPy's results in float64."""
     g = Graph()
-    g.output("y", g.map(name, g.input("x", x.shape)))
+    wire = g.input("x", x.shape, x.dtype)
+    for name in SERIES:
+        g.output(name, g.map(name, wire))
     with np.errstate(all="ignore"):
-        expected = FUNCTIONS[name].reference(x.astype(float))
-    np.testing.assert_allclose(compiled(g, x)[0], expected, rtol=2e-6)
+        return g, [FUNCTIONS[name].reference(x.astype(float)) for name in SERIES]
+
+
+def spread(least, greatest):
+    sizes = np.r_[np.geomspace(least, greatest, 4000), np.linspace(0, min(greatest, 709.7), 4000)]
+    return np.r_[np.linspace(-30, 30, 20001), sizes, -sizes]
+
+
+def test_series_are_accurate_in_float32():
+    x = spread(1e-20, 80).astype("f")
+    g, expected = series_on(x)
+    for name, actual, wanted in zip(SERIES, compiled(g, x), expected):
+        np.testing.assert_allclose(actual, wanted, rtol=6e-7, err_msg=name)
+
+
+def test_series_have_the_range_and_precision_of_float64(tmp_path):
+    x = spread(1e-300, 1e300)
+    g, expected = series_on(x)
+    for name, native, portable, wanted in zip(SERIES, compiled(g, x), exported(g, tmp_path, x), expected):
+        is_angle = name in ("sin", "cos")
+        resolved = abs(x) < 1e8 if is_angle else slice(None)
+        np.testing.assert_allclose(native[resolved], wanted[resolved], 2e-15, 1e-307, err_msg=name)
+        np.testing.assert_allclose(portable[resolved], wanted[resolved], 1e-13, 1e-15, err_msg=name)
+        assert not is_angle or abs(native).max() < 1 + 1e-15
+
+
+def test_powers_and_remainders_have_the_precision_of_float64():
+    rng = np.random.default_rng(0)
+    a = np.r_[np.exp(rng.uniform(-30, 30, 2000)), 2, 10, -3, 10, 1]
+    b = np.r_[rng.uniform(-20, 20, 2000), 3, 12, 5, 300, 0.1]
+    g = Graph()
+    wires = [g.input(name, a.shape, "float64") for name in "ab"]
+    for name in ("pow", "fmod"):
+        g.output(name, g.map(name, *wires))
+    power, remainder = compiled(g, a, b)
+    np.testing.assert_allclose(power, a**b, 5e-15)
+    assert power[-5:-2].tolist() == [8, 1e12, -243]
+    np.testing.assert_array_equal(remainder, np.fmod(a, b))
 
 
 def test_integer_powers_are_exact():

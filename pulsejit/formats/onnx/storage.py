@@ -3,7 +3,6 @@
 import math
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -19,8 +18,8 @@ Tensor = TensorProto | SparseTensorProto
 # Each type that a wire may have, and the graph's type that holds its values.
 _COMPUTED = {
     "FLOAT": "float32", "FLOAT16": "float32", "BFLOAT16": "float32", "DOUBLE": "float64", "BOOL": "bool",
-    "INT8": "int8", "UINT8": "uint8", "INT16": "int16", "UINT16": "int32", "INT32": "int32",
-    "UINT32": "int64", "INT64": "int64", "UINT64": "int64",
+    "INT8": "int8", "UINT8": "uint8", "INT16": "int16", "UINT16": "uint16", "INT32": "int32",
+    "UINT32": "uint32", "INT64": "int64", "UINT64": "uint64",
 }  # fmt: skip
 # Types that only quantised weights have.
 _STORED = {
@@ -88,7 +87,7 @@ class Storage:
         (array if indices.ndim == 2 else array.reshape(-1))[tuple(np.atleast_2d(indices.T))] = values
         return array
 
-    def _external(self, entries: dict[str, Any]) -> bytes:
+    def _external(self, entries: dict[str, str]) -> bytes:
         location = text(entries.get("location", ""))
         if self.folder is None:
             raise ModelError(f"its data is in the file {location!r}: give the model's path")

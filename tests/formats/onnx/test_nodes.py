@@ -36,7 +36,6 @@ DIFFERENT = {
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "the case counts the overhang of ceil mode as padding; onnxruntime and PyTorch do not"
     ),
-    "bitwise_not_3d": "uint16 is held as int32, whose upper bits invert too",
     "test_dft_inverse(_opset19)?$": "the expected zeros hold float32 noise above the case's own tolerance",
     "logsoftmax_small_log_probability": "wants relative precision on values below the type's epsilon",
 }

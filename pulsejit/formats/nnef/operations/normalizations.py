@@ -1,5 +1,7 @@
 """Normalisations, over whole axes or over a window."""
 
+import numpy as np
+
 from pulsejit.formats.nnef.interpreter import Interpreter, operation
 from pulsejit.formats.nnef.operations.pointwise import aligned
 from pulsejit.formats.nnef.operations.sources import dtype_of
@@ -24,7 +26,9 @@ def batch_normalization(
 
 
 def _divided(x: Wire, norm: Wire, bias: float, epsilon: float) -> Wire:
-    return x / x.graph.map("max", norm + bias, epsilon)
+    """Zeros stay zeros, even with no bias and no epsilon."""
+    least = float(np.finfo(x.dtype).smallest_normal) if x.dtype.kind == "f" else 0
+    return x / x.graph.map("max", norm + bias, max(epsilon, least))
 
 
 @operation()
@@ -71,7 +75,7 @@ def local_contrast_normalization(
 
 @operation("tract_core_rms_norm", "tract_transformers_rms_norm")
 def rms_norm(nnef: Interpreter, input: Wire, axis: int, eps: float = 1e-6) -> Wire:
-    return input / nnef.graph.map("sqrt", nnef.graph.reduce("mean", input * input, [axis]) + eps)
+    return input / nnef.graph.root_mean_square(input, [axis], eps)
 
 
 @operation()

@@ -219,5 +219,5 @@ def tract_core_pow_const(nnef: Interpreter, input: Wire, exponent: float) -> Wir
 def tract_core_is_inf(
     nnef: Interpreter, input: Wire, detect_positive: bool = True, detect_negative: bool = True
 ) -> Wire:
-    high, low = (nnef.graph.map("equal", input, limit) for limit in (math.inf, -math.inf))
+    high, low = (nnef.graph.map("equal", _floating(input), limit) for limit in (math.inf, -math.inf))
     return (high & detect_positive) | (low & detect_negative)

@@ -16,6 +16,7 @@ from pulsejit.formats.onnx.target import Value
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.op import DOUBLE, FLOAT
 from pulsejit.graph.pointwise import FUNCTIONS
+from pulsejit.graph.ranges import value_range
 
 
 def _apply(function: str, graph: Graph, node: Call) -> Wire:
@@ -115,16 +116,23 @@ def prelu(graph: Graph, node: Call) -> Wire:
 
 @rule("Clip")
 def clip(graph: Graph, node: Call) -> Wire:
-    """A bound that is left out is the last finite number. Formulas of position go without: masks keep their form."""
+    """A bound that is left out is the last finite number, so it matters only where `x` can be infinite."""
     x = node.wire()
-    is_open = x.dtype.kind == "f" and not (node.has("min") and node.has("max"))
-    defaults = is_open and (x.value is not None or x not in graph.data_free())
-    for end, function in (("min", "max"), ("max", "min")):
+    for end, function, infinity in (("min", "max", -math.inf), ("max", "min", math.inf)):
         if node.has(end):
             x = graph.map(function, x, graph.cast(node.wire(end), x.dtype))
-        elif defaults:
+        elif x.dtype.kind == "f" and (x not in graph.data_free() or infinity in value_range(x)):
             x = graph.map(function, x, getattr(np.finfo(x.dtype), end))
     return x
+
+
+@rule("BitShift")
+def bit_shift(graph: Graph, node: Call) -> Wire:
+    x, places = node.wires()
+    factor = 2**places  # zero once every bit is shifted out
+    if node.choice("direction", "LEFT", "RIGHT") == "LEFT":
+        return x * factor
+    return graph.where(graph.map("equal", factor, 0), 0, x / factor)
 
 
 @rule("IsInf")

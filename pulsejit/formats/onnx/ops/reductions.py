@@ -147,18 +147,14 @@ def layer_normalization(graph: Graph, node: Call) -> tuple[Wire, ...]:
     if not node.wants_more_outputs():
         return (y,)
     mean = graph.reduce("mean", x, axes)
-    statistics = mean, 1 / _root_mean_square(graph, x - mean, axes, node["epsilon"])
+    statistics = mean, 1 / graph.root_mean_square(x - mean, axes, node["epsilon"])
     return y, *(graph.cast(wire, dtype_of(node["stash_type"])) for wire in statistics)
-
-
-def _root_mean_square(graph: Graph, x: Wire, axes: Sequence[int], epsilon: float) -> Wire:
-    return graph.map("sqrt", graph.reduce("mean", x * x, axes) + epsilon)
 
 
 @rule("RMSNormalization")
 def rms_normalization(graph: Graph, node: Call) -> Wire:
     x, scale = node.wires()
-    y = x / _root_mean_square(graph, x, range(node.axis(x.rank), x.rank), node["epsilon"])
+    y = x / graph.root_mean_square(x, range(node.axis(x.rank), x.rank), node["epsilon"])
     return graph.cast(y, scale.dtype) * scale
 
 
@@ -167,7 +163,7 @@ def mean_variance_normalization(graph: Graph, node: Call) -> Wire:
     x = node.wire()
     axes = node.axes(x.rank) or range(x.rank)
     centred = x - graph.reduce("mean", x, axes)
-    return centred / (_root_mean_square(graph, centred, axes, 0) + node.get("epsilon", 1e-9))
+    return centred / (graph.root_mean_square(centred, axes) + node.get("epsilon", 1e-9))
 
 
 @rule("LpNormalization")
