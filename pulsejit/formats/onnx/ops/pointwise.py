@@ -132,7 +132,9 @@ def bit_shift(graph: Graph, node: Call) -> Wire:
     factor = 2**places  # zero once every bit is shifted out
     if node.choice("direction", "LEFT", "RIGHT") == "LEFT":
         return x * factor
-    return graph.where(graph.map("equal", factor, 0), 0, x / factor)
+    negative = x < 0  # its bits are inverted around the division, so that ones are shifted in
+    shifted = graph.where(graph.map("equal", factor, 0), 0, graph.where(negative, ~x, x) / factor)
+    return graph.where(negative, ~shifted, shifted)
 
 
 @rule("IsInf")
