@@ -10,10 +10,12 @@ from collections.abc import Callable, Sequence
 
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
+from pulsejit.graph.centring import centre_exactly
 from pulsejit.graph.composite import FFT, CumSum, DiagGather, Softmax
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.pulsed import Delay, PulsePad
 from pulsejit.passes.optimize.cheaper import use_cheaper_forms
+from pulsejit.passes.optimize.floors import keep_floors
 from pulsejit.passes.optimize.fourier import use_ffts
 from pulsejit.passes.optimize.partial_sums import keep_partial_sums
 from pulsejit.passes.rewriting import checked
@@ -67,13 +69,15 @@ TO_STREAMABLE: tuple[Pass, ...] = (
     declutter,
 )
 
-# These only make a graph faster.
+# These make a graph faster, and keep its results right at the extremes of floating point.
 TO_OPTIMIZED: tuple[Pass, ...] = (
     declutter,
     use_ffts,
     keep_partial_sums,
     expand_all_but_histories,
     declutter,
+    centre_exactly,
+    keep_floors,
     use_cheaper_forms,
     declutter,
 )

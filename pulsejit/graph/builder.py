@@ -14,6 +14,15 @@ from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take
 from pulsejit.graph.op import FLOAT, common_extent
 from pulsejit.graph.wires import Wire, WireLike
 
+_MODULAR = (
+    "add",
+    "sub",
+    "mul",
+    "and",
+    "or",
+    "xor",
+)  # give the same whether or not an operand has wrapped around
+
 
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -41,9 +50,12 @@ class Builder(Network):
     def map(self, function: str, *operands: WireLike) -> Wire:
         """Apply a function of `pointwise.FUNCTIONS`, broadcasting as NumPy does.
 
-        Numbers and arrays are cast to the type of the wires.
+        Numbers and arrays take the type of the wires. One that an integer wire cannot hold is refused.
         """
         typed = [x for x in (operands[1:] if function == "where" else operands) if isinstance(x, Wire)]
+        for x in operands:
+            if typed and typed[0].dtype.kind != "f" and not isinstance(x, Wire):
+                _require_whole(x, typed[0], wraps=function in _MODULAR)
         wires = [self.wire(x, typed[0].dtype if typed else None) for x in operands]
         rank = max(wire.rank for wire in wires)
         return self.add(Map(function), *(self.with_rank(wire, rank) for wire in wires))
@@ -207,6 +219,15 @@ class Builder(Network):
             return self.squeeze(self.gather(x, self.unsqueeze(index, 0), axis), axis)
         x = self.unsqueeze(x, *range(axis + 1, axis + count))
         return self.take(x, self.unsqueeze(index, *range(axis), *range(axis + count, x.rank)), axis)
+
+
+def _require_whole(operand: ArrayLike, wire: Wire, wraps: bool) -> None:
+    array = np.asarray(operand)
+    if array.dtype.kind == "f" and not (np.isfinite(array) & (array == np.trunc(array))).all():
+        raise ModelError(f"{wire.fact} would round the operand {operand}; cast it to float32 first")
+    with np.errstate(all="ignore"):
+        if not wraps and (array.astype(wire.dtype) != array).any():
+            raise ModelError(f"{wire.fact} cannot hold the operand {operand}; cast it to a wider type first")
 
 
 def _completed(extents: Sequence[Dim | str], total: Dim) -> list[Dim]:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from pulsejit.errors import UsageError
 from pulsejit.graph import analysis, dims, identity, printing, settling
+from pulsejit.graph.centring import centre_exactly
 from pulsejit.graph.composite import Composite
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.evaluation import solve_symbols
@@ -26,7 +27,7 @@ class Graph(Layers, Loops):
         given = {**dict(zip(self.inputs, arrays)), **named}
         if set(given) != set(self.inputs) or len(arrays) + len(named) != len(self.inputs):
             raise UsageError(f"the graph takes the inputs {', '.join(self.inputs)}")
-        graph = self.settled()
+        graph = centre_exactly(self.settled(), along_time=True)
         try:
             feeds = {wire: np.asarray(given[name], wire.dtype) for name, wire in graph.inputs.items()}
         except (TypeError, ValueError, OverflowError) as error:

@@ -16,7 +16,8 @@ from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 
 FLOAT, DOUBLE, INT, BOOL = map(np.dtype, ("float32", "float64", "int64", "bool"))
-DTYPES = frozenset({FLOAT, DOUBLE, INT, BOOL, *map(np.dtype, ("int32", "int16", "int8", "uint8"))})
+_INTEGERS = (np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+DTYPES = frozenset({FLOAT, DOUBLE, BOOL, *_INTEGERS})
 ABSURD_EXTENT = 1 << 40
 
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pulsejit.errors import ModelError
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import Axes, Fact, Op
 from pulsejit.graph.operators import Operators
@@ -65,9 +64,6 @@ class Wire(Operators):
         return wire
 
     def pointwise(self, function: str, *operands: WireLike) -> Wire:
-        for operand in operands:
-            if self.dtype.kind != "f" and not isinstance(operand, Wire) and np.modf(operand)[0].any():
-                raise ModelError(f"{self.fact} would round the operand {operand}; cast it to float32 first")
         return self.graph.map(function, *operands)
 
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pulsejit.export.onnx.recipes import Recipes
+from pulsejit.export.onnx.unsigned import in_signed_types
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Einsum, Map, OverlapAdd, Reduce
 from pulsejit.graph.movement import Pad, Reshape, Slice, Take, Transpose, Window
-from pulsejit.graph.op import BOOL, DOUBLE, FLOAT
+from pulsejit.graph.op import BOOL
 from pulsejit.graph.scan import Scan
 from pulsejit.passes.rewriting import Rewrites, apply
 from pulsejit.passes.simplify.declutter import REWRITES
@@ -158,12 +159,7 @@ def _types(graph: Graph, op: Any, *inputs: Wire) -> Wire | None:
     dtype, result = inputs[-1].dtype, op.infer(*(wire.fact for wire in inputs)).dtype
     if isinstance(op, Reduce) and 0 in inputs[0].shape:  # a wider type has another neutral value
         return graph.const(op.evaluate(np.empty(inputs[0].shape, dtype)), dtype)
-    if op in (Map("sin"), Map("cos")) and dtype == DOUBLE:
-        turns = graph.map("round", inputs[0] * (1 / math.tau))
-        inputs = (graph.cast(inputs[0] - turns * math.tau, FLOAT),)
-    elif op in (Map("erf"), Map("atan")):
-        inputs = (graph.cast(inputs[0], FLOAT),)
-    elif dtype.itemsize < 4:
+    if dtype.itemsize < 4:
         conditions = int(op == Map("where"))
         inputs = (*inputs[:conditions], *(graph.cast(wire, "int32") for wire in inputs[conditions:]))
     if op == Map("div") and dtype.kind != "f":  # as in native code, where nothing traps
@@ -187,7 +183,7 @@ def legalized(graph: Graph) -> Graph:
     def bodies(target: Graph, op: Any, *inputs: Wire) -> Any:
         return target.add(replace(op, body=legalized(op.body)), *inputs) if isinstance(op, Scan) else None
 
-    for rule in (bodies, _structure, _types):
+    for rule in (bodies, _structure, in_signed_types, _types):
         graph = _translated(graph, rule)
     views: Rewrites = {kind: REWRITES[kind] for kind in (Transpose, Slice)}
     return apply(graph, {**views, Reshape: [*REWRITES[Reshape], _join_reshapes]})

@@ -33,6 +33,8 @@ def _map(op: Map, graph: Graph, a: Wire, b: Any = None) -> Wire | None:
             return a & b if op.function == "min" else a | b
         case "equal":
             return ~graph.map("xor", a, b)
+        case "single_sin" | "single_cos":
+            return graph.map(op.function.removeprefix("single_"), a)
         case "expm1":
             series = a * (1 + a * (0.5 + a / 6))
             return graph.where(graph.map("abs", a) < _SERIES_BELOW, series, graph.map("exp", a) - 1)

@@ -90,6 +90,7 @@ def tract_core_cast(nnef: Interpreter, input: object, to: str) -> Wire:
     dtype = dtype_of(to)
     if to.lower() in _SATURATING and not nnef.source.own and (wire := nnef.tensor(input)).dtype.kind == "f":
         limits = np.iinfo(_SATURATING[to.lower()])
+        wire = nnef.graph.cast(wire, "float64") if limits.bits > 24 else wire  # so that the limit is exact
         input = nnef.graph.clip(wire, float(limits.min), float(limits.max))
     return nnef.tensor(input, dtype)
 
