@@ -57,14 +57,14 @@ def settled_signal():
     return np.pad(SIGNAL[0], [(0, 0), (SILENCE, 0)]).astype(float)
 
 
-def load(tmp_path, document):
+def load(tmp_path, document, slim=None):
     path = tmp_path / "amp.nam"
     path.write_text(json.dumps(document))
-    return nam.read(path)
+    return nam.read(path, slim)
 
 
-def assert_plays(tmp_path, document, expected):
-    assert_law(load(tmp_path, document).run(SIGNAL), [expected[None, :, -SIGNAL.shape[2] :]])
+def assert_plays(tmp_path, document, expected, slim=None):
+    assert_law(load(tmp_path, document, slim).run(SIGNAL), [expected[None, :, -SIGNAL.shape[2] :]])
 
 
 def small_wavenet(x, activation="Tanh", function=np.tanh, gated=False, outputs=1):
@@ -191,8 +191,14 @@ def test_convnet(tmp_path, normed):
             gain, offset, epsilon = player.draw(3, 1), player.draw(3, 1), player.draw(positive=True)
             x = (x - mean) / np.sqrt(variance + epsilon) * gain + offset
         x = np.tanh(x)
-    expected = player.conv(3, 1)(x)
-    config = {"channels": 3, "dilations": [1, 3, 2], "batchnorm": normed, "activation": "Tanh"}
+    expected = player.conv(3, 2)(x)
+    config = {
+        "out_channels": 2,
+        "channels": 3,
+        "dilations": [1, 3, 2],
+        "batchnorm": normed,
+        "activation": "Tanh",
+    }
     assert_plays(tmp_path, player.document("ConvNet", **config), expected)
 
 
@@ -223,6 +229,45 @@ def test_containers_chain_or_pick_the_widest(tmp_path):
     assert_plays(tmp_path, chain, expected)
     submodels = [{"max_value": 0.5, "model": cabinet}, {"max_value": 1.0, "model": chain}]
     assert_plays(tmp_path, Player().document("SlimmableContainer", submodels=submodels), expected)
+
+
+@pytest.mark.parametrize(("slim", "chosen"), [(0, 0), (0.49, 0), (0.5, 1), (1, 1)])
+def test_slim_picks_a_submodel(tmp_path, slim, chosen):
+    models = [impulse_response(settled_signal()), small_wavenet(settled_signal())]
+    submodels = [{"max_value": top, "model": model} for top, (model, _) in zip((0.5, 1), models)]
+    assert_plays(
+        tmp_path, Player().document("SlimmableContainer", submodels=submodels), models[chosen][1], slim
+    )
+
+
+@pytest.mark.parametrize(("slim", "used"), [(0, (1, 1)), (0.4, (3, 1)), (0.7, (4, 2)), (None, (4, 2))])
+def test_slim_leaves_out_the_last_channels(tmp_path, slim, used):
+    """A channel that is left out is one that is held at zero."""
+    player, x = Player(), settled_signal()
+    y, head, arrays = x, 0, []
+    for channels, count, gives in zip((4, 2), used, (2, 1)):
+        arrays.append({"input_size": len(y), "condition_size": 1, "channels": channels, "head_size": gives})
+        mask = np.arange(channels)[:, None] < count
+        y = mask * player.conv(len(y), channels, bias=False)(y)
+        for dilation in (1, 2):
+            z = player.conv(channels, channels, 2, dilation)(y) + player.conv(1, channels, bias=False)(x)
+            z = mask * np.tanh(z)
+            y, head = y + mask * player.conv(channels, channels)(z), mask * (head + z)
+        head = player.conv(channels, gives)(head)
+    expected = head * player.draw()
+    shared = {"kernel_size": 2, "dilations": [1, 2], "activation": "Tanh", "head_bias": True}
+    for array, options in zip(arrays, ({"allowed_channels": [1, 3, 4]}, {})):
+        array |= shared | {"slimmable": {"method": "slice_channels_uniform", "kwargs": options}}
+    assert_plays(tmp_path, player.document("WaveNet", layers=arrays), expected, slim)
+
+
+@pytest.mark.parametrize("gives", [1, 3])
+def test_an_impulse_response_filters_each_channel_alone(tmp_path, gives):
+    player, x = Player(), np.random.default_rng(0).standard_normal((2, 30))
+    response, bias = player.draw(5), player.draw()
+    rows = [np.convolve(row, response)[:30] + bias for row in x] + [np.zeros(30)]
+    document = player.document("Linear", receptive_field=5, bias=True, in_channels=2, out_channels=gives)
+    assert_law(load(tmp_path, document).run(x[None]), [np.array(rows)[None, :gives]])
 
 
 def test_a_stage_takes_no_unknown_option(tmp_path):
