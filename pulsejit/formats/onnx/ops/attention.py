@@ -42,7 +42,9 @@ def attention(graph: Graph, node: Call) -> tuple[Wire, ...]:
     weights = graph.softmax(masked)
     unaligned = node.get("left_window_size", -1) >= 0 and queries.shape[2] + past != keys.shape[2]
     if node.has("attn_mask") or node.has("nonpad_kv_seqlen") or unaligned:
-        keyless = graph.map("equal", graph.reduce("max", masked, [3]), -math.inf)
+        # The mask alone says that a row has no key: a NaN in its query would hide that in its scores.
+        bias = _masked(graph, node, graph.full((1, 1, *capped.shape[2:]), 0, capped.dtype), past)
+        keyless = graph.map("equal", graph.reduce("max", bias, [3]), -math.inf)
         weights = graph.where(keyless, 0, weights)
     y = graph.einsum("bhij,bhjd->bhid", graph.cast(weights, values.dtype), repeat(graph, values, 1, sharing))
     stage = (raw, capped, masked, weights)[node.choice("qk_matmul_output_mode", 0, 1, 2, 3)]

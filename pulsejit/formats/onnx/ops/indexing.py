@@ -1,33 +1,20 @@
-"""Gathers. Indices that step evenly become views, which stream."""
+"""Gathers."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from pulsejit.errors import ModelError
 from pulsejit.formats.functions import positions_along
-from pulsejit.formats.onnx import affine
-from pulsejit.formats.onnx.affine import Affine
 from pulsejit.formats.onnx.call import Call, rule
-from pulsejit.formats.onnx.ops import periodic
 from pulsejit.formats.onnx.ops.slicing import follow_counter
 from pulsejit.formats.onnx.symbolic import Symbolic
 from pulsejit.formats.onnx.target import Target, Value, counters
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.movement import Broadcast, Reshape
-from pulsejit.graph.op import INT
+from pulsejit.graph.elements import Elements
 
 
-def from_front(index: Affine | None, shape: Sequence[Dim], extent: Dim) -> Affine | None:
-    """The same indices with none negative; None if only some of them count from the back."""
-    if index is None:
-        return None
-    low, high = index.ends(shape)
-    if dims.bounds(high, long=True)[1] < 0:
-        return Affine(dims.dim(index.offset + extent), index.steps)
-    return index if dims.bounds(low, long=True)[0] >= 0 else None
+def folded(target: Target, index: Wire) -> Wire:
+    """`index` as a constant if it is one, so that it is checked as the model is read."""
+    known = target.constant(index)
+    return index if known is None else target.graph.const(known, known.dtype)
 
 
 def gather(target: Target, x: Wire, indices: Value, axis: int) -> Wire:
@@ -35,24 +22,11 @@ def gather(target: Target, x: Wire, indices: Value, axis: int) -> Wire:
     if isinstance(indices, Symbolic) and indices.items.size == 1 and counters(start := indices.items.item()):
         y = follow_counter(target, x, axis, start, 1, 1)
         return graph.reshape(y, x.fact.spliced(axis, 1, *indices.shape).shape)
-    index = target.wire(indices)
-    form = from_front(affine.of_wire(target, index), index.shape, x.shape[axis])
-    if form and (view := affine.view(graph, x, axis, form, index.shape)):
-        return view
-    if resampled := periodic.gather(target, x, index, axis):
-        return resampled
-    if isinstance(index.op, Reshape) and dims.symbols(*index.shape):
-        y = gather(target, x, index.node.inputs[0], axis)
-        return graph.add(Reshape(axis + index.op.axis, index.op.count, index.op.extents), y)
-    _check_indices(target.constant(index), x.shape[axis])
+    index = folded(target, target.wire(indices))
+    if index.rank == 0 and index.value is not None and index.dtype.kind in "iu":
+        return graph.index(x, axis, int(index.value))
+    graph.check_indices(index, x.shape[axis])
     return graph.gather(x, index, axis)
-
-
-def _check_indices(indices: np.ndarray | None, extent: Dim) -> None:
-    if indices is None or not indices.size or not isinstance(extent, int):
-        return
-    if not -extent <= indices.min() <= indices.max() < extent:
-        raise ModelError(f"an index does not fit an axis of extent {extent}")
 
 
 @rule("Gather")
@@ -64,53 +38,23 @@ def gather_(graph: Graph, node: Call) -> Wire:
 @rule("GatherElements")
 def gather_elements(graph: Graph, node: Call) -> Wire:
     x, index = node.wires()
-    axis = node.axis(x.rank)
-    for other, extent in zip(range(x.rank), index.shape, strict=True):
-        if other != axis and not dims.may_match(extent, x.shape[other]):
-            x = graph.slice(x, other, 0, extent)
-    form = from_front(affine.of_wire(node.target, index), index.shape, x.shape[axis])
-    if form and form.varying() == [axis]:
-        return graph.slice(x, axis, form.offset, index.shape[axis], form.steps[axis])
-    vector = index
-    while isinstance(vector.op, Broadcast) and vector.op.axis != axis:
-        vector = vector.node.inputs[0]
-    if dims.symbols(index.shape[axis]) and dims.product(vector.shape) == index.shape[axis]:
-        return gather(node.target, x, graph.reshape(vector, [-1]), axis)
-    _check_indices(node.target.constant(index), x.shape[axis])
-    return graph.take(x, index, axis)
-
-
-def flat_index(target: Target, indices: Wire, extents: Sequence[Dim]) -> Wire:
-    """Coordinates along the last axis, as positions in the flattened `extents`."""
-    graph, total = target.graph, None
-    for column, size in enumerate(extents):
-        extent, index = graph.dim_value(size), graph.cast(graph.index(indices, -1, column), INT)
-        _check_indices(target.constant(index), size)
-        index = graph.where(index < 0, index + extent, index)
-        total = index if total is None else total * extent + index
-    if total is None:
-        raise ModelError("the indices have no coordinates")
-    return total
+    return graph.gather_elements(x, folded(node.target, index), node.axis(x.rank))
 
 
 @rule("GatherND")
 def gather_nd(graph: Graph, node: Call) -> Wire:
     x, indices = node.wires()
-    batch, depth = node.get("batch_dims", 0), indices.shape[-1]
-    if (batch, depth) == (0, 1):
-        return gather(node.target, x, graph.squeeze(indices, -1), 0)
-    index = flat_index(node.target, indices, x.shape[batch : batch + depth])
-    x = graph.merge_axes(x, batch, depth)
-    flat = graph.reshape(index, (*index.shape[:batch], -1, *[1] * (x.rank - batch - 1)))
-    return graph.reshape(graph.take(x, flat, batch), (*index.shape, *x.shape[batch + 1 :]))
+    return graph.gather_nd(x, folded(node.target, indices), node.get("batch_dims", 0))
 
 
 def is_full_length(node: Call, key: str, extent: Dim) -> bool:
     """Whether per-sequence lengths are absent, or known to equal `extent`."""
-    form = affine.of_wire(node.target, node.wire(key)) if node.has(key) else Affine(extent, ())
-    items = node.target.items(node.value(key))
-    lengths = list(items.flat) if items is not None else [form.offset] if form and not form.varying() else []
-    return bool(lengths) and all(dims.same(length, extent) for length in lengths)
+    if not node.has(key):
+        return True
+    lengths = node.wire(key)
+    each = [dims.position(f"sequence {axis}") for axis in range(lengths.rank)]
+    length = Elements(node.target.constant).at(lengths, each)
+    return length is not None and dims.same(length, extent)
 
 
 @rule("ReverseSequence")

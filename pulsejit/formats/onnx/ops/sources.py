@@ -9,8 +9,7 @@ from pulsejit.formats.onnx import symbolic
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.storage import dtype_of
 from pulsejit.formats.onnx.target import Value, counters
-from pulsejit.formats.ratios import ceil, fraction, truncate
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Graph, Wire, dims, exact
 from pulsejit.graph.compute import Cast, Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Reshape
@@ -76,8 +75,10 @@ def range_(graph: Graph, node: Call) -> Wire:
     if span is None:
         (start,), (limit,) = node.dims("start"), node.extents("limit")
         span = limit - start
-    count = symbolic.long_maximum(0, ceil(symbolic.ratio(span, step)))
-    whole_start = start is not None and fraction(start)[1] == 1 and not counters(start)
+    count = exact.ceil(exact.ratio(span, step))
+    # A count that grows may be negative for a short signal, which then stands for none.
+    count = count if dims.bounds(count, long=True)[0] > 0 and dims.grows(count) else dims.maximum(count, 0)
+    whole_start = start is not None and exact.fraction(start)[1] == 1 and not counters(start)
     if whole_start and isinstance(step, int):
         return graph.cast(graph.range(start, count, step), dtype)
     return graph.cast(graph.range(0, count), dtype) * node.wire(2) + node.wire(0)
@@ -105,7 +106,7 @@ def trilu(graph: Graph, node: Call) -> Wire:
 @rule("OneHot")
 def one_hot(graph: Graph, node: Call) -> Wire:
     indices, values = graph.cast(node.wire(0), INT), node.wire(2)
-    depth, axis = truncate(node.dims(1)[0]), node.axis(indices.rank + 1)
+    depth, axis = exact.truncate(node.dims(1)[0]), node.axis(indices.rank + 1)
     indices = graph.unsqueeze(graph.where(indices < 0, indices + graph.dim_value(depth), indices), axis)
     hot = graph.map("equal", indices, graph.along(graph.range(0, depth), axis, indices.rank))
     return graph.where(hot, graph.index(values, 0, 1), graph.index(values, 0, 0))
