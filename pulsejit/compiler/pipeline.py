@@ -12,6 +12,7 @@ from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
 from pulsejit.graph.centring import centre_exactly
 from pulsejit.graph.composite import FFT, CumSum, DiagGather, Softmax
+from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.pulsed import Delay, PulsePad
 from pulsejit.passes.optimize.cheaper import use_cheaper_forms
@@ -22,6 +23,7 @@ from pulsejit.passes.rewriting import checked
 from pulsejit.passes.simplify.declutter import declutter
 from pulsejit.passes.simplify.expand import expand
 from pulsejit.passes.streamable.attention import blockify
+from pulsejit.passes.streamable.length_masks import read_length_masks
 from pulsejit.passes.streamable.pooling import pool_in_one_pass
 from pulsejit.passes.streamable.precision import widen_positions
 from pulsejit.passes.streamable.time_major import merge_time_first
@@ -31,8 +33,8 @@ Pass = Callable[[Graph], Graph]
 
 
 def expand_layers(graph: Graph) -> Graph:
-    """Leaves whole the ops by which attention is recognised."""
-    return expand(graph, keep=(Softmax, DiagGather, CumSum, FFT))
+    """Leaves whole the ops by which attention is recognised, and noise, whose floats need no widening."""
+    return expand(graph, keep=(Softmax, DiagGather, CumSum, FFT, Noise))
 
 
 def expand_all_but_ffts(graph: Graph) -> Graph:
@@ -62,6 +64,7 @@ TO_STREAMABLE: tuple[Pass, ...] = (
     declutter,
     merge_time_first,
     blockify_attention,
+    read_length_masks,
     widen_positions,
     expand_all_but_ffts,
     declutter,

@@ -12,12 +12,13 @@ from pulsejit.graph.centring import centre_exactly
 from pulsejit.graph.composite import Composite
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.evaluation import solve_symbols
+from pulsejit.graph.indexing import Indexing
 from pulsejit.graph.layers import Layers
 from pulsejit.graph.loops import Loops
 from pulsejit.graph.wires import Wire
 
 
-class Graph(Layers, Loops):
+class Graph(Layers, Loops, Indexing):
     """A model. Users hold the subclass `pulsejit.Graph`, which can also transform and save itself."""
 
     def run(self, *arrays: ArrayLike | Mapping[str, ArrayLike], **named: ArrayLike) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.builder import axis_of
+from pulsejit.graph.fresh_noise import with_fresh_noise
 from pulsejit.graph.timing import Schedule
 
 
@@ -28,6 +29,7 @@ def with_feedback(
         "context", context, {name: inputs[name] for name in axes if name in inputs}, "inputs with axes="
     )
     _require_closed_loop(model, state)
+    model, state = with_fresh_noise(model, state)
 
     def call(graph: Graph, given: Mapping[str, Wire]) -> list[Wire]:
         results = dict(zip(model.outputs, graph.call(model, *(given[name] for name in model.inputs))))

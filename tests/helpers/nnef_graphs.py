@@ -102,6 +102,7 @@ WHOLE = {
     "concat": lambda g, x: g.concat([noise(1, 4, 2), x, x], 2),
     "windows": lambda g, x: [g.window(x, 2, 3, 2, 2), g.overlap_add(g.window(x, 2, 3), 2, 2, 2)],
     "takes": lambda g, x: [g.gather(x, indices(g, 3), 1), g.take(x, indices(g, 2, 4, 5), 2)],
+    "scatter": lambda g, x: g.scatter(x, [0, indices(g, 1)], 0.5, "add"),
     "ranges": lambda g, x: [g.range(T, 2 * T, -3), g.dim_value(dims.minimum(T, 5) * dims.maximum(T, 20))],
     "conv": lambda g, x: g.conv(x, noise(6, 2, 3), noise(6), strides=2, dilations=2, pads=[(2, 1)], groups=2),
     "conv by length": lambda g, x: g.conv(x, noise(2, 4, 3), strides=2, pads=[(0, dims.mod(T, 2))]),

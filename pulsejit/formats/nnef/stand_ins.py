@@ -12,6 +12,8 @@ from pulsejit.formats.nnef.operations.windows import swapped_channels
 from pulsejit.formats.nnef.spelling import BORDER_OF, Call, Operand, are_widths
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.composite import FFT, Conv, Deconv, DiagGather, Pool
+from pulsejit.graph.composite.noise import Noise
+from pulsejit.graph.composite.scatter import Scatter
 from pulsejit.graph.compute import Map, OverlapAdd, Range, Reduce
 from pulsejit.graph.movement import Pad, Slice, Take, Window
 from pulsejit.graph.op import BOOL, FLOAT, Fact
@@ -103,6 +105,11 @@ def _take(op: Take, graph: Graph, x: Wire, index: Wire) -> Wire:
     return _call(graph, "tract_core_gather_elements", result, x, index, axis=op.axis)
 
 
+def _scatter(op: Scatter, graph: Graph, x: Wire, updates: Wire, *coordinates: Wire) -> Wire:
+    indices = graph.concat([graph.unsqueeze(coordinate, -1) for coordinate in coordinates], -1)
+    return _call(graph, "tract_core_scatter_nd", x.fact, x, indices, updates, reduction=op.reduction)
+
+
 def _overlap_add(op: OverlapAdd, graph: Graph, x: Wire) -> Wire:
     """A transposed convolution in which each tap is a channel, with a weight of one at its own place."""
     size, others = x.shape[op.axis + 1], [axis for axis in range(x.rank) if not 0 <= axis - op.axis < 2]
@@ -186,12 +193,14 @@ STAND_INS: dict[type, Callable[..., Wire | None]] = {
     DiagGather: _expansion,
     FFT: _expansion,
     Map: _map,
+    Noise: lambda *_: None,  # NNEF has no bitwise arithmetic to hash with
     OverlapAdd: _overlap_add,
     Pad: _pad,
     Pool: _expansion,
     PulsePad: _pulse_pad,
     Range: _range,
     Reduce: _reduce,
+    Scatter: _scatter,
     Slice: _slice,
     Take: _take,
     StepIndex: _turn,

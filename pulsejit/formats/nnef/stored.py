@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 
 from pulsejit.formats.nnef.header import Header
 from pulsejit.graph import Op, composite, compute, movement, pulsed
+from pulsejit.graph.composite.noise import Noise
+from pulsejit.graph.composite.scatter import Scatter
 from pulsejit.graph.requirements import Requirement
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.timing import Schedule, Timing
@@ -38,12 +40,14 @@ STORED_OPS: dict[str, type[Op]] = {
     "diag_gather": composite.DiagGather,
     "fft": composite.FFT,
     "map": compute.Map,
+    "noise": Noise,
     "overlap_add": compute.OverlapAdd,
     "pad": movement.Pad,
     "pool": composite.Pool,
     "pulse_pad": pulsed.PulsePad,
     "range": compute.Range,
     "reduce": compute.Reduce,
+    "scatter": Scatter,
     "slice": movement.Slice,
     "take": movement.Take,
     "turn": pulsed.StepIndex,
@@ -68,6 +72,8 @@ LAYOUTS: dict[type, Layout] = {
     movement.Slice: Layout({"axis": "axis", "start": "start", "count": "count", "step": "step"}),
     movement.Take: Layout({"axis": "axis"}),
     movement.Window: Layout({"axis": "axis", "size": "size", "stride": "stride", "dilation": "dilation"}),
+    Noise: Layout({"distribution": "distribution", "shape": "shape", "seed": "seed"}),
+    Scatter: Layout({"reduction": "reduction"}),
     pulsed.DeconvDelay: Layout({"axis": "axis", "overlap": "overlap"}),
     pulsed.Delay: Layout({"axis": "axis", "delay": "delay", "overlap": "overlap", "fill": "fill"}),
     pulsed.PulsePad: Layout(

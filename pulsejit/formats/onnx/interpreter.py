@@ -15,7 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
-from pulsejit.formats.onnx import ops, shapes, topology
+from pulsejit.formats.onnx import given_lengths, ops, shapes, topology
 from pulsejit.formats.onnx.call import Call, Subgraph
 from pulsejit.formats.onnx.schemas import STANDARD_DOMAINS, opset_of, signature_of
 from pulsejit.formats.onnx.storage import Storage, Tensor, initializers, text
@@ -67,8 +67,7 @@ class Interpreter:
             raise self._unsupported_error()
         values = {**initializers(graph), **given}
         scope = Scope(target, opset_of(self.model.opset_import), ChainMap(values))
-        for node in nodes:
-            self._run_node(node, scope, used)
+        given_lengths.run_nodes(target.graph, nodes, values, lambda node: self._run_node(node, scope, used))
         return values | {name: self._look_up(name, scope) for name in wanted}
 
     def _function(self, node: NodeProto) -> FunctionProto | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from pulsejit.graph.evaluation import fold
 from pulsejit.graph.op import Source
 from pulsejit.graph.scan import Scan
 
-Value = Any  # Wire | Symbolic | Deferred, or for an ONNX sequence list[Value] | Stack | Appending
+Value = Any  # Wire | Symbolic, or for an ONNX sequence list[Value] | Stack | Appending
 
 _COUNTER = "iteration of loop "
 _MOST_FOLDED = 1 << 22  # elements of one constant that is worth looking into
@@ -39,17 +39,6 @@ class Appending:
 
     variable: object  # tells a loop's sequences apart
     item: Wire | None = None
-
-
-class Deferred:
-    """A tensor that is wired only when it is read, so that a chain of nodes can become one."""
-
-    @cached_property
-    def wire(self) -> Wire:
-        return self.build()
-
-    def build(self) -> Wire:
-        raise NotImplementedError
 
 
 def counters(*items: Dim) -> set[str]:
@@ -87,7 +76,6 @@ class Target:
                 return scalars[0]
             joined = self.graph.concat([self.graph.unsqueeze(scalar, 0) for scalar in scalars], 0)
             return self.graph.reshape(joined, value.shape)
-        value = value.wire if isinstance(value, Deferred) else value
         if not isinstance(value, Wire):
             raise ModelError("a sequence is given where a tensor is needed")
         if value.graph is self.graph or self.parent is None:

@@ -8,13 +8,19 @@ from typing import Any
 
 from pulsejit.graph import Graph, Node, Op, Wire, dims
 from pulsejit.graph.composite import CumSum
-from pulsejit.graph.compute import Cast, DimValue, Map, Range, Reduce
+from pulsejit.graph.composite.scatter import Scatter
+from pulsejit.graph.compute import Cast, Map, Range, Reduce
 from pulsejit.graph.movement import REARRANGING, Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
 from pulsejit.graph.scan import Scan
 from pulsejit.passes.rewriting import Rewrites, apply, rewrite
-from pulsejit.passes.simplify import loops
+from pulsejit.passes.simplify import comparisons, gathers, loops, scatters
 
-REWRITES: Rewrites = {Scan: [loops.inline_single_iteration, loops.shed_ports, loops.hoist]}
+REWRITES: Rewrites = {
+    Map: [comparisons.decided_comparison],
+    Scan: [loops.inline_single_iteration, loops.shed_ports, loops.hoist],
+    Scatter: [scatters.scatter_as_views],
+    Take: [gathers.take_as_view],
+}
 
 _UNITS = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1, "and": True, "or": False}
 _MOST_SPLICED = 16  # pieces of an inner concatenation
@@ -22,7 +28,7 @@ _WIDEST_PADDING = 1 << 20
 
 
 def declutter(graph: Graph) -> Graph:
-    return apply(_with_plain_bodies(graph), REWRITES)
+    return apply(_with_plain_bodies(scatters.join_taps(graph)), REWRITES)
 
 
 def _with_plain_bodies(graph: Graph) -> Graph:
@@ -45,10 +51,6 @@ def uniform_value(wire: Wire) -> Any:
 
 def _shape(op: Op, inputs: Sequence[Wire]) -> tuple[dims.Dim, ...]:
     return op.infer(*(wire.fact for wire in inputs)).shape
-
-
-def _never_negative(value: dims.Dim) -> bool:
-    return dims.bounds(value)[0] >= 0
 
 
 @rewrite(REWRITES, Transpose)
@@ -188,18 +190,6 @@ def join_pads(graph: Graph, op: Pad, x: Wire) -> Wire | None:
     return None
 
 
-@rewrite(REWRITES, Take)
-def take_as_slice(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None:
-    """Indices that are a Range select a slice."""
-    source = index.behind(Reshape)
-    along_axis = all(extent == 1 for axis, extent in enumerate(index.shape) if axis != op.axis)
-    if not (isinstance(source.op, Range) and along_axis and source.op.symbols()):
-        return None
-    start, count, step = source.op.start, source.op.count, source.op.step
-    rising = step > 0 and _never_negative(start)
-    return graph.slice(x, op.axis, start, count, step) if rising else None
-
-
 def untouched_operand(op: Map, inputs: Sequence[Wire]) -> Wire | None:
     """The operand that `op` only broadcasts: in x + 0, x * 1, or a choice that is already made."""
     if op.function == "where" and (condition := uniform_value(inputs[0])) is not None:
@@ -247,31 +237,6 @@ def count_along_uniform(graph: Graph, op: CumSum, x: Wire) -> Wire | None:
         return None
     counts = graph.along(graph.range(1, x.shape[op.axis]), op.axis, x.rank)
     return graph.broadcast(graph.cast(counts, x.dtype) * value, x.shape)
-
-
-@rewrite(REWRITES, Map)
-def index_within_length(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
-    """`arange(T) < T` is known before T is: exports of length masks are full of it."""
-    if op.function not in ("less", "less_equal"):
-        return None
-    left, right = map(_span, inputs)
-    if left is None or right is None:
-        return None
-    gap = int(op.function == "less")  # the least by which the right side must lead
-    always = _never_negative(right[0] - left[1] - gap)
-    never = _never_negative(left[0] - right[1] + gap - 1)
-    return graph.full(_shape(op, inputs), always, bool) if always or never else None
-
-
-def _span(wire: Wire) -> tuple[dims.Dim, dims.Dim] | None:
-    """The least and greatest element of a rising range or of a length."""
-    wire = wire.behind(Reshape, Broadcast)
-    op = wire.op
-    if isinstance(op, Cast) and wire.dtype.itemsize > 2:
-        return _span(wire.node.inputs[0])
-    if isinstance(op, Range) and op.step > 0:
-        return op.start, op.start + (op.count - 1) * op.step
-    return (op.value, op.value) if isinstance(op, DimValue) else None
 
 
 @rewrite(REWRITES, Map, Cast)

@@ -98,7 +98,7 @@ CALLS += "".join(
         ("tract_core_resize(x, sizes = [1, 4, 24])", TRACT, "the factors must be whole numbers"),
         ("conv(x, w(2, 4, 3), padding = [(0, 0), (0, 0), (2, 0)])", TRACT, "padding has 3 values"),
         ("cast(x)", "", "a type that is spelled out"),
-        ("tract_core_gather_nd(w(3, 4), [[1, 7]])", TRACT, "out of range for the extents [3, 4]"),
+        ("tract_core_gather_nd(w(3, 4), [[1, 7]])", TRACT, "do not fit an axis of extent 4"),
         ("tract_core_dyn_slice(x, 1, 4, len = 2, axis = 1)", TRACT, "does not have the length 2"),
         ("tract_core_downsample(x, axis = 1, stride = -2, modulo = 1)", TRACT, "a positive stride"),
         ("tract_extra_exp_unit_norm(x, w(1, 4), axis = 2, alpha = 0.9, skip = 2)", TRACT, "only in a pulsed"),

@@ -50,6 +50,7 @@ def test_every_op_round_trips_and_runs_in_tract(tmp_path, name):
 
 def test_the_cases_cover_every_op():
     graphs = [graph_of(build) for build in WHOLE.values()]
+    graphs += [graph_of(lambda g, x: g.noise(x.shape, 0))]  # saved in test_noise.py: tract cannot run it
     graphs += [graph_of(build).transform("pulse") for build, _ in PULSED.values()]
 
     def leaves(kind):

@@ -12,6 +12,7 @@ from helpers.onnx_support import assert_imports, model_of, normal, op_names
 from pulsejit import Error, ModelError, UsageError, limits
 from pulsejit.formats.onnx import read, supported_ops
 from pulsejit.graph import dims
+from pulsejit.passes.simplify.declutter import declutter
 
 T = dims.symbol("T")
 
@@ -134,7 +135,7 @@ def test_narrow_weights_become_float32():
 def test_even_constant_indices_become_views():
     for index in (-1, [4, 2, 0], [[0, 1, 2], [2, 3, 4]], [[1, 1], [3, 3]]):
         model = model_of("y = Gather<axis=1>(x, index)", "float[T,5] x", index=index)
-        assert "Take" not in op_names(assert_imports(model))
+        assert "Take" not in op_names(declutter(assert_imports(model)))
 
 
 @pytest.mark.parametrize(("text", "rate"), [("16000", 16000), ("86.13", 86.13), ("fast", None), ("-1", None)])

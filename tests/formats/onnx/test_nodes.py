@@ -33,6 +33,7 @@ REFUSED = {
 }
 # and these give other values:
 DIFFERENT = {
+    "bernoulli": "ONNX fixes the distribution of a random op, not its values",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "the case counts the overhang of ceil mode as padding; onnxruntime and PyTorch do not"
     ),

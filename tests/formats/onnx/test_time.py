@@ -30,7 +30,7 @@ def test_streams(name):
 
 @pytest.mark.parametrize("name", ["extra padding through floats", "expand as exported", "unfold", "im2col"])
 def test_shape_arithmetic_never_reaches_the_graph(name):
-    assert not op_names(read(STREAMING[name])) & {"DimValue", "Range", "Take", "Cast"}
+    assert not op_names(pulsejit.load(STREAMING[name]).declutter()) & {"DimValue", "Range", "Take", "Cast"}
 
 
 @pytest.mark.parametrize(

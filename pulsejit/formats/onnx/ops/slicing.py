@@ -7,8 +7,7 @@ import numpy as np
 
 from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
-from pulsejit.formats.onnx import affine, symbolic
-from pulsejit.formats.onnx.affine import Affine
+from pulsejit.formats.onnx import symbolic
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.ops.sources import fixed_distance
 from pulsejit.formats.onnx.symbolic import long_maximum, long_minimum
@@ -141,7 +140,7 @@ def follow_counter(target: Target, x: Wire, axis: int, start: Dim, count: Dim, s
     outer, source = target.parent.graph, target.captured[x]
 
     def frames(trips: Dim) -> Wire:
-        windows = affine.view(outer, source, axis, Affine(first, (hop, step)), (trips, count))
+        windows = outer.strided(source, axis, first, (hop, step), (trips, count))
         assert windows is not None
         return outer.move_axis(windows, axis, 0)
 
