@@ -2,10 +2,14 @@
  * taken out and the tail flushed, so that the result is the model's output on the whole signal.
  *
  *   pulsejit export model.onnx -o amp.so
- *   cc -I. examples/host.c ./amp.so -o host
+ *   cc -I. examples/host.c amp.so -Wl,-rpath,'$ORIGIN' -o host
  *   ./host < in.f32 > out.f32
+ *
+ * The rpath makes the host look for amp.so beside itself, so it runs from any folder. On macOS, write
+ * @loader_path for $ORIGIN.
  */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "amp.h"
@@ -24,6 +28,10 @@ static void advance(int64_t length) {
     const float *inputs[] = {in};
     float *outputs[] = {out};
     amp_step(state, inputs, outputs);
+    if (amp_status(state) != AMP_OK) {
+        fprintf(stderr, "%s\n", amp_status_text(state));
+        exit(1);
+    }
     for (int frame = 0; frame < AMP_OUTPUT0_FRAMES; frame++, position++)
         if (position >= 0 && position < length) fwrite(&out[frame], sizeof *out, 1, stdout);
     memset(in, 0, sizeof in);
@@ -32,6 +40,11 @@ static void advance(int64_t length) {
 int main(void) {
     int64_t total = 0, length;
     size_t count;
+
+    if (!amp_supported()) {
+        fprintf(stderr, "this processor cannot run a library that was exported for %s\n", AMP_CPU);
+        return 1;
+    }
 
     amp_reset(state);
     while ((count = fread(in, sizeof *in, AMP_INPUT0_FRAMES, stdin)) == AMP_INPUT0_FRAMES) {

@@ -42,7 +42,7 @@ class Program(Executable):
             raise UsageError("this program has no lanes; compile it with lanes=16, say")
         return Pool(self)
 
-    def export(self, path: str | os.PathLike[str], **options: Any) -> None:
+    def export(self, path: str | os.PathLike[str], **options: str | None) -> None:
         """Write a C library (`.so`, `.o`), a state-passing `.onnx` model, or the pulsed graph as NNEF."""
         from pulsejit.export import export
 
@@ -51,8 +51,8 @@ class Program(Executable):
     def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[object, ...]]:
         description, blobs = self.artifact.split()
         local = self.artifact.machine.local
-        blobs = {name: bytes(blob) for name, blob in blobs.items()}
-        return _unpickled, (cache.compiler_digest(), description, blobs, self.lanes, local)
+        copies = {name: bytes(blob) for name, blob in blobs.items()}
+        return _unpickled, (cache.compiler_digest(), description, copies, self.lanes, local)
 
     def __repr__(self) -> str:
         ports = (

@@ -1,7 +1,7 @@
 """A compiled program as plain data: what the compiler makes, the cache keeps and the runtime loads."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,8 @@ import numpy as np
 from pulsejit.artifact import formula
 from pulsejit.artifact.formula import Formula
 from pulsejit.artifact.machine import Machine
+
+Blob = bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Port:
     has_initial: bool = field(default=False, repr=False)  # a knob that was given a starting value
     length: Formula | None = field(default=None, repr=False)  # of the whole signal, in terms of "length"
     indices: int | None = field(default=None, repr=False)  # values must lie in [-indices, indices)
-    address: int = field(default=0, repr=False, compare=False)  # in a stream's block
+    address: int = field(default=0, repr=False, compare=False)  # in a stream's state
 
     @property
     def frames(self) -> int:
@@ -78,7 +80,7 @@ class Memory:
     axis: int = 0  # a ring has `slots` pulses along it
     pulse: int = 0
     slots: int = 0
-    address: int = 0  # in a stream's block
+    address: int = 0  # in a stream's state
 
 
 _RECORDS = {"inputs": Port, "outputs": Port, "memories": Memory}
@@ -94,21 +96,19 @@ class Artifact:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     memories: tuple[Memory, ...]
-    lead: int  # the turn at which a stream starts
+    lead: int  # the step at which a stream starts
     horizons: tuple[tuple[int, int, Formula], ...]  # (pulse, delay, length) of what a flush must run out
     requirements: tuple[tuple[Formula, bool, str], ...]  # (slack, exact, reason)
     crops: bool  # see `Schedule`
     state_bytes: int
     pooled: bool
     stages: tuple[dict[str, Any], ...]  # each top-level step: its nodes, kernels, work and bytes
-    index_checks: tuple[
-        str, ...
-    ]  # for each index that a step checks, the message if it fails; see `abi.CAUSE`
-    code: Any = field(repr=False)
-    bitcode: Any = field(repr=False)  # optimised, for exports to link against
-    weights: Any = field(repr=False)
-    initial: Any = field(repr=False)  # the start of a fresh block; the rest is scratch
-    graph: Any = field(repr=False)  # the pulsed graph, pickled
+    index_checks: tuple[str, ...]  # the message for each index that a step checks; see `abi.CAUSE`
+    code: Blob = field(repr=False)
+    bitcode: Blob = field(repr=False)  # optimised, for exports to link against
+    weights: Blob = field(repr=False)
+    initial: Blob = field(repr=False)  # the start of a fresh state; the rest is scratch
+    graph: Blob = field(repr=False)  # the pulsed graph, pickled
 
     @cached_property
     def ticks(self) -> int:
@@ -124,7 +124,11 @@ class Artifact:
         """The first streamed input's frames in a tick; zero if no input streams."""
         return self.streamed[0].frames // self.ticks if self.streamed else 0
 
-    def split(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def initial_value(self, port: Port) -> np.ndarray:
+        """What a knob holds in a fresh state."""
+        return np.ndarray(port.shape, port.dtype, self.initial, port.address)
+
+    def split(self) -> tuple[dict[str, Any], dict[str, Blob]]:
         """As a description that JSON can hold, and blobs."""
         description = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         blobs = {name: description.pop(name) for name in _BLOBS}
@@ -133,7 +137,7 @@ class Artifact:
         return {**description, "machine": asdict(self.machine)}, blobs
 
     @classmethod
-    def joined(cls, description: dict[str, Any], blobs: dict[str, Any]) -> "Artifact":
+    def joined(cls, description: dict[str, Any], blobs: Mapping[str, Blob]) -> "Artifact":
         values = _tuples(description)
         for name, kind in _RECORDS.items():
             values[name] = tuple(kind(**{**item, "dtype": np.dtype(item["dtype"])}) for item in values[name])

@@ -1,7 +1,7 @@
 """The processor that code is made for."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -10,6 +10,8 @@ from pulsejit.errors import UsageError
 from pulsejit.system.children import run_python
 
 WIDTHS = (4, 8, 16)
+_ARCHITECTURES = {"arm64": "aarch64", "amd64": "x86_64"}  # other names for them
+_USUAL_WIDTHS = {(True, "x86-64-v3"): 8, (False, "generic"): 4}  # by (x86, cpu), which spares asking LLVM
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,17 @@ class Machine:
     triple: str
     cpu: str
     features: str
-    width: int  # float32 lanes in a vector
+    width: int  # float32 elements in a vector
     registers: int
+    named: bool = field(default=False, compare=False)  # by cpu= or target=, so that exports keep to it
 
     @property
     def x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def system(self) -> str:
+        return _system_of(self.triple)
 
     @property
     def local(self) -> bool:
@@ -41,30 +48,54 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
+def host_triple() -> str:
+    """This process's, with the architecture under the name that targets have too."""
+    architecture, _, rest = llvm.get_process_triple().partition("-")
+    return f"{_ARCHITECTURES.get(architecture, architecture)}-{rest}"
+
+
+def _system_of(triple: str) -> str:
+    """LLVM's name for the operating system, such as "linux" or "windows"; "apple" for both names of macOS."""
+    system = llvm.get_triple_parts(triple).OS
+    return "apple" if system in ("darwin", "macosx") else system
+
+
+def platform_of(triple: str) -> str:
+    """The triple without its vendor, as cross compilers are named. All versions of macOS are one platform."""
+    architecture, *rest = triple.split("-")
+    system = ["apple-darwin"] if _system_of(triple) == "apple" else rest[1:] or rest
+    return "-".join([architecture, *system])
+
+
 def select(cpu: str | None = None, target: str | None = None, width: int | None = None) -> Machine:
-    """This machine, or the one named by an LLVM `cpu` and `target` triple. `width` overrides its vectors'."""
-    for name, value in (("cpu", cpu), ("target", target)):
+    """This machine, or the one named by an LLVM `cpu` and `target` triple. `width` overrides its vectors'.
+
+    A target with no cpu stands for any of its processors with AVX2, or any ARMv8.
+    """
+    for option, value in (("cpu", cpu), ("target", target)):
         if value is not None and not isinstance(value, str):
-            raise UsageError(f"{name}={value!r} is not a name")
+            raise UsageError(f"{option}={value!r} is not a name")
     if width is not None and width not in WIDTHS:
         raise UsageError(f"width={width!r} is not one of {WIDTHS}")
-    triple = _triple(target) if target else llvm.get_process_triple()
-    x86 = triple.startswith("x86_64")
-    if cpu == "native" or (cpu is None and target is None):
-        if triple.split("-")[0] != llvm.get_process_triple().split("-")[0]:
+    triple = _triple(target) if target else host_triple()
+    x86, named = triple.startswith("x86_64"), bool(cpu or target)
+    if cpu == "native" or not named:
+        if triple.split("-")[0] != host_triple().split("-")[0]:
             raise UsageError(f"cpu='native' is a {platform.machine()}, which is not the target {triple}")
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-        natural = 16 if "+avx512f" in features else 8 if "+avx," in features + "," else 4
+        present = features.split(",")
+        natural = 16 if "+avx512f" in present else 8 if "+avx" in present else 4
     else:
-        cpu, features = cpu or ("x86-64-v2" if x86 else "generic"), ""
-        natural = _vector_width(Machine(triple, cpu, features, 4, 16))
-    return Machine(triple, cpu, features, width or natural, 16 if x86 and natural < 16 else 32)
+        cpu, features = cpu or ("x86-64-v3" if x86 else "generic"), ""
+        natural = _USUAL_WIDTHS.get((x86, cpu)) or _vector_width(Machine(triple, cpu, features, 4, 16))
+    registers = 16 if x86 and natural < 16 else 32
+    return Machine(triple, cpu, features, width or natural, registers, named)
 
 
 def _triple(target: str) -> str:
     """With the system in third place, where LLVM looks for it when it picks the object format."""
     architecture, _, rest = target.partition("-")
-    architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(architecture, architecture)
+    architecture = _ARCHITECTURES.get(architecture, architecture)
     triple = f"{architecture}-{rest or 'linux-gnu'}"
     readable = target.isascii() and target.replace("-", "").replace(".", "").isidentifier()
     if readable and architecture in ("x86_64", "aarch64"):

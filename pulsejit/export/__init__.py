@@ -4,19 +4,20 @@ import os
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from pulsejit.artifact.machine import select
+from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.machine import host_triple, select
 from pulsejit.compiler.cached import artifact_of
 from pulsejit.errors import UsageError
 from pulsejit.runtime.executable import Executable
+from pulsejit.system.memory import needing_memory
 
 LIBRARIES = (".so", ".o")
 NNEF = (".nnef", ".nnef.tar", ".nnef.tgz", ".nnef.tar.gz")
 _SUFFIXES = (*LIBRARIES, ".onnx", *NNEF)
 
 
-def suffix_of(path: Path, options: Mapping[str, Any]) -> str:
+def suffix_of(path: Path, options: Mapping[str, object]) -> str:
     """The suffix that names the format, which must have each of `options`."""
     suffix = next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), None)
     if suffix is None:
@@ -29,18 +30,23 @@ def suffix_of(path: Path, options: Mapping[str, Any]) -> str:
     return suffix
 
 
-def export(program: Executable, path: str | os.PathLike[str], **options: Any) -> None:
+def library_options(cpu: str | None = None, target: str | None = None) -> dict[str, str | None]:
+    """The options of `compile` that give a library's code at once. By default it runs on any recent processor."""
+    return {"cpu": cpu, "target": target or host_triple()}
+
+
+@needing_memory("to export the program")
+def export(program: Executable, path: str | os.PathLike[str], **options: str | None) -> None:
     """Write the format that the suffix names. A library takes `cpu` and `target`, as `compile` does."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise UsageError(f"export takes a path, not {path!r}")
-    path, options = Path(path), {name: value for name, value in options.items() if value is not None}
-    suffix = suffix_of(path, options)
-    artifact = program.artifact
+    path, given = Path(path), {name: value for name, value in options.items() if value is not None}
+    suffix = suffix_of(path, given)
     # Each writer is imported only when it is needed, since each takes a while.
     if suffix in NNEF:
         from pulsejit.formats import nnef
 
-        nnef.write(pickle.loads(artifact.graph), path)
+        nnef.write(pickle.loads(program.artifact.graph), path)
     elif suffix == ".onnx":
         from pulsejit.export import onnx
 
@@ -48,8 +54,12 @@ def export(program: Executable, path: str | os.PathLike[str], **options: Any) ->
     else:
         from pulsejit.export import library
 
-        if options.get("cpu", "native") != "native":
-            options.setdefault("target", artifact.machine.triple)
-        if options:
-            artifact = artifact_of(pickle.loads(artifact.graph), select(**options))
-        library.write(artifact, path, shared=suffix == ".so")
+        library.write(_compiled_for(program.artifact, **given), path, shared=suffix == ".so")
+
+
+def _compiled_for(artifact: Artifact, cpu: str | None = None, target: str | None = None) -> Artifact:
+    """A processor that was named, here or to `compile`, is kept to. One that was merely at hand is not."""
+    if artifact.machine.named and not (cpu or target):
+        return artifact
+    machine = select(cpu, target or (host_triple() if cpu == "native" else artifact.machine.triple))
+    return artifact if machine == artifact.machine else artifact_of(pickle.loads(artifact.graph), machine)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers.c_hosts import STRICT, build, hosted, needs_aarch64, needs_cc, run
-from helpers.embedded_models import amp, many_ports, signals_for, table_limited
+from helpers.embedded_models import amp, looked_up, many_ports, signals_for, table_limited, with_knobs
 from helpers.random_graphs import random_graph
 from helpers.support import assert_law, needs_shared, shared_models, streamed
 
@@ -25,7 +25,7 @@ ARM = {"target": "aarch64-linux-gnu"}
 
 @pytest.fixture(scope="module")
 def program():
-    return pulsejit.compile(amp(), 16, rate=48000)
+    return pulsejit.compile(amp(), 16, rate=48000, cpu="native")
 
 
 def assert_same(actual, expected):
@@ -37,7 +37,7 @@ class Loaded:
     """An exported library and one state, through ctypes."""
 
     def __init__(self, program, folder):
-        program.export(folder / "m.so")
+        program.export(folder / "m.so", cpu="native")
         self.program, self.library = program, ctypes.CDLL(str(folder / "m.so"))
         self.state = blocks.allocate(self.call("state_size"))
         self.call("reset", self.state)
@@ -55,6 +55,10 @@ class Loaded:
     def process(self, name, arrays, frames, outputs):
         return self.call(name, self.state, list(arrays), outputs, frames, result=ctypes.c_int)
 
+    def status(self):
+        text = self.call("status_text", self.state, result=ctypes.c_char_p)
+        return self.call("status", self.state, result=ctypes.c_int), text.decode()
+
     def end(self, *totals):
         return self.call("end", self.state, np.array(totals), np.zeros(len(self.program.outputs), np.int64))
 
@@ -63,7 +67,7 @@ class Loaded:
 @pytest.mark.parametrize(("library", "settle"), [("amp.so", None), ("amp.o", None), ("amp.so", 100)])
 def test_the_example_host_equals_a_plain_stream(library, settle, tmp_path):
     program = pulsejit.compile(amp(), 16, settle=settle)
-    program.export(tmp_path / library)
+    program.export(tmp_path / library, cpu="native")
     host = build(tmp_path, EXAMPLE.read_text(), library)
     for length in (0, 1, 15, 16, 17, 1000):
         (x,) = signals_for(program, length)
@@ -77,7 +81,7 @@ def test_a_trained_model_in_a_host(tmp_path):
     (entry,) = [entry for entry in shared_models() if entry["name"] == "nam_wavenet"]
     program = pulsejit.compile(entry["path"], entry["pulse"])
     signals = signals_for(program, 5000)
-    assert_same(hosted(program, signals, tmp_path), streamed(program, signals))
+    assert_same(hosted(program, signals, tmp_path, cpu="native"), streamed(program, signals))
 
 
 @needs_cc
@@ -85,7 +89,7 @@ def test_a_trained_model_in_a_host(tmp_path):
 def test_static_integer_and_final_ports(lanes, tmp_path):
     program = pulsejit.compile(many_ports(), 4, lanes=lanes)
     signals = signals_for(program, 23)
-    assert_same(hosted(program, signals, tmp_path), streamed(program, signals))
+    assert_same(hosted(program, signals, tmp_path, cpu="native"), streamed(program, signals))
 
 
 @needs_cc
@@ -186,10 +190,37 @@ def test_a_table_states_its_limit(tmp_path):
     loaded = Loaded(pulsejit.compile(table_limited(), 4), tmp_path)
     assert "#define M_INPUT0_MAX_FRAMES 40\n" in (tmp_path / "m.h").read_text()
     x, y = np.ones((2, 1 << 20), np.float32)
-    assert loaded.process("process", [x], x.size, [y]) == 0  # meaningless, but inside the weights
+    assert loaded.process("process", [x], x.size, [y]) == 0  # stays inside the weights
+    assert loaded.status() == (abi.TOO_LONG, "the signal went past the last position that the model has")
     loaded.call("reset", loaded.state)
     assert loaded.end(41) == -1
     assert loaded.end(40) == 10
+
+
+@needs_cc
+def test_a_bad_index_sets_the_status_and_nan_is_counted(tmp_path):
+    loaded, y = Loaded(pulsejit.compile(looked_up(), 2), tmp_path), np.zeros(2, np.float32)
+    assert "#define M_CAN_FAULT 1\n" in (tmp_path / "m.h").read_text()
+    assert loaded.process("process_fixed", [np.float32([1, np.inf])], 2, [y]) == 0
+    assert (y.tolist(), loaded.status()) == ([10, 30], (abi.OK, ""))
+    assert loaded.call("replaced_samples", loaded.state) == 1
+    loaded.call("step", loaded.state, [np.float32([1, 4])], [y])
+    status, text = loaded.status()
+    assert status == abi.BAD_INDEX and "table of 3" in text
+    loaded.call("reset", loaded.state)
+    assert (loaded.status(), loaded.call("replaced_samples", loaded.state)) == ((abi.OK, ""), 0)
+
+
+@needs_cc
+def test_a_null_knob_keeps_its_value_from_the_starting_one_on(tmp_path):
+    loaded, (x, y) = Loaded(pulsejit.compile(with_knobs(), 2), tmp_path), np.ones((2, 2), np.float32)
+    assert "#define M_INPUT1_INITIAL {0.5}\n" in (tmp_path / "m.h").read_text()
+    for gain, expected in ((None, 0.5), (np.float32([3]), 3), (None, 3)):
+        loaded.call("step", loaded.state, [x, gain, None], [y])
+        assert y[0] == expected
+    loaded.call("reset", loaded.state)
+    assert loaded.process("process_fixed", [x, None, np.float32([1])], 2, [y]) == 0
+    assert y[0] == 1.5
 
 
 @needs_cc
@@ -250,15 +281,14 @@ def test_no_allocation_and_the_floating_point_mode_is_restored(program, machine,
 
 @needs_cc
 def test_two_models_link_into_one_host(program, tmp_path):
-    other = pulsejit.compile(amp(seed=1), 16, lanes=2)
+    other = pulsejit.compile(amp(seed=1), 16, lanes=2, cpu="native")
     program.export(tmp_path / "pulsejit.o")
     other.export(tmp_path / "2nd ämp.O")
     symbols = [line.split() for line in run("nm", "-g", tmp_path / "pulsejit.o").decode().splitlines()]
-    assert {s[-1] for s in symbols if s[0] == "U"} <= {"memcpy", "memmove", "memset"}
+    assert {s[-1] for s in symbols if s[0] == "U"} <= {"memcpy", "memmove", "memset", "getauxval"}
     functions = {"state_size", "reset", "step", "end", "process", "process_fixed", "fixed_latency"}
-    assert {s[-1] for s in symbols if s[0] != "U"} == {
-        f"pulsejit_{f}" for f in (*functions, "fixed_latency_ms")
-    }
+    functions |= {"fixed_latency_ms", "supported", "status", "status_text", "replaced_samples"}
+    assert {s[-1] for s in symbols if s[0] != "U"} == {f"pulsejit_{name}" for name in functions}
     source = """
     #include <stdio.h>
     #include "pulsejit.h"

@@ -32,6 +32,7 @@ def build(folder, source, *libraries, arm=False):
         *STRICT,
         folder / "host.c",
         *(folder / name for name in libraries),
+        "-Wl,-rpath,$ORIGIN",
         "-lm",
         "-o",
         folder / "host",
@@ -88,9 +89,9 @@ def hosted(program, signals, folder, library="model.so", **machine):
     totals = [signal.shape[port.axis] if port.frames else 0 for port, signal in zip(program.inputs, signals)]
     whole = min(total // port.frames for port, total in zip(program.inputs, totals) if port.frames)
     sent = [np.array([*totals, whole], np.int64)]
-    for turn in range(whole + 2 + max(port.delay // port.frames for port in program.outputs if port.frames)):
+    for step in range(whole + 2 + max(port.delay // port.frames for port in program.outputs if port.frames)):
         for port, signal, total in zip(program.inputs, signals, totals):
-            index = np.arange(turn * port.frames, (turn + 1) * port.frames)
+            index = np.arange(step * port.frames, (step + 1) * port.frames)
             sent.append(signal.take(index % total, port.axis) if port.frames else signal)  # junk past the end
     received = run(*build(folder, source, library, arm=arm), stdin=b"".join(a.tobytes() for a in sent))
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+
+import numpy as np
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Port
@@ -10,6 +11,9 @@ from pulsejit.runtime import lengths
 from pulsejit.runtime.adapter import latencies
 
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
+_MOST_INITIAL_ELEMENTS = 1024  # of a starting value that the header spells out
+
+Macros = dict[str, str | int | float]
 
 _OPENING = """\
 /* A streaming model, exported by pulsejit. The code allocates nothing, takes no lock and leaves the
@@ -19,7 +23,11 @@ _OPENING = """\
  * Cast the pointer where that is not float. SHAPE, ELEMENTS and FRAMES describe one pulse. AXIS is that
  * of time, or -1 for a port that does not stream. RATE is in frames per second, and 0 if unknown. DELAY
  * and LATENCY are in the port's own frames. A FINAL output is zero until the signal has ended. An input
- * with INDICES takes values in [-INDICES, INDICES). Past MAX_FRAMES of an input, outputs are meaningless.
+ * with INDICES takes values in [-INDICES, INDICES), and one with MAX_FRAMES takes that many frames at most;
+ * more sets the status.
+ *
+ * An input that does not stream is a knob. Pass NULL for it to keep its value, which a reset makes its
+ * starting value, or zero if it has none. INITIAL spells out a starting value that is short and finite.
  */
 #ifndef {NAME}_PULSEJIT_H
 #define {NAME}_PULSEJIT_H
@@ -33,6 +41,10 @@ _OPENING = """\
 extern "C" {{
 #endif
 
+/* 1 if this processor can run the library, and 0 if the other functions would crash on it. It runs on any
+ * processor. It gives -1 where it cannot tell: for a named ARM processor, on systems other than Linux. */
+int {name}_supported(void);
+
 /* The caller owns the state: this many bytes, aligned to {NAME}_STATE_ALIGNMENT. It may be copied. */
 size_t {name}_state_size(void);
 
@@ -41,17 +53,27 @@ void {name}_reset(void *state);
 
 /* One pulse in and one out, DELAY frames late. Frames that are not real are zero. */
 void {name}_step(void *state, const float *const *inputs, float *const *outputs);
+
+/* {NAME}_OK, or the first fault since the reset: {NAME}_BAD_INDEX if an index lay outside its table, and
+ * {NAME}_TOO_LONG if the signal went past MAX_FRAMES. From then on calls stay safe, but do not give the model's
+ * output. Check it after each call if {NAME}_CAN_FAULT. The text is static, and empty if all is well. */
+int {name}_status(const void *state);
+const char *{name}_status_text(const void *state);
 """
 
 _PROCESS = """
 /* A block of any length in, and one that lasts as long out, LATENCY frames late. `frames` counts those
  * of the first streamed input. Arrays have the port's SHAPE but for the time axis. Inputs that do not
  * stream are read whole, and such outputs are not written. Returns 0, or -1 with nothing done if `frames`
- * is not a multiple of {NAME}_BLOCK_MULTIPLE. Use one of step, process and process_fixed per signal. */
+ * is not a multiple of {NAME}_BLOCK_MULTIPLE. Use one of step, process and process_fixed per signal.
+ * An input sample that is NaN or infinite is taken as zero, which step does not do. */
 int {name}_process(void *state, const float *const *inputs, float *const *outputs, size_t frames);
 
 /* The same with less latency, for a host that passes the same `frames` in every call. */
 int {name}_process_fixed(void *state, const float *const *inputs, float *const *outputs, size_t frames);
+
+/* How many samples were taken as zero since the reset. */
+int64_t {name}_replaced_samples(const void *state);
 
 /* The latency of {name}_process_fixed on one output, in its frames or in milliseconds; -1 if it has none. */
 int64_t {name}_fixed_latency(size_t output, size_t frames);
@@ -86,7 +108,7 @@ def _string(text: str) -> str:
     return '"' + "".join(plain) + '"'
 
 
-def _port(port: Port) -> dict[str, Any]:
+def _port(port: Port) -> Macros:
     return {
         "NAME": _string(port.name),
         "TYPE": _C_TYPES.get(port.dtype.name, f"{port.dtype.name}_t"),
@@ -100,11 +122,20 @@ def _port(port: Port) -> dict[str, Any]:
     }
 
 
-def _latency(port: Port, frames: int) -> dict[str, Any]:
+def _latency(port: Port, frames: int) -> Macros:
     return {"LATENCY": frames, **({"LATENCY_MS": float(1000 * frames / port.rate)} if port.rate else {})}
 
 
-def _groups(artifact: Artifact) -> Iterator[tuple[str, dict[str, Any]]]:
+def _initial(artifact: Artifact, port: Port) -> Macros:
+    """As an initialiser, where C can spell it."""
+    values = artifact.initial_value(port).ravel() if port.has_initial else np.empty(0)
+    if not 0 < values.size <= _MOST_INITIAL_ELEMENTS or not np.isfinite(values).all():
+        return {}
+    numbers = values.tolist() if values.dtype.kind == "f" else map(int, values)
+    return {"INITIAL": "{" + ", ".join(map(repr, numbers)) + "}"}
+
+
+def _groups(artifact: Artifact) -> Iterator[tuple[str, Macros]]:
     """The macros, by their common prefix."""
     tick, longest = artifact.tick_frames, lengths.longest(artifact)
     late = latencies(artifact, 1) if tick else [0] * len(artifact.outputs)
@@ -120,15 +151,19 @@ def _groups(artifact: Artifact) -> Iterator[tuple[str, dict[str, Any]]]:
         "INPUTS": len(artifact.inputs),
         "OUTPUTS": len(artifact.outputs),
         "PULSE": artifact.pulse,
+        "OK": abi.OK,
+        "BAD_INDEX": abi.BAD_INDEX,
+        "TOO_LONG": abi.TOO_LONG,
+        "CAN_FAULT": int(bool(artifact.index_checks or longest)),
         **({"RATE": float(first.rate or 0), "BLOCK_MULTIPLE": tick} if first else {}),
         **next(filter(None, waits), {}),
     }  # fmt: skip
     for index, port in enumerate(artifact.inputs):
-        indices = {"INDICES": port.indices} if port.indices else {}
-        limit = {"MAX_FRAMES": port.total_frames(longest[0])} if longest and port.frames else {}
-        yield f"INPUT{index}_", _port(port) | indices | limit
+        indices: Macros = {"INDICES": port.indices} if port.indices else {}
+        limit: Macros = {"MAX_FRAMES": port.total_frames(longest[0])} if longest and port.frames else {}
+        yield f"INPUT{index}_", _port(port) | indices | limit | _initial(artifact, port)
     for index, port in enumerate(artifact.outputs):
-        timing = {"DELAY": port.delay, "FINAL": int(port.final), **waits[index]}
+        timing: Macros = {"DELAY": port.delay, "FINAL": int(port.final), **waits[index]}
         yield f"OUTPUT{index}_", _port(port) | timing
 
 
@@ -137,5 +172,10 @@ def header(artifact: Artifact, name: str) -> str:
         "\n".join(f"#define {name.upper()}_{prefix}{key} {value}" for key, value in group.items())
         for prefix, group in _groups(artifact)
     )
-    template = _OPENING + _PROCESS * bool(artifact.tick_frames) + _END * lengths.can_end(artifact) + _CLOSING
-    return template.format(name=name, NAME=name.upper(), macros=macros)
+    parts = (
+        _OPENING,
+        _PROCESS if artifact.tick_frames else "",
+        _END if lengths.can_end(artifact) else "",
+        _CLOSING,
+    )
+    return "".join(parts).format(name=name, NAME=name.upper(), macros=macros)

@@ -1,0 +1,78 @@
+"""Joining the interface, the compiled step and the data into one object file."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+
+import llvmlite.binding as llvm
+
+from pulsejit.artifact import abi
+from pulsejit.artifact.artifact import Artifact, Blob
+from pulsejit.artifact.machine import Machine
+from pulsejit.codegen import backend
+from pulsejit.export.library.interface import INITIAL, PRIVATE, WEIGHTS
+from pulsejit.system.memory import require_headroom
+
+_LLVM_BYTES = 64 << 20  # more than LLVM needs to emit the code of a large model
+_COPIES = 3  # of the object that LLVM holds at worst: a buffer that has just doubled, and its final copy
+
+
+def object_file(interface: Sequence[str], artifact: Artifact) -> list[Blob]:
+    """The file's content, in pieces. `interface` is modules of IR text.
+
+    Only what they define is visible outside, so any number of models link into one host.
+    """
+    data = {WEIGHTS: artifact.weights, INITIAL: artifact.initial}
+    require_headroom(_LLVM_BYTES + _COPIES * sum(map(len, data.values())))
+    machine, context = artifact.machine, llvm.create_context()
+    module = backend.parsed(bytes(artifact.bitcode), machine, context)
+    for function in module.functions:
+        if not function.is_declaration:
+            function.name = PRIVATE + function.name
+    for text in (*interface, *(_placeholder(name, len(content)) for name, content in data.items())):
+        module.link_in(backend.parsed(text, machine, context))
+    for value in (*module.functions, *module.global_variables):
+        if value.name.startswith(PRIVATE):
+            value.linkage = "internal"
+    _drop_dead_code(module, machine)
+    module = backend.parsed(_with_unwind_tables(str(module)), machine, context)
+    module.verify()
+    return _filled_in(backend.object_code(module, machine), data)
+
+
+def _drop_dead_code(module: llvm.ModuleRef, machine: Machine) -> None:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    tuning = llvm.create_pipeline_tuning_options()
+    passes.run(module, llvm.create_pass_builder(machine.target_machine(), tuning))
+
+
+def _with_unwind_tables(text: str) -> str:
+    """Debuggers, profilers and crash reporters need them to see past a frame. llvmlite cannot ask for them."""
+    return re.sub(r"^attributes #\d+ = \{", r"\g<0> uwtable", text, flags=re.MULTILINE)
+
+
+def _marker(name: str) -> bytes:
+    return hashlib.sha256(name.encode()).digest()
+
+
+def _placeholder(name: str, size: int) -> str:
+    """A constant of at least `size` bytes: a marker, and then zeros.
+
+    Data can enter LLVM only as text, which takes ten times its size. So it is put in afterwards.
+    """
+    marker = _marker(name)
+    head, tail = f"[{len(marker)} x i8]", f"[{max(0, size - len(marker))} x i8]"
+    escaped = "".join(f"\\{byte:02X}" for byte in marker)
+    value = f'<{{ {head} c"{escaped}", {tail} zeroinitializer }}>'
+    return f'@"{name}" = constant <{{ {head}, {tail} }}> {value}, align {abi.ALIGNMENT}'
+
+
+def _filled_in(code: bytes, data: Mapping[str, Blob]) -> list[Blob]:
+    """The object with each placeholder replaced. Empty data is never read, so it may have been dropped."""
+    places = sorted((code.index(_marker(name)), name) for name, content in data.items() if len(content))
+    pieces, done, view = list[Blob](), 0, memoryview(code)
+    for start, name in places:
+        pieces += [view[done:start], data[name]]
+        done = start + len(data[name])
+    return [*pieces, view[done:]]
