@@ -1,6 +1,7 @@
 """Between audio, which is [time, channel], and the arrays of a port."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +14,17 @@ PCM: dict[str, tuple[np.dtype, int]] = {
     "s32": (np.dtype("<i4"), 1 << 31),
 }
 PIPE = "-"
+_ALIASES = {"AIF": "AIFF", "OGA": "OGG"}
+
+
+def kind_of(name: str) -> str:
+    """A file's suffix, spelled as libsndfile names formats."""
+    kind = Path(name).suffix[1:].upper()
+    return _ALIASES.get(kind, kind)
+
+
+def holds_arrays(name: str) -> bool:
+    return kind_of(name) in ("NPY", "NPZ")
 
 
 def channels(port: Port) -> int:

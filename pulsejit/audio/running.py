@@ -1,33 +1,28 @@
-"""Streaming a file through a model, in constant memory."""
+"""`run`: streaming files through a model, in constant memory."""
 
-import math
 import numbers
 import os
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from pulsejit import api
-from pulsejit.artifact.artifact import Port
-from pulsejit.audio import layout, sizing, sndfile
-from pulsejit.audio.arrays import ArraySink, save_arrays
-from pulsejit.audio.passage import Passage
-from pulsejit.audio.sinks import AudioSink, RawWriter
-from pulsejit.audio.sources import Source, open_source
-from pulsejit.compiler.options import require_rate
+from pulsejit.audio import batches, layout, sizing
+from pulsejit.audio.passage import Notify
+from pulsejit.audio.sources import open_source
+from pulsejit.audio.writing import Job, format_of
+from pulsejit.compiler.options import count, require_rate
 from pulsejit.errors import UsageError
+from pulsejit.inference.options import Options, assuming
 from pulsejit.program import Program
-from pulsejit.system.files import replacing, require_writable
+from pulsejit.system.files import require_writable
 
-_ARRAY_FORMATS = ("NPY", "NPZ")
-_ALIASES = {"AIF": "AIFF", "OGA": "OGG"}
-_LOWEST_RATE, _MOST_CHANNELS = 1000, 32  # past these, an output is features
+FileName = str | os.PathLike[str]
 _COMPILER_OPTIONS = ("lanes", "cpu", "target", "width", "profile", "progress")
+_MOST_JOBS = 1024
 
 
 def _to_stderr(message: str) -> None:
@@ -36,61 +31,55 @@ def _to_stderr(message: str) -> None:
 
 
 def run(
-    model: Any, source: str | os.PathLike[str], output: str | os.PathLike[str], pulse: int | None = None, *,
-    sample_rate: float | None = None, channels: int = 1, pcm: str = "f32",
-    notify: Callable[[str], Any] = _to_stderr, **options: Any,
+    model: object, source: FileName | Sequence[FileName], output: FileName, pulse: int | None = None, *,
+    sample_rate: float | None = None, channels: int = 1, pcm: str = "f32", suffix: str | None = None,
+    jobs: int | None = None, notify: Notify = _to_stderr, **options: Any,
 ) -> None:  # fmt: skip
     """Write the model's whole-signal output for `source` to `output`, which appears only once complete.
 
     `model` is a `Program`, or what `compile` takes, with its `options`. Either file is audio, .npy, .npz, or
-    "-" for raw PCM of `pcm` samples; `channels` counts those piped in. `sample_rate` is for audio that has
-    no other rate. `notify` hears of every assumption, and of every change to the samples.
+    "-" for raw PCM of `pcm` samples; the output may also be .csv. `channels` counts those piped in, and
+    `sample_rate` is for audio that has no other rate. `notify` hears of every assumption, and of every change
+    to the samples.
+
+    `source` may be a folder or a list. `output` is then a folder, in which each file keeps its name but ends
+    in `suffix`. `jobs` of them run at once; by default, one on each core.
     """
-    for name in (source, output):
+    names = source if isinstance(source, Sequence) and not isinstance(source, str) else [source]
+    for name in (*names, output):
         if not isinstance(name, str | os.PathLike) or "\0" in str(name):
             raise UsageError(f"run takes paths, not {name!r}")
-    source, output = os.fspath(source), os.fspath(output)
+    sources, output = [os.fspath(name) for name in names], os.fspath(output)
     if pcm not in layout.PCM or not isinstance(channels, numbers.Integral) or channels < 1:
         raise UsageError(
             f"raw PCM has one or more channels of {', '.join(layout.PCM)}, not {channels} of {pcm}"
         )
     require_rate("sample_rate", sample_rate)
-    kind = _format_of(output)
-    for name, pipe, role in ((source, sys.stdin, "input"), (output, sys.stdout, "output")):
+    jobs = count("jobs", jobs, _MOST_JOBS)
+
+    def job_for(files: Sequence[str]) -> Job:
+        is_audio = not any(map(layout.holds_arrays, files))
+        program = _program(model, pulse, options, is_audio, notify)
+        if not program.artifact.streamed:
+            raise UsageError("no input has a time axis to feed a file along; name it with axes=")
+        return Job(program, bool(options.get("axes") or program.assumed.get("axes")), sample_rate, pcm)
+
+    if len(sources) != 1 or os.path.isdir(sources[0]) or suffix is not None or output.endswith(("/", os.sep)):
+        found = batches.listed(sources, output, suffix)
+        batches.run_all(job_for([*found]), found, output, suffix, jobs, notify, model)
+        return
+    format_of(output)
+    for name, pipe, role in ((sources[0], sys.stdin, "input"), (output, sys.stdout, "output")):
         if name == layout.PIPE and pipe is None:
             raise UsageError(f"standard {role} is closed; name a file in place of -")
     if output != layout.PIPE:
-        require_writable(output, source, model)
-    with ExitStack() as files:
-        reader = open_source(source, files, sample_rate, channels, pcm)
-        program = _program(model, pulse, options)
-        if not program.artifact.streamed:
-            raise UsageError("no input has a time axis to feed a file along; name it with axes=")
-        reader.fit(program, notify)
-        if sample_rate and (own := reader.rate or program.outputs[0].rate) not in (None, sample_rate):
-            owner = source if reader.rate else "the model's output"
-            notify(f"the sample rate of {sample_rate:g} Hz is not used: {owner} has its own, {own:g} Hz")
-        if kind != "NPZ" and len(program.outputs) > 1:
-            kept = program.outputs[0].name
-            notify(f"only the first output, {kept!r}, is written; a .npz file holds them all")
-        passage = Passage(program, reader, bool(options.get("axes")), notify)
-        path = None if output == layout.PIPE else files.enter_context(replacing(output))
-        if path and kind in _ARRAY_FORMATS:
-            _write_arrays(passage, path, kind, files)
-        else:
-            _write_audio(passage, path, kind, files, pcm, sample_rate)
+        require_writable(output, sources[0], model)
+    with ExitStack() as files:  # opened first, so that a bad file is reported before a long compile
+        reader = open_source(sources[0], files, sample_rate, channels, pcm)
+        job_for(sources).write(reader, sources[0], output, notify)
 
 
-def _format_of(name: str) -> str:
-    """What an output's name asks for: one of `_ARRAY_FORMATS`, or a format as libsndfile names it."""
-    kind = "RAW" if name == layout.PIPE else Path(name).suffix[1:].upper()
-    kind = _ALIASES.get(kind, kind)
-    if kind not in {*_ARRAY_FORMATS, *sndfile.FORMATS}:
-        raise UsageError(f"cannot tell what to write to {name}; end it in .wav, .flac, .ogg, .npy or .npz")
-    return kind
-
-
-def _program(model: Any, pulse: int | None, options: dict[str, Any]) -> Program:
+def _program(model: object, pulse: int | None, options: Options, is_audio: bool, notify: Notify) -> Program:
     if isinstance(model, Program):
         if pulse not in (None, model.pulse):
             raise UsageError(f"the program is compiled for a pulse of {model.pulse}; leave out pulse=")
@@ -98,53 +87,13 @@ def _program(model: Any, pulse: int | None, options: dict[str, Any]) -> Program:
         if given := [name for name, value in options.items() if value is not None and name != "axes"]:
             raise UsageError(f"the program is compiled already, so {given[0]}= can have no effect")
         return model
+    if is_audio and options.get("front_end") is None:
+        options = {**options, "front_end": True}
     if pulse is None:
         options.get("progress", lambda stage: None)("choosing a pulse")
         loading = {name: value for name, value in options.items() if name not in _COMPILER_OPTIONS}
         pulse = sizing.fast_pulse(model, **loading)
-    return api.compile(model, pulse, **options)
-
-
-def _write_arrays(passage: Passage, path: Path, kind: str, files: ExitStack) -> None:
-    ports = passage.program.outputs[: None if kind == "NPZ" else 1]
-    spools = [ArraySink(port, passage.source.streams, path.parent, files) for port in ports]
-    for outputs in passage:
-        for spool, arrays in zip(spools, outputs):
-            spool.write(arrays)
-    save_arrays(spools, path, kind)
-
-
-def _write_audio(
-    passage: Passage, path: Path | None, kind: str, files: ExitStack, pcm: str, sample_rate: float | None
-) -> None:
-    source, first, port = passage.source, passage.first, passage.program.outputs[0]
-    model_rate, rate = _rates(source, first, port, sample_rate)
-    width = layout.channels(port)
-    features = width > _MOST_CHANNELS or (rate and rate < _LOWEST_RATE)
-    if not layout.carries_audio(port) or (path and features):
-        pace = f", at {rate:g} frames per second" if rate else ""
-        raise UsageError(f"output {layout.described(port)}{pace}, is not audio; write it to a .npy file")
-    channels = width * source.streams
-    writer: RawWriter | sndfile.Writer
-    if path is None:
-        writer = RawWriter(sys.stdout.buffer, pcm, channels)
-    elif kind == "RAW":
-        writer = RawWriter(files.enter_context(path.open("wb")), pcm, channels)
-    elif rate:
-        if not math.isclose(rate, round(rate)):
-            passage.notify(f"the output's rate of {rate:.8g} Hz is stored as {round(rate)} Hz")
-        writer = files.enter_context(closing(sndfile.Writer(path, kind, channels, round(rate))))
-    else:
-        raise UsageError("neither the model nor the input has a rate to write audio at; give --sample-rate")
-    sink = AudioSink(writer, model_rate, rate)
-    for arrays, *_ in passage:
-        parts = [layout.to_audio(port, array) for array in arrays]
-        sink.write(parts[0] if len(parts) == 1 else np.hstack(parts))
-    sink.finish(source.position if passage.made[port] == passage.fed[first] else None, passage.notify)
-
-
-def _rates(source: Source, first: Port, port: Port, given: float | None) -> tuple[float | None, float | None]:
-    """The rate at which `port` gives frames, and the rate to store them at."""
-    model_rate = port.rate or (source.rate * port.frames / first.frames if source.rate else given)
-    # A model that keeps its input's rate hands the audio back at the rate it came in.
-    return model_rate, source.rate if source.rate and port.frames == first.frames else model_rate
+    program = api.compile(model, pulse, **options)
+    if program.assumed:
+        notify(assuming(program.assumed))
+    return program

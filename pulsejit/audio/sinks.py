@@ -1,7 +1,7 @@
 """Where a run's audio goes: an audio file, or raw PCM."""
 
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class AudioSink:
         audio = np.ascontiguousarray(audio, np.float32)
         self._put(self.resampler.resample_chunk(audio) if self.resampler else audio)
 
-    def finish(self, length: int | None, notify: Callable[[str], Any]) -> None:
+    def finish(self, length: int | None, notify: Callable[[str], object]) -> None:
         """Resampling there and back may gain or lose a frame: `length` is how many there should be."""
         writer = self.writer
         if self.resampler:

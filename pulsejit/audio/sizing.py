@@ -6,6 +6,7 @@ from typing import Any
 
 from pulsejit import api, limits
 from pulsejit.artifact import cache
+from pulsejit.compiler.digests import plain
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
 from pulsejit.runtime import lengths
@@ -36,7 +37,9 @@ def _measured(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[
     if not (isinstance(model, str | os.PathLike) and os.path.isfile(model)):
         return _measure(model, symbol, options)
     status = os.stat(model)
-    key = cache.key("pulse", os.path.abspath(model), status.st_size, status.st_ctime_ns, symbol, options)
+    key = cache.key(
+        "pulse", os.path.abspath(model), status.st_size, status.st_ctime_ns, symbol, plain(options)
+    )
     if entry := cache.read(key):
         return tuple(entry[0])
     measures = _measure(model, symbol, options)
@@ -50,7 +53,7 @@ def _measure(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[i
     from pulsejit.graph import dims
     from pulsejit.pulsify import smallest_pulse
 
-    graph = api.load(model, **options)
+    graph = api.load(model, symbol=symbol, **{"infer": True, **options})
     if graph.schedule:
         return 0, 0
     time = graph.time_symbol(symbol)

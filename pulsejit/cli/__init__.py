@@ -4,8 +4,8 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
-from importlib import import_module
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 
 from pulsejit.cli.parser import EXAMPLES, build_parser
 from pulsejit.errors import Error
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_module(f"pulsejit.cli.{arguments.command}").main(arguments)
+        _command(arguments.command)(arguments)
         if sys.stdout:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -38,6 +38,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _command(name: str) -> Callable[[Namespace], None]:
+    match name:
+        case "bench":
+            from pulsejit.cli.bench import main
+        case "cache":
+            from pulsejit.cli.cache import main
+        case "demo":
+            from pulsejit.cli.demo import main
+        case "export":
+            from pulsejit.cli.export import main
+        case "inspect":
+            from pulsejit.cli.inspect import main
+        case "live":
+            from pulsejit.cli.live import main
+        case "run":
+            from pulsejit.cli.run import main
+        case _:
+            from pulsejit.cli.verify import main
+    return main
+
+
 def _fill_closed_descriptors() -> None:
     """A standard descriptor that is closed would go to the next file opened, and so would what is written to it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -49,6 +70,8 @@ def _fill_closed_descriptors() -> None:
 
 def _with_flags(message: str) -> str:
     """The library's remedies name keyword arguments; add how each is spelled here."""
-    names = dict.fromkeys(name for name in re.findall(r"\b(\w+)=", message) if name in EXAMPLES)
-    flags = ", ".join(f"--{name} {EXAMPLES[name]}" for name in names)
+    message = re.sub(r"\n +in Python: .*", "", message)
+    prose = re.sub(r"\n +--.*", "", message)  # without the lines that are flags already
+    names = dict.fromkeys(name for name in re.findall(r"\b(\w+)=", prose) if name in EXAMPLES)
+    flags = ", ".join(f"--{name.replace('_', '-')} {EXAMPLES[name]}" for name in names)
     return f"{message}\n(on the command line: {flags})" if flags else message

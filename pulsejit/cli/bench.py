@@ -2,17 +2,20 @@
 
 import json
 from argparse import Namespace
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pulsejit.cli import display, measuring
 from pulsejit.cli.model import Model
 from pulsejit.errors import UsageError
+from pulsejit.profiling import profile
 from pulsejit.system import extras
 from pulsejit.system.files import replacing, require_writable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_NODES = 3
 
@@ -27,7 +30,6 @@ def main(arguments: Namespace) -> None:
         found = measuring.summary(program, times)
         if arguments.profile:
             show("profiling")
-            profile = import_module("pulsejit.profiling").profile
             found["profile"] = profile(model.source, model.pulse, symbol=model.symbol, **model.options)
     if figure:
         _draw(figure, times, found, Path(arguments.model).name)
@@ -54,7 +56,7 @@ def _profile_table(kernels: list[dict[str, Any]]) -> str:
     return display.table(rows)
 
 
-def _blank_figure(path: str, model: str) -> Any:
+def _blank_figure(path: str, model: str) -> "Figure":
     """Made before measuring, so that a plot which cannot be written is refused at once."""
     figures = extras.imported("matplotlib.figure", "plot", "--plot")
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -63,10 +65,10 @@ def _blank_figure(path: str, model: str) -> Any:
     return figures.Figure(figsize=(8, 4), layout="constrained")
 
 
-def _draw(figure: Any, times: np.ndarray, found: dict[str, Any], name: str) -> None:
+def _draw(figure: "Figure", times: np.ndarray, found: dict[str, Any], name: str) -> None:
     axes = figure.subplots()
     low, high = min(times.min(), found["budget_us"] or np.inf), max(times.max(), found["budget_us"] or 0)
-    axes.hist(times, np.geomspace(max(low, 0.01) / 1.2, high * 1.2, 120), log=True, color="tab:blue")
+    axes.hist(times, np.geomspace(max(low, 0.01) / 1.2, high * 1.2, 120).tolist(), log=True, color="tab:blue")
     for key, label, style in (
         ("median_us", "median", "k-"),
         ("p99_us", "p99", "k:"),

@@ -8,6 +8,7 @@ from pulsejit.cli import display
 from pulsejit.cli.comparing import Comparison, compare
 from pulsejit.errors import Error
 from pulsejit.graph import Graph, Wire
+from pulsejit.graph.cutting import cut
 
 # Compiles a graph, and returns its outputs for the input under test.
 Compiled = Callable[[Graph], Sequence[np.ndarray]]
@@ -28,7 +29,7 @@ def blame(
         while suspects := [wire for wire in _upstream(graph, culprit.node.inputs) if wire not in cleared]:
             middle = suspects[len(suspects) // 2]
             show(f"looking for the first difference among {len(suspects)} tensors")
-            part = _ending_at(graph, middle)
+            part = cut(graph, graph.inputs, {"suspect": middle})
             try:
                 comparison = compare(compiled(part)[0], part.run(*arrays)[0])
             except Error:  # a tensor such as attention's scores streams only as part of a larger whole
@@ -54,11 +55,3 @@ def _constants(graph: Graph) -> set[Wire]:
         if found.issuperset(node.inputs) and all(wire.fact.concrete for wire in node.outputs):
             found.update(wire for wire in node.outputs if wire not in graph.inputs.values())
     return found
-
-
-def _ending_at(graph: Graph, wire: Wire) -> Graph:
-    """With the same inputs, whether or not `wire` needs them all."""
-    part = Graph()
-    part.nodes, part.inputs, part.properties = graph.nodes, graph.inputs, graph.properties
-    part.outputs = {"suspect": wire}
-    return part.rebuild()

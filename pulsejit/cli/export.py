@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from pulsejit.cli.model import Model
-from pulsejit.export import LIBRARIES, NNEF, suffix_of
+from pulsejit.export import LIBRARIES, NNEF, library_options, suffix_of
 from pulsejit.system.files import require_writable
 
 
@@ -17,6 +17,11 @@ def main(arguments: Namespace) -> None:
         require_writable(output.with_suffix(".h"), arguments.model)
     model = Model(arguments)
     if suffix in NNEF and model.pulse is None and not arguments.pulsed:
-        model.load().save(output)
+        graph = model.load()
+        if (
+            graph.schedule and "state" in model.assumed
+        ):  # states stay ports, and are found again in the new file
+            graph, _ = model.one_call()
+        graph.save(output)
     else:
-        model.compile(**machine).export(output)
+        model.compile(**library_options(**machine) if suffix in LIBRARIES else {}).export(output)

@@ -4,33 +4,76 @@ import json
 import math
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 from pulsejit.artifact.artifact import Port
 from pulsejit.cli import display, measuring
 from pulsejit.cli.model import Model
-from pulsejit.errors import StreamError
+from pulsejit.compiler.opening import opened
+from pulsejit.errors import Error
+from pulsejit.formats.outline import Declared, Outline
 from pulsejit.graph import Graph, Wire
+from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import Const
+from pulsejit.inference.options import assuming
 from pulsejit.program import Program
+
+Findings = dict[str, Any]  # as JSON holds them
+_LONGEST_VALUE = 80  # characters of a metadata entry
 
 
 def main(arguments: Namespace) -> None:
+    model = Model(arguments)
+    if arguments.transform:
+        graph = _transformed(model, arguments.transform)
+        print(json.dumps({"nodes": _nodes(graph)}, indent=2) if arguments.json else graph)
+        return
     try:
-        model = Model(arguments)
-        if arguments.transform:
-            graph = _transformed(model, arguments.transform)
-            print(json.dumps({"nodes": _nodes(graph)}, indent=2) if arguments.json else graph)
-            return
         program = model.compile()
-    except StreamError as error:
-        refusal = {"streams": False, "reason": str(error)}
-        print(json.dumps(refusal, indent=2) if arguments.json else "streams  no")
+    except Error as error:
+        with suppress(Error):  # a file that cannot even be opened has only its error to show
+            declared = _declared(opened(model.source, model.options).outline)
+            refusal = {"streams": False, "reason": str(error), **declared}
+            print(json.dumps(refusal, indent=2) if arguments.json else _refusal_summary(declared))
         raise
     found = _findings(program)
     # The summary comes last, where a long listing leaves it on the screen.
     print(json.dumps(found, indent=2) if arguments.json else f"{program.graph}\n\n{_summary(found)}")
+
+
+def _declared(outline: Outline) -> Findings:
+    def described(ports: Mapping[str, Declared]) -> list[Findings]:
+        return [
+            {"name": name, "dtype": dtype.name, "shape": None if shape is None else _extents(shape)}
+            for name, (dtype, shape) in ports.items()
+        ]
+
+    return {
+        "inputs": described(outline.inputs),
+        "outputs": described(outline.outputs),
+        "ops": dict(outline.ops.most_common()),
+        "metadata": outline.metadata,
+    }
+
+
+def _refusal_summary(declared: Findings) -> str:
+    rows = []
+    for side in ("input", "output"):
+        for port in declared[f"{side}s"]:
+            shape = "of unknown shape" if port["shape"] is None else f"[{', '.join(map(str, port['shape']))}]"
+            rows.append((side, f"{port['name']}: {port['dtype']} {shape}".replace(" [", "[")))
+    rows += [
+        ("metadata", f"{key}: {value[:_LONGEST_VALUE]!r}") for key, value in declared["metadata"].items()
+    ]
+    rows.append(("ops", ", ".join(f"{count} {op}" for op, count in declared["ops"].items())))
+    return display.table([*rows, ("streams", "no")])
+
+
+def _extents(shape: Sequence[Dim]) -> list[int | str]:
+    return [extent if isinstance(extent, int) else str(extent) for extent in shape]
 
 
 def _transformed(model: Model, names: list[str]) -> Graph:
@@ -41,10 +84,11 @@ def _transformed(model: Model, names: list[str]) -> Graph:
     return graph
 
 
-def _findings(program: Program) -> dict[str, Any]:
+def _findings(program: Program) -> Findings:
     graph, artifact = program.graph, program.artifact
     return {
         "streams": True,
+        "assumed": program.assumed,
         "pulse": program.pulse,
         "pulse_ms": measuring.pulse_ms(program),
         "smallest_pulse": program.smallest_pulse,
@@ -58,18 +102,18 @@ def _findings(program: Program) -> dict[str, Any]:
     }
 
 
-def _port(port: Port) -> dict[str, Any]:
+def _port(port: Port) -> Findings:
     fields = ("name", "shape", "axis", "rate", "delay", "delay_ms", "final")
     return {**{name: getattr(port, name) for name in fields}, "dtype": port.dtype.name}
 
 
-def _nodes(graph: Graph) -> list[dict[str, Any]]:
+def _nodes(graph: Graph) -> list[Findings]:
     return [
         {
             "name": wire.name,
             "origin": node.origin,
             "op": str(node.op),
-            "shape": [extent if isinstance(extent, int) else str(extent) for extent in wire.shape],
+            "shape": _extents(wire.shape),
             "delay": wire.timing and wire.timing.delay,
             "history": getattr(node.op, "history", 0),
         }
@@ -95,7 +139,7 @@ def _lateness(graph: Graph) -> dict[Wire, Fraction]:
     return lateness
 
 
-def _causes(graph: Graph, port: Port) -> list[dict[str, Any]]:
+def _causes(graph: Graph, port: Port) -> list[Findings]:
     """What each node on the latest path to an output adds to its delay. The parts sum to the whole."""
     lateness = _lateness(graph)
     added: dict[str, Fraction] = defaultdict(Fraction)
@@ -111,7 +155,7 @@ def _causes(graph: Graph, port: Port) -> list[dict[str, Any]]:
     ]
 
 
-def _described(port: dict[str, Any]) -> str:
+def _described(port: Findings) -> str:
     if port["axis"] is not None:
         flow = f"time on axis {port['axis']}"
     else:
@@ -120,13 +164,15 @@ def _described(port: dict[str, Any]) -> str:
     return f"{port['name']}: {port['dtype']}{list(port['shape'])}, {flow}{rate}"
 
 
-def _summary(found: dict[str, Any]) -> str:
+def _summary(found: Findings) -> str:
     pulse_ms = "" if found["pulse_ms"] is None else f" ({found['pulse_ms']:.4g} ms)"
     rows = [
         ("streams", "yes" + (f", up to a length of {found['longest']}" if found["longest"] else "")),
         ("pulse", f"{found['pulse']}{pulse_ms}"),
         ("smallest pulse", found["smallest_pulse"]),
     ]
+    if found["assumed"]:
+        rows.append(("assumed", assuming(found["assumed"]).removeprefix("assuming ")))
     rows += [("input", _described(port)) for port in found["inputs"]]
     for port in found["outputs"]:
         rows.append(("output", _described(port)))
@@ -134,8 +180,10 @@ def _summary(found: dict[str, Any]) -> str:
             rows.append(("  latency", display.duration(port["delay"], port["delay_ms"])))
             for cause in port["causes"]:
                 rows.append(("", f"{display.duration(cause['frames'], cause['ms'])} from {cause['node']}"))
-    kept = display.size(found["memory_bytes"])
-    rows.append(("state", f"{display.size(found['state_bytes'])} a stream; histories and carries are {kept}"))
+    memories = display.size(found["memory_bytes"])
+    rows.append(
+        ("state", f"{display.size(found['state_bytes'])} a stream; histories and carries are {memories}")
+    )
     rows.append(("weights", display.size(found["weight_bytes"])))
     if found["pulse_ms"] is None and any(port["axis"] is not None for port in found["inputs"]):
         rows.append(("rate", "unknown; give --rate to see milliseconds"))

@@ -1,8 +1,6 @@
 """`pulsejit live`: from microphone to speaker, showing load and dropouts."""
 
-import atexit
 import math
-import os
 import sys
 import time
 from argparse import Namespace
@@ -20,20 +18,24 @@ _REFRESH_SECONDS = 0.2
 
 def main(arguments: Namespace) -> None:
     model = Model(arguments)
+    model.options.setdefault("front_end", True)
     if model.pulse is None:
         model.pulse = pulse_near(arguments.block or _USUAL_BLOCK, model.source, model.symbol, **model.options)
     program = model.compile()
     chosen = arguments.device or [None]
     live = Live(program, device=chosen[0] if len(chosen) == 1 else chosen, block=arguments.block)
-    for name in live.knobs:
-        print(f"pulsejit: input {name!r} stays at zero; set it with --constants", file=sys.stderr)
+    for name in live.unset_knobs:
+        print(f"pulsejit: input {name!r} stays at zero; set it with --initial {name}=VALUE", file=sys.stderr)
     with live:
         print(f"live at pulse {program.pulse}, latency {live.latency_ms:.1f} ms; Ctrl-C stops", flush=True)
         peak = _watch(live, arguments.seconds or math.inf)
         print(f"peak load {peak:.1%}, dropouts {live.dropouts}", flush=True)
-        if not live.active:
-            # Handlers run last first. sounddevice's would abort the process if a JACK server has gone.
-            atexit.register(os._exit, 1)
+        if live.replaced_samples:
+            print(
+                f"pulsejit: {live.replaced_samples} input samples were not finite, and became zero",
+                file=sys.stderr,
+            )
+        if not live.active and not live.fault:
             raise Error("the audio device stopped; check that it is still connected")
 
 

@@ -1,58 +1,76 @@
 """The model that a command's flags describe."""
 
+import sys
 from argparse import Namespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pulsejit import api
 from pulsejit.audio.arrays import load_arrays
 from pulsejit.cli.display import status
+from pulsejit.compiler.cached import within_means
+from pulsejit.compiler.options import BY_NAME, KINDS, checked
 from pulsejit.errors import UsageError
+from pulsejit.inference.options import Options, assuming
 from pulsejit.program import Program
 
 if TYPE_CHECKING:
     from pulsejit.compiler.user_graph import Graph
 
-_BY_NAME = ("dims", "shapes", "constants", "state", "axes", "context")
-_PLAIN = ("inputs", "outputs", "rate", "settle")
-
 
 class Model:
-    """`source` and `options` are what `load` takes: the path, or under --stft the graph that wraps it."""
+    """`options` are the flags that `load` takes. `assumed` is known once the model is loaded or compiled."""
 
     def __init__(self, arguments: Namespace) -> None:
-        flags = {name: value for name, value in vars(arguments).items() if value is not None}
-        self.source: Any = arguments.model
+        self.source: str = arguments.model
         self.pulse, self.symbol, self.lanes = arguments.pulse, arguments.symbol, arguments.lanes
-        self.options: dict[str, Any] = {name: dict(flags[name]) for name in _BY_NAME if name in flags}
-        self.options |= {name: flags[name] for name in _PLAIN if name in flags}
-        for name, value in self.options.get("constants", {}).items():
-            self.options["constants"][name] = _array(value) if isinstance(value, str) else value
-        if "axes" in self.options or "context" in self.options:
-            self.options.setdefault("state", {})
-        if arguments.stft:
-            from pulsejit.audio.compose import spectral
+        flags = {
+            name: value for name, value in vars(arguments).items() if name in KINDS and value is not None
+        }
+        self.options: Options = {
+            name: dict(value) if name in BY_NAME else value for name, value in flags.items()
+        }
+        self.assumed: Options = {}
+        for values in (self.options.get("constants", {}), self.options.get("initial", {})):
+            values.update({name: _array(value) for name, value in values.items() if isinstance(value, str)})
 
-            with status() as show:
-                show("reading the model")
-                self.source = spectral(self.source, *arguments.stft, **self.options)
-            self.symbol, self.options = None, {}
-
+    @within_means()
     def load(self) -> "Graph":
-        return api.load(self.source, **self.options)
+        """The graph that `compile` sees."""
+        from pulsejit.compiler import loading  # a warm start does without the compiler
+        from pulsejit.compiler.user_graph import Graph
 
-    def compile_options(self) -> dict[str, Any]:
+        loaded = loading.resolve(self.source, checked(self.options), self.symbol, self.pulse)
+        self._announce(loaded.assumed)
+        return Graph.copy_of(loaded.graph)
+
+    def one_call(self) -> tuple["Graph", dict[str, str] | None]:
+        """For a model that is loaded or compiled: its graph with the states still as ports, and their pairs."""
+        options = {**self.options, **self.assumed, "infer": False}
+        state = options.pop("state", None)
+        graph = api.load(self.source, **{n: v for n, v in options.items() if n not in ("counters", "masks")})
+        return graph, state
+
+    def compile_options(self) -> Options:
         """What `compile` takes besides `source` and `pulse`."""
         return {"symbol": self.symbol, "lanes": self.lanes, **self.options}
 
-    def compile(self, **machine: Any) -> Program:
+    def compile(self, cpu: str | None = None, target: str | None = None) -> Program:
         with status() as show:
-            return api.compile(self.source, self.pulse, progress=show, **self.compile_options(), **machine)
+            options = self.compile_options()
+            program = api.compile(self.source, self.pulse, cpu=cpu, target=target, progress=show, **options)
+        self._announce(program.assumed)
+        return program
+
+    def _announce(self, assumed: Options) -> None:
+        if assumed and not self.assumed:
+            print(f"pulsejit: {assuming(assumed)}", file=sys.stderr)
+        self.assumed = assumed
 
 
 def _array(path: str) -> np.ndarray:
     arrays = load_arrays(path)
     if list(arrays) != [""]:
-        raise UsageError(f"{path} is an archive of arrays; a constant takes a .npy file of one")
+        raise UsageError(f"{path} is an archive of arrays; an input's value takes a .npy file of one")
     return np.array(arrays[""])

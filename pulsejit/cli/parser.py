@@ -4,8 +4,9 @@ import argparse
 import json
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
+Value = TypeVar("Value")
 EXAMPLES = {
     "pulse": "N",
     "symbol": "NAME",
@@ -15,17 +16,24 @@ EXAMPLES = {
     "state": "INPUT=OUTPUT",
     "axes": "PORT=AXIS",
     "context": "INPUT=FRAMES",
+    "advance": "INPUT=FRAMES",
+    "initial": "INPUT=VALUE",
+    "counters": "INPUT=N",
+    "masks": "INPUT=N",
     "inputs": "TENSOR",
     "outputs": "TENSOR",
     "rate": "HZ",
     "settle": "FRAMES",
     "lanes": "N",
     "stft": "SIZE,HOP[,WINDOW[,mask|spectrum]]",
+    "second_stage": "FILE",
+    "attenuation_limit": "DB",
+    "slim": "SIZE",
 }
 
 
-def _converter(expected: str, convert: Callable[[str], Any]) -> Callable[[str], Any]:
-    def converted(text: str) -> Any:
+def _converter(expected: str, convert: Callable[[str], Value]) -> Callable[[str], Value]:
+    def converted(text: str) -> Value:
         try:
             return convert(text)
         except ValueError:
@@ -34,8 +42,8 @@ def _converter(expected: str, convert: Callable[[str], Any]) -> Callable[[str], 
     return converted
 
 
-def _positive(kind: type) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
+def _positive(kind: type[float]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
         if not 0 < kind(text) < math.inf:
             raise ValueError
         return kind(text)
@@ -49,22 +57,26 @@ def _whole(text: str) -> int:
     return int(text)
 
 
-def _pair(text: str, convert: Callable[[str], Any]) -> tuple[str, Any]:
+def _pair(text: str, convert: Callable[[str], Value]) -> tuple[str, Value]:
     name, _, value = text.rpartition("=")
     if not name or not value:
         raise ValueError
     return name, convert(value)
 
 
-def _pairs(convert: Callable[[str], Any]) -> Callable[[str], list[tuple[str, Any]]]:
+def _pairs(convert: Callable[[str], Value]) -> Callable[[str], list[tuple[str, Value]]]:
     return lambda text: [_pair(part, convert) for part in text.split(",")]
+
+
+def _states(text: str) -> list[tuple[str, str]]:
+    return [] if text == "none" else _pairs(str)(text)
 
 
 def _shape(text: str) -> tuple[int | str, ...]:
     return tuple(int(extent) if extent.strip().isdigit() else extent.strip() for extent in text.split(","))
 
 
-def _constant(text: str) -> Any:
+def _constant(text: str) -> object:
     """A number, numbers with commas, a nested list, or the name of a .npy file, which stays text."""
     if text.lower().endswith(".npy"):
         return text
@@ -79,37 +91,66 @@ def _device(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
-def _stft(text: str) -> tuple[Any, ...]:
+def _stft(text: str) -> tuple[int | str, ...]:
     size, hop, *names = text.split(",")
     if len(names) > 2:
         raise ValueError
     return int(size), int(hop), *names
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # takes longer to import than all the rest
+
+        print(f"pulsejit {version('pulsejit')}")
+        parser.exit()
+
+
 def _model_flags() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("model", metavar="MODEL", help="an .onnx, .nam or NNEF model")
-    group = parser.add_argument_group("model options", "Those that take a name may be repeated.")
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="an ONNX, TFLite, NNEF, .nam or RTNeural model, or a DeepFilterNet archive",
+    )
+    group = parser.add_argument_group(
+        "model options", "Most are inferred. Those that take a name may be repeated."
+    )
 
-    def flag(name: str, convert: Callable[[str], Any], help: str, action: str = "store") -> None:
+    def flag(name: str, convert: Callable[[str], object], help: str, action: str = "store") -> None:
         example = EXAMPLES[name]
         kind = _converter(example, convert)
-        group.add_argument(f"--{name}", type=kind, action=action, metavar=example, help=help)
+        group.add_argument(
+            f"--{name.replace('_', '-')}", type=kind, action=action, metavar=example, help=help
+        )
 
     flag("pulse", int, "how much the time symbol grows each step")
-    flag("symbol", str, "the time symbol (default: the only unbound one)")
+    flag("symbol", str, "the time symbol (default: inferred)")
     flag("dims", _pairs(int), "bind another symbol", "extend")
     flag("shapes", lambda text: _pair(text, _shape), "replace an input's declared shape", "append")
     flag("constants", lambda text: _pair(text, _constant), "pin an input to numbers or a .npy file", "append")
-    flag("state", _pairs(str), "feed an output back to an input, for a model streamed by hand", "extend")
+    flag("initial", lambda text: _pair(text, _constant), "the starting value of a knob or a state", "append")
+    flag("state", _states, "feed an output back to an input; `none` for a model with no state", "extend")
     flag("axes", _pairs(int), "the time axis of a port of a model streamed by hand", "extend")
     flag("context", _pairs(int), "how many old frames that model takes before the new ones", "extend")
+    flag("advance", _pairs(int), "how many frames after one window the next begins", "extend")
+    flag("counters", _pairs(int), "an input that grows by this much after each call", "extend")
+    flag("masks", _pairs(int), "an input that marks this many more entries of a cache at each call", "extend")
     flag("inputs", lambda text: text.split(","), "start the graph at this tensor", "extend")
     flag("outputs", lambda text: text.split(","), "end the graph at this tensor", "extend")
     flag("rate", _positive(float), "frames per second of the first streamed input")
     flag("settle", int, "start as after this many frames of silence")
     flag("lanes", int, "compile for this many streams at once")
     flag("stft", _stft, "wrap a model of spectra, from wave to wave, as in 512,256,sqrt-hann")
+    flag("second_stage", str, "a model beside this one that the frames go through after the inverse FFT")
+    flag("attenuation_limit", float, "DeepFilterNet: lower the noise by at most this much")
+    flag("slim", float, "the size of a slimmable .nam capture, from 0 to 1")
+    for name, help in (
+        ("post-filter", "DeepFilterNet: lower the noise further between harmonics"),
+        ("front-end", "add the STFT that a preset or the metadata names (default: only to run audio)"),
+        ("infer", "find the options that the file shows, and use presets (default: yes)"),
+    ):
+        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=help)
     return parser
 
 
@@ -117,16 +158,17 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pulsejit", description="Stream a whole-signal neural audio model a pulse at a time."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     model_flags, count, number = _model_flags(), _positive(int), _positive(float)
 
-    def command(name: str, help: str, model: bool = True) -> Callable[..., Any]:
+    def command(name: str, help: str, model: bool = True) -> Callable[..., argparse.Action]:
         description, parents = f"{help[0].upper()}{help[1:]}.", [model_flags] * model
         return commands.add_parser(name, help=help, description=description, parents=parents).add_argument
 
     command("demo", "stream a small built-in model, check it and print its latency", model=False)
 
-    flag = command("inspect", "say whether a model streams, how late and why")
+    flag = command("inspect", "describe a model: whether it streams, how late and why")
     flag("--transform", action="append", metavar="NAME", help="only print the graph after this transform")
     flag("--json", action="store_true", help="print JSON")
 
@@ -143,9 +185,17 @@ def build_parser() -> argparse.ArgumentParser:
     flag("--plot", metavar="FILE", help="draw the distribution against the real-time budget")
     flag("--json", action="store_true", help="print JSON")
 
-    flag = command("run", "stream a file through a model")
-    flag("input", metavar="IN", help="audio, .npy, .npz, or - for raw PCM")
-    flag("-o", "--output", required=True, metavar="OUT", help="audio, .npy, .npz, or - for raw PCM")
+    flag = command("run", "stream files through a model")
+    flag("input", metavar="IN", nargs="+", help="audio, .npy, .npz, a folder of them, or - for raw PCM")
+    flag(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="audio, .csv, .npy, .npz or -; for many, a folder",
+    )
+    flag("--suffix", metavar=".EXT", help="of the files in that folder (default: what suits the model)")
+    flag("--jobs", type=count, metavar="N", help="how many files run at once (default: one on each core)")
     flag("--sample-rate", type=number, metavar="HZ", help="of raw PCM, or of audio made from arrays")
     flag("--channels", type=count, default=1, metavar="N", help="of raw PCM input (default: %(default)s)")
     flag("--pcm", choices=("f32", "s16", "s32"), default="f32", help="raw samples (default: %(default)s)")
@@ -159,7 +209,7 @@ def build_parser() -> argparse.ArgumentParser:
     flag(
         "-o", "--output", required=True, metavar="FILE", help=".so, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz"
     )
-    flag("--cpu", help="an LLVM processor, such as x86-64-v3 or cortex-a72 (default: this one)")
+    flag("--cpu", help="an LLVM processor; native is fastest here (default: any with AVX2, or any ARMv8)")
     flag("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: this machine)")
     flag("--pulsed", action="store_true", help="write NNEF of the pulsed graph; --pulse implies it")
 

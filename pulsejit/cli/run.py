@@ -1,5 +1,6 @@
-"""`pulsejit run`: a file through a model."""
+"""`pulsejit run`: files through a model."""
 
+import os
 import signal
 import sys
 from argparse import Namespace
@@ -14,13 +15,13 @@ from pulsejit.system.files import require_writable
 
 
 def main(arguments: Namespace) -> None:
-    if arguments.output != PIPE:
-        constants = [value for _, value in arguments.constants or ()]
-        require_writable(arguments.output, arguments.model, *constants)
+    if arguments.output != PIPE and os.path.isfile(arguments.output):
+        values = [value for _, value in (*(arguments.constants or ()), *(arguments.initial or ()))]
+        require_writable(arguments.output, arguments.model, *values)
     model = Model(arguments)
-    raw = {"sample_rate": arguments.sample_rate, "channels": arguments.channels, "pcm": arguments.pcm}
+    own = {name: getattr(arguments, name) for name in ("sample_rate", "channels", "pcm", "suffix", "jobs")}
     with _unwinding_on_termination(), status() as show:
-        options = {"progress": show, **raw, **model.compile_options()}
+        options = {"progress": show, **own, **model.compile_options()}
         run(model.source, arguments.input, arguments.output, model.pulse, **options)
 
 

@@ -16,6 +16,7 @@ from pulsejit.cli.model import Model
 from pulsejit.errors import Error, UsageError
 from pulsejit.graph import Graph
 from pulsejit.program import Program
+from pulsejit.pulsify.by_hand import with_bookkeeping
 
 _CALLS = 12
 
@@ -25,7 +26,7 @@ def main(arguments: Namespace) -> None:
     program = model.compile()
     rng = np.random.default_rng(arguments.seed)
     noise = partial(random_input, rng=rng, scale=arguments.scale)
-    if "state" in model.options and "axes" not in model.options:
+    if "state" in {**model.options, **model.assumed} and not program.artifact.streamed:
         _verify_calls(model, program, arguments.length or _CALLS, noise)
     else:
         _verify_signal(model, program, arguments.length, noise, rng)
@@ -49,7 +50,7 @@ def _verify_signal(
     _report(f"a signal of length {length}, at pulse {program.pulse}", program, found)
 
     def compiled(part: Graph) -> Sequence[np.ndarray]:
-        return streamed(api.compile(part, program.pulse, symbol=model.symbol), signals, rng)
+        return streamed(api.compile(part, program.pulse, infer=False), signals, rng)
 
     blame(graph, found, signals, compiled)
 
@@ -67,10 +68,11 @@ def _telling_length(program: Program) -> int:
 
 def _verify_calls(model: Model, program: Program, calls: int, noise: Callable[..., np.ndarray]) -> None:
     """For a model streamed by hand, the reference is one call after another, passing the state along."""
-    options = dict(model.options)
-    feedback = options.pop("state")
-    graph, stream = api.load(model.source, **options), program.stream()
-    state = {name: np.zeros(graph.inputs[name].shape, graph.inputs[name].dtype) for name in feedback}
+    (call, pairs), stream = model.one_call(), program.stream()
+    options = {**model.options, **model.assumed}
+    graph, kept_up = with_bookkeeping(call, options.get("counters", {}), options.get("masks", {}))
+    feedback = {**(pairs or {}), **kept_up}
+    state = {name: graph.initial_value(name) for name in feedback}
     feeds, actual, expected = [], [], []
     for _ in range(calls):
         given = {port.name: noise(port, port.shape) for port in program.inputs}
@@ -86,7 +88,7 @@ def _verify_calls(model: Model, program: Program, calls: int, noise: Callable[..
 
     # Given the reference's state, a fault cannot travel round the feedback to nodes that come before it.
     def one_call(feed: Sequence[np.ndarray], part: Graph) -> Sequence[np.ndarray]:
-        return api.compile(part, state={}).stream().step(*feed)
+        return api.compile(part, state={}, infer=False).stream().step(*feed)
 
     for feed in feeds:
         found = list(map(compare, one_call(feed, graph), graph.run(*feed)))

@@ -1,16 +1,17 @@
 """Finding a model's artifact in the cache, or else compiling it. Only a miss imports the compiler."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pulsejit.artifact import cache
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import Machine
 from pulsejit.compiler import digests
-from pulsejit.errors import ModelError
+from pulsejit.errors import ModelError, StreamError
+from pulsejit.inference.options import Options
 
 
 @contextmanager
@@ -32,13 +33,13 @@ def artifact_of(
     machine: Machine,
     pulse: int | None = None,
     symbol: str | None = None,
-    options: Mapping[str, Any] = {},
+    options: Options | None = None,
     pooled: bool = False,
     timed: bool = False,
     report: Callable[[str], object] = lambda stage: None,
 ) -> Artifact:
     """`options` are those of `load`, already checked. `report` hears of each stage as it begins."""
-    content = digests.content(model)
+    options, content = options or {}, digests.content(model)
     key = cache.key(content, pulse, symbol, pooled, machine, timed, digests.plain(options))
     folder = Path(model).parent if isinstance(model, str | os.PathLike) else None
     if entry := cache.read(key):
@@ -50,18 +51,24 @@ def artifact_of(
     from pulsejit.compiler import loading, pipeline
     from pulsejit.compiler.build import build
 
-    graph = loading.load(model, **options)
+    loaded = loading.resolve(model, options, symbol, pulse)
     # Files that the model refers to are recorded by their place beside it, wherever it is next found.
     files = {
         os.path.relpath(name, folder.resolve()): digests.file_digest(Path(name))
-        for name in graph.properties.get("external_files", ())
+        for name in loaded.graph.notes.get("external_files", ())
         if folder
     }
     # If the file changed meanwhile, what was read is not what the key names.
     unchanged = not folder or digests.content(model) == content
     report("pulsifying")
-    artifact = build(pipeline.pulsed(graph, pulse, symbol), machine, pooled, timed, report)
+    try:
+        pulsed = pipeline.pulsed(loaded.graph, pulse, symbol)
+    except StreamError as error:
+        if loaded.is_one_long_call:
+            error.args = (f"{error}\nIf the model is meant for calls of one length, give shapes= and axes=",)
+        raise
+    artifact = replace(build(pulsed, machine, pooled, timed, report), assumed=loaded.assumed)
     if unchanged:
-        description, blobs = artifact.split()
-        cache.write(key, [description, files], blobs)
+        description, new_blobs = artifact.split()
+        cache.write(key, [description, files], new_blobs)
     return artifact

@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from pulsejit import limits
 from pulsejit.errors import ModelError
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """With a repr that says everything, unlike an array's."""
     if isinstance(value, Mapping):
         return [(key, plain(item)) for key, item in value.items()]
@@ -35,7 +34,14 @@ def file_digest(path: Path) -> str | None:
         return None
 
 
-def content(model: Any) -> Any:
+def bytes_digest(model: object) -> str | None:
+    """Of a file or of an ONNX message, which are equal if the one was parsed from the other."""
+    if hasattr(model, "SerializeToString"):
+        return hashlib.sha256(model.SerializeToString()).hexdigest()
+    return file_digest(Path(model)) if isinstance(model, str | os.PathLike) else None
+
+
+def content(model: object) -> object:
     """Changes whenever the model does. A file that cannot be read is left for its reader to explain."""
     if isinstance(model, str | os.PathLike):
         path = Path(model)
@@ -43,10 +49,13 @@ def content(model: Any) -> Any:
         if os.path.isdir(folder) and (folder / "graph.nnef").is_file():
             return [(str(file.relative_to(folder)), file_digest(file)) for file in sorted(folder.rglob("*"))]
         return path.suffix.lower(), file_digest(path)
-    if hasattr(model, "SerializeToString"):
-        return hashlib.sha256(model.SerializeToString()).hexdigest()
-    from pulsejit.compiler import loading
+    if digest := bytes_digest(model):
+        return digest
+    from pulsejit.graph import Graph
+    from pulsejit.passes.simplify.expand import expand
 
-    if not isinstance(model, loading.Graph):
+    if not isinstance(model, Graph):
         raise ModelError(f"a model is a path, a Graph or an ONNX ModelProto, not {type(model).__name__}")
-    return loading.content(model)
+    # A user's op is known only by its expansion, and options refer to labels.
+    labels = {name: wire.name for name, wire in model.labels.items()}
+    return expand(model).fingerprint(), model.fingerprint(), labels, model.notes.get("variables")

@@ -1,121 +1,150 @@
 """Models that were already streamed by hand: each call takes its state in and gives it back."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.builder import axis_of
+from pulsejit.graph.cutting import cut
 from pulsejit.graph.fresh_noise import with_fresh_noise
 from pulsejit.graph.timing import Schedule
+from pulsejit.pulsify.windows import Framing, windows_of_calls
 
 
-def with_feedback(
-    model: Graph,
-    state: Mapping[str, str],
-    axes: Mapping[str, int] | None = None,
-    context: Mapping[str, int] | None = None,
-) -> Graph:
-    """With `axes`, a whole-signal graph that calls `model` on each block; without, the graph of one call."""
-    axes, context = dict(axes or {}), dict(context or {})
-    inputs = {name: wire for name, wire in model.inputs.items() if name not in state}
-    outputs = {name: wire for name, wire in model.outputs.items() if name not in state.values()}
-    _require_known("state", state, model.inputs, "inputs")
-    _require_known("state", state.values(), model.outputs, "outputs")
-    _require_known("axes", axes, {**inputs, **outputs}, "ports")
-    _require_known(
-        "context", context, {name: inputs[name] for name in axes if name in inputs}, "inputs with axes="
-    )
-    _require_closed_loop(model, state)
-    model, state = with_fresh_noise(model, state)
-
-    def call(graph: Graph, given: Mapping[str, Wire]) -> list[Wire]:
-        results = dict(zip(model.outputs, graph.call(model, *(given[name] for name in model.inputs))))
-        return [results[name] for name in (*state.values(), *outputs)]
-
-    graph = Graph()
-    graph.properties, model.settle = dict(model.properties), None  # the silence is not for each call
-    zeros = {name: np.zeros(model.inputs[name].shape, model.inputs[name].dtype) for name in state}
-    if axes:
-        return _block_by_block(graph, call, zeros, inputs, outputs, axes, context)
-    if graph.settle:
-        raise UsageError("settle= counts frames, so with state= it needs axes=")
-    states = {name: graph.state(initial) for name, initial in zeros.items()}
-    results = call(graph, states | {name: graph.input(name, w.shape, w.dtype) for name, w in inputs.items()})
-    graph.feedback.update(zip(states.values(), results))
-    graph.outputs = dict(zip(outputs, results[len(state) :]))
-    graph.schedule = Schedule("T", 1, (None,) * len(inputs), (None,) * len(outputs))
-    return graph
-
-
-def _require_known(option: str, names: Any, known: Mapping[str, Wire], kind: str) -> None:
+def require_known(option: str, names: Iterable[str], known: Collection[str], kind: str) -> None:
     for name in names:
         if name not in known:
             raise UsageError(f"{option}= names {name!r}, but the {kind} are: {', '.join(known) or 'none'}")
 
 
-def _require_closed_loop(model: Graph, state: Mapping[str, str]) -> None:
-    """Each state must come back in the one, concrete, shape in which it went in."""
-    if unbound := sorted(model.symbols()):
-        shapes = ", ".join(f"{name}: {wire.fact}" for name, wire in model.inputs.items())
-        raise UsageError(
-            f"state= needs concrete shapes ({shapes}): bind {', '.join(unbound)} by dims= or shapes="
-        )
+def open_ports(model: Graph, state: Mapping[str, str]) -> tuple[dict[str, Wire], dict[str, Wire]]:
+    """The inputs and outputs that remain. A model whose only outputs are its states keeps them."""
+    require_known("state", state, model.inputs, "inputs")
+    require_known("state", state.values(), model.outputs, "outputs")
+    inputs = {name: wire for name, wire in model.inputs.items() if name not in state}
+    outputs = {name: wire for name, wire in model.outputs.items() if name not in state.values()}
     for name, result in state.items():
         takes, gives = model.inputs[name].fact, model.outputs[result].fact
-        if takes != gives:
+        if not takes.concrete:
+            raise UsageError(f"state {name!r} is {takes}, but needs a fixed shape: give dims= or shapes=")
+        alike = (takes.dtype, takes.rank) == (gives.dtype, gives.rank)
+        if not alike or not all(map(dims.may_match, takes.shape, gives.shape)):
             raise UsageError(f"state {name!r} takes {takes}, but output {result!r} gives {gives}")
+    return inputs, outputs or dict(model.outputs)
 
 
-def _block_by_block(
-    graph: Graph, call: Any, zeros: Mapping[str, np.ndarray], inputs: Mapping[str, Wire],
-    outputs: Mapping[str, Wire], axes: Mapping[str, int], context: Mapping[str, int],
-) -> Graph:  # fmt: skip
-    streamed = {name: axis_of(axes[name], wire.rank) for name, wire in inputs.items() if name in axes}
-    if not streamed:
-        raise UsageError(f"axes= must give the time axis of an input: {', '.join(inputs)}")
-    hops = {name: inputs[name].shape[axis] - context.get(name, 0) for name, axis in streamed.items()}
-    for name, hop in hops.items():
-        if not 0 < hop <= inputs[name].shape[streamed[name]]:
-            raise UsageError(
-                f"context={context.get(name)} leaves no new frames in {name!r}, {inputs[name].fact}"
-            )
-    first, time = next(iter(streamed)), dims.symbol("T")
-    calls = dims.ceildiv(time, hops[first])
-    blocks, whole = {}, {}
-    for name, wire in inputs.items():
-        if name not in streamed:
-            whole[name] = graph.input(name, wire.shape, wire.dtype)
-            continue
-        axis, length = streamed[name], dims.ceildiv(time * hops[name], hops[first])
-        signal = graph.input(name, wire.fact.spliced(axis, 1, length).shape, wire.dtype)
-        with graph.named(name):
-            padded = graph.pad(signal, axis, context.get(name, 0), calls * hops[name] - length)
-            blocks[name] = graph.move_axis(graph.window(padded, axis, wire.shape[axis], hops[name]), axis, 0)
-    with graph.named("calls"):
-        results = graph.loop(
-            lambda inner, *wires: call(inner, dict(zip([*zeros, *blocks, *whole], wires))),
-            [graph.const(initial, initial.dtype) for initial in zeros.values()],
-            list(blocks.values()),
-            list(whole.values()),
-        )
-    for (name, wire), stack in zip(outputs.items(), results[len(zeros) :]):
-        axis = (
-            axis_of(axes[name], wire.rank)
-            if name in axes
-            else _output_axis(name, wire, streamed[first], hops[first])
-        )
-        graph.output(name, graph.merge_axes(graph.move_axis(stack, 0, axis), axis))
+def with_bookkeeping(
+    model: Graph, counters: Mapping[str, int], masks: Mapping[str, int]
+) -> tuple[Graph, dict[str, str]]:
+    """Adds the outputs that make states of the inputs which a caller would otherwise keep up. Returns the pairs.
+
+    A counter grows by its number after each call. A mask marks the filled end of a cache: its last `number`
+    entries are set in the first call, and `number` more in each call after that.
+    """
+    require_known("counters", counters, model.inputs, "inputs")
+    require_known("masks", masks, model.inputs, "inputs")
+    graph = model.rebuild()
+    for name, growth in counters.items():
+        graph.output(f"{name}.next", graph.inputs[name] + growth)
+    for name, growth in masks.items():
+        mask = graph.inputs[name]
+        if not mask.fact.concrete or not mask.rank or growth > mask.shape[-1]:
+            raise UsageError(f"masks= sets {growth} entries a call, which do not fit {name!r}, {mask.fact}")
+        graph.set_initial(name, np.arange(mask.shape[-1]) >= mask.shape[-1] - growth)
+        graph.output(f"{name}.next", graph.pad(mask, -1, -growth, growth, value=1))
+    return graph, {name: f"{name}.next" for name in (*counters, *masks)}
+
+
+def one_long_call(model: Graph, state: Mapping[str, str]) -> Graph:
+    """For a model with a time axis: the whole signal is one call, which finds the states at their starting values."""
+    inputs, outputs = open_ports(model, state)
+    return cut(model, inputs, outputs, {model.inputs[name]: model.initial_value(name) for name in state})
+
+
+def one_call_a_step(model: Graph, state: Mapping[str, str]) -> Graph:
+    """A graph that is already pulsed, and whose ports have no time axis."""
+    model, state = with_fresh_noise(model, state)
+    inputs, outputs = open_ports(model, state)
+    if model.settle:
+        raise UsageError("settle= counts frames, so with state= it needs axes=")
+    graph = Graph()
+    graph.properties = dict(model.properties)
+    wires = {name: graph.state(model.initial_value(name)) for name in state}
+    wires |= {name: graph.input(name, wire.shape, wire.dtype) for name, wire in inputs.items()}
+    results = dict(zip(model.outputs, graph.call(model, *(wires[name] for name in model.inputs))))
+    graph.feedback.update({wires[name]: results[output] for name, output in state.items()})
+    graph.outputs = {name: results[name] for name in outputs}
+    graph.schedule = Schedule("T", 1, (None,) * len(inputs), (None,) * len(outputs))
     return graph
 
 
-def _output_axis(name: str, wire: Wire, input_axis: int, hop: int) -> int:
-    """The input's time axis if the output has one or `hop` frames there, else the only axis that could be."""
-    if wire.shape[input_axis : input_axis + 1] in ((1,), (hop,)):
-        return input_axis
-    for frames in (hop, 1):
-        if wire.shape.count(frames) == 1:
-            return wire.shape.index(frames)
-    raise UsageError(f"which axis of output {name!r}, {wire.fact}, is time? Add it to axes=")
+def framings(
+    inputs: Mapping[str, Wire],
+    axes: Mapping[str, int],
+    context: Mapping[str, int],
+    advance: Mapping[str, int],
+) -> dict[str, Framing]:
+    """How the signal of each input in `axes` is cut into calls."""
+    streamed = [name for name in inputs if name in axes]
+    if not streamed:
+        raise UsageError(f"axes= must give the time axis of an input: {', '.join(inputs)}")
+    require_known("context", context, streamed, "inputs with axes=")
+    require_known("advance", advance, streamed, "inputs with axes=")
+    found = {}
+    for name in streamed:
+        axis, before = axis_of(axes[name], inputs[name].rank), context.get(name, 0)
+        size = inputs[name].shape[axis]
+        if before >= size:
+            raise UsageError(f"context={before} leaves no new frames in {name!r}, {inputs[name].fact}")
+        pads_end = name in context or name not in advance
+        found[name] = Framing(axis, size, advance.get(name, size - before), before, pads_end)
+    return found
+
+
+def call_after_call(
+    model: Graph, state: Mapping[str, str], framed: Mapping[str, Framing], axes: Mapping[str, int]
+) -> Graph:
+    """A whole-signal graph that calls `model` on each window, and joins each output along its axis in `axes`."""
+    model, state = with_fresh_noise(model, state)
+    inputs, outputs = open_ports(model, state)
+    graph = Graph()
+    graph.properties = dict(model.properties)
+    time, first = dims.symbol("T"), next(iter(framed.values()))
+    signals = {}
+    for name, wire in inputs.items():
+        shape = wire.shape
+        if name in framed:
+            length = dims.ceildiv(time * framed[name].advance, first.advance)
+            shape = wire.fact.spliced(framed[name].axis, 1, length).shape
+        signals[name] = graph.input(name, shape, wire.dtype, model.initial.get(name))
+    windows = windows_of_calls(graph, model, {inputs[name]: (signals[name], framed[name]) for name in framed})
+
+    # The loop runs what is left of the model after the part that was computed for all windows at once.
+    carried = [model.inputs[name] for name in state]
+    knobs = {wire: signals[name] for name, wire in inputs.items() if name not in framed}
+    looped = [wire for wire in outputs.values() if wire not in windows]
+    stacks = dict(windows)
+    if looped:
+        taken = [*carried, *windows, *knobs]
+        given = [*(model.outputs[name] for name in state.values()), *looped]
+        body = cut(model, _numbered(taken, "in"), _numbered(given, "out"))
+        body.settle = None  # the silence is not for each call
+        starts = [graph.const(model.initial_value(name), model.inputs[name].dtype) for name in state]
+        with graph.named("calls"):
+            ends = graph.loop(
+                lambda inner, *wires: inner.call(body, *wires), starts, [*windows.values()], [*knobs.values()]
+            )
+        stacks.update(zip(looped, ends[len(state) :]))
+    for name, wire in outputs.items():
+        stack = stacks[wire]
+        if wire.rank:
+            axis = axis_of(axes[name], wire.rank)
+            stack = graph.merge_axes(graph.move_axis(stack, 0, axis), axis)
+        graph.output(name, stack)
+    return graph
+
+
+def _numbered(wires: Sequence[Wire], stem: str) -> dict[str, Wire]:
+    return {f"call.{stem}{index}": wire for index, wire in enumerate(wires)}

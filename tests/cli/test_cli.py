@@ -224,7 +224,15 @@ def test_live_shows_load_and_dropouts(flags, wanted, capsys, monkeypatch):
     class Live(types.SimpleNamespace):
         def __init__(self, program, device, block):
             assert (program.pulse, device, block) == (4, wanted, 4)
-            super().__init__(load=0.25, dropouts=2, latency_ms=5.0, active=True, knobs={"gain": None})
+            super().__init__(
+                load=0.25,
+                dropouts=2,
+                latency_ms=5.0,
+                active=True,
+                unset_knobs=["gain"],
+                replaced_samples=0,
+                fault=None,
+            )
 
         def __enter__(self):
             return self
@@ -295,7 +303,7 @@ def test_cache(cli, monkeypatch, tmp_path):
         ("inspect none.onnx", 1, "No such file"),
         ("inspect in.wav", 1, "in.wav"),
         ("inspect pointer.onnx", 1, "Git LFS"),
-        ("inspect knob.onnx", 1, "--dims SYMBOL=N"),
+        ("inspect knob.onnx --no-infer", 1, "--dims SYMBOL=N"),
         ("inspect knob.onnx --constants gain=none.npy", 1, "none.npy"),
         ("verify fir.onnx --pulse 0", 1, "pulse"),
         (f"verify fir.onnx --pulse 4 --rate 8000 --length {10**22}", 1, "past the limit"),

@@ -1,24 +1,30 @@
 """The types and shapes that a file declares for its tensors."""
 
 import re
-from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 import onnx
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.storage import dtype_of, text
+from pulsejit.formats.outline import Declared
 from pulsejit.graph.dims import Dim, parse, symbol, symbols
 from pulsejit.graph.op import FLOAT
 
 
 class Declarations:
-    """In the inputs that are `states`, an extent that the file leaves unnamed is a batch of one."""
+    """An extent that the file leaves unnamed gets a symbol of its own, such as `input_1` for axis 1 of "input"."""
 
-    def __init__(self, graph: onnx.GraphProto, states: Collection[str]) -> None:
-        self._states = states
+    def __init__(self, graph: onnx.GraphProto) -> None:
         self._types = {port.name: port.type for port in (*graph.value_info, *graph.output, *graph.input)}
         self._input_dims = {d.dim_param for port in graph.input for d in port.type.tensor_type.shape.dim}
+
+    def port(self, name: str) -> Declared:
+        """Never fails, since a port of a type that cannot be read may yet be cut off."""
+        with suppress(ModelError):
+            return Declared(self.dtype(name, stored=True), self.shape(name))
+        return Declared(np.dtype(object), None)
 
     def dtype(self, name: str, stored: bool = False) -> np.dtype:
         if name not in self._types:
@@ -34,8 +40,6 @@ class Declarations:
         if name not in self._types or not self._types[name].tensor_type.HasField("shape"):
             return None
         extents = map(self._extent, self._types[name].tensor_type.shape.dim)
-        if name in self._states:
-            return tuple(1 if d is None else d for d in extents)
         stem = re.sub(r"\W|^(?=\d)", "_", text(name), flags=re.ASCII)
         return tuple(symbol(f"{stem}_{axis}") if d is None else d for axis, d in enumerate(extents))
 

@@ -2,13 +2,16 @@
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
 from pulsejit.errors import ModelError, StreamError, UsageError
 from pulsejit.formats.onnx import topology
@@ -16,37 +19,68 @@ from pulsejit.formats.onnx.declarations import Declarations
 from pulsejit.formats.onnx.interpreter import Interpreter
 from pulsejit.formats.onnx.storage import Storage, initializers, load_model, text
 from pulsejit.formats.onnx.target import Target
+from pulsejit.formats.outline import Outline
 from pulsejit.graph import Fact, Graph, Wire
 from pulsejit.graph.dims import Dim, dim, substitute, symbols
 
 _MOST_LISTED = 12
+Value = TypeVar("Value")
 
 
-def read(
-    model: os.PathLike[str] | str | onnx.ModelProto,
-    *,
-    shapes: Mapping[str, Sequence[Any]] | None = None,
-    dims: Mapping[str, Any] | None = None,
-    constants: Mapping[str, Any] | None = None,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    states: Collection[str] = (),
-) -> Graph:
-    """Import an ONNX model.
+class OnnxFile:
+    """A model, parsed once. What its nodes mean may depend on its inputs' shapes, so each `read` imports it anew."""
 
-    `shapes` replaces declared input shapes, `dims` binds symbols, `constants` pins inputs, and
-    `inputs` and `outputs` cut the graph at the named tensors. In the inputs that are `states`, an
-    extent that the file leaves unnamed is a batch of one.
-    """
-    path = None if isinstance(model, onnx.ModelProto) else Path(model)
-    try:
-        proto: Any = load_model(path) if path else model
-        options = _mapping("shapes", shapes), _mapping("dims", dims), _mapping("constants", constants)
-        return _Reader(proto, Storage(path and path.parent), *options, inputs, states).read(outputs)
-    except ModelError as error:
-        if path is None or isinstance(error, StreamError):
-            raise
-        raise ModelError(f"{path}: {error}") from error
+    def __init__(self, model: os.PathLike[str] | str | onnx.ModelProto) -> None:
+        self.path = None if isinstance(model, onnx.ModelProto) else Path(model)
+        with self._blamed():
+            self.proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
+            if not self.proto.graph.output:
+                raise ModelError("it has no graph with outputs, so it is not an ONNX model")
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            if self.path is None or isinstance(error, StreamError):
+                raise
+            raise ModelError(f"{self.path}: {error}") from error
+
+    def outline(self) -> Outline:
+        graph = self.proto.graph
+        declared, weights = Declarations(graph), initializers(graph)
+        return Outline(
+            inputs={
+                text(port.name): declared.port(port.name) for port in graph.input if port.name not in weights
+            },
+            outputs={text(port.name): declared.port(port.name) for port in graph.output},
+            ops=Counter(text(node.op_type) for node in graph.node),
+            metadata={text(entry.key): text(entry.value) for entry in self.proto.metadata_props},
+        )
+
+    def read(
+        self,
+        *,
+        shapes: Mapping[str, Sequence[Dim | str]] | None = None,
+        dims: Mapping[str, Dim | str] | None = None,
+        constants: Mapping[str, ArrayLike] | None = None,
+        inputs: Sequence[str] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> Graph:
+        """`shapes` replaces declared input shapes, `dims` binds symbols, and `constants` pins inputs.
+
+        `inputs` and `outputs` cut the graph at the named tensors.
+        """
+        with self._blamed():
+            options = _mapping("shapes", shapes), _mapping("dims", dims), _mapping("constants", constants)
+            return _Reader(self.proto, Storage(self.path and self.path.parent), *options, inputs).read(
+                outputs
+            )
+
+
+def read(model: os.PathLike[str] | str | onnx.ModelProto, **options: Any) -> Graph:
+    """Import an ONNX model, with the options of `OnnxFile.read`."""
+    return OnnxFile(model).read(**options)
 
 
 class _Reader:
@@ -54,17 +88,14 @@ class _Reader:
         self,
         model: onnx.ModelProto,
         storage: Storage,
-        shapes: Mapping[str, Any],
-        dims: Mapping[str, Any],
-        constants: Mapping[str, Any],
-        inputs: Any,
-        states: Collection[str],
+        shapes: Mapping[str, Sequence[Dim | str]],
+        dims: Mapping[str, Dim | str],
+        constants: Mapping[str, ArrayLike],
+        inputs: Sequence[str] | None,
     ) -> None:
         graph = model.graph
-        if not graph.output:
-            raise ModelError("it has no graph with outputs, so it is not an ONNX model")
         self.model, self.storage, self.interpreter = model, storage, Interpreter(model, storage)
-        self.declared, weights = Declarations(graph, states), initializers(graph)
+        self.declared, weights = Declarations(graph), initializers(graph)
         self.ports = [port.name for port in graph.input if port.name not in weights]
         self.computed = {name for node in graph.node for name in node.output if name}
         self.tensors = {*self.ports, *weights, *self.computed}
@@ -89,13 +120,13 @@ class _Reader:
             raise UsageError("outputs= names no tensor")
         used = topology.needed(self.model.graph.node, wanted, set(self.sources))[1]
         is_cut = self.chosen is not None or outputs is not None
-        kept = used.union((self.chosen or ()) if is_cut else self.ports)
-        graph = self._import([name for name in self.sources if name in kept], wanted)
+        ports = used.union((self.chosen or ()) if is_cut else self.ports)
+        graph = self._import([name for name in self.sources if name in ports], wanted)
         if self.chosen is not None:
             _keep_inputs(graph, self.chosen)
         graph.rate = _rate(self.model)
         if self.storage.files:
-            graph.properties["external_files"] = tuple(sorted(self.storage.files))
+            graph.notes["external_files"] = tuple(sorted(self.storage.files))
         return graph.rebuild()
 
     def _import(self, sources: Iterable[str], wanted: Sequence[str]) -> Graph:
@@ -114,7 +145,7 @@ class _Reader:
             if len(graph.symbols()) < 2 or isinstance(error, StreamError):
                 raise
             ports = ", ".join(f"{name}: {wire.fact}" for name, wire in graph.inputs.items())
-            remedy = "fix all but time with shapes=, dims= and constants=, and name any state with state="
+            remedy = "fix all but time with shapes=, dims= and constants="
             raise ModelError(f"{error}. The inputs have several free dims ({ports}): {remedy}") from error
         for name in dict.fromkeys(wanted):
             with graph.named(text(name)):
@@ -171,13 +202,13 @@ def _keep_inputs(graph: Graph, chosen: Collection[str]) -> None:
     graph.inputs = {name: wire for name, wire in graph.inputs.items() if name in chosen}
 
 
-def _mapping(option: str, given: Any) -> Mapping[str, Any]:
+def _mapping(option: str, given: Mapping[str, Value] | None) -> Mapping[str, Value]:
     if given is not None and not isinstance(given, Mapping):
         raise UsageError(f"{option}= takes a dict by name, not {given!r}")
     return given or {}
 
 
-def _names(option: str, given: Any, kind: str, existing: Collection[str]) -> list[str]:
+def _names(option: str, given: Iterable[str], kind: str, existing: Collection[str]) -> list[str]:
     names = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
     for name in names:
         if not isinstance(name, str) or name not in existing:
@@ -189,7 +220,7 @@ def _names(option: str, given: Any, kind: str, existing: Collection[str]) -> lis
     return names
 
 
-def _extents(option: str, given: Any) -> tuple[Dim, ...]:
+def _extents(option: str, given: Iterable[Dim | str]) -> tuple[Dim, ...]:
     try:
         extents = None if isinstance(given, str) else tuple(map(dim, given))
     except (ModelError, TypeError):

@@ -1,0 +1,1 @@
+"""The signal processing around a model of spectra, which makes one graph from wave to wave."""

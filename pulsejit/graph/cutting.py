@@ -1,0 +1,34 @@
+"""A part of a graph, as a graph of its own."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pulsejit.errors import UsageError
+from pulsejit.graph.graph import Graph
+from pulsejit.graph.wires import Wire
+
+
+def cut(
+    graph: Graph,
+    inputs: Mapping[str, Wire],
+    outputs: Mapping[str, Wire],
+    pinned: Mapping[Wire, np.ndarray] = {},
+) -> Graph:
+    """What lies between any wires of `graph`, which become the ports. Those in `pinned` become constants."""
+    part = Graph()
+    part.properties = dict(graph.properties)
+    wires = {
+        wire: part.input(name, wire.shape, wire.dtype, graph.initial.get(name))
+        for name, wire in inputs.items()
+    }
+    wires |= {wire: part.const(value, wire.dtype) for wire, value in pinned.items()}
+    needed = set(graph.ancestors(outputs.values(), stop=wires))
+    for name, wire in graph.inputs.items():
+        if wire.node in needed:
+            raise UsageError(f"the outputs need {name!r}, which inputs= leaves out")
+    source = Graph()  # the same nodes, with other outputs
+    source.nodes, source.feedback, source.outputs = graph.nodes, graph.feedback, dict(outputs)
+    part.replay(source, wires)
+    part.outputs = {name: wires[wire] for name, wire in outputs.items()}
+    return part

@@ -1,0 +1,136 @@
+"""From a model and the options given for it, to all the options that it needs."""
+
+from collections.abc import Callable, Mapping
+
+from pulsejit.errors import ModelError, UsageError
+from pulsejit.formats.outline import Outline
+from pulsejit.graph import Fact, Graph, dims
+from pulsejit.inference import names
+from pulsejit.inference.options import Options, merged, spelled_both_ways
+from pulsejit.inference.states import pair_states
+from pulsejit.inference.symbols import Symbols
+
+
+def inferred(
+    outline: Outline, read: Callable[[Options], Graph], given: Options, symbol: str | None, pulse: int | None
+) -> Options:
+    """`given`, completed by `dims`, `shapes` and `state`. `read` gives the model's graph under some options."""
+    inputs = _open_inputs(outline, read, given)
+    symbols = Symbols(inputs, lambda options: read(_completed(given, options)))
+    if symbol is not None and symbols.all and symbol not in symbols.all:
+        read(given).time_symbol(symbol)  # raises, and lists the symbols
+    driven = [*given.get("counters", ()), *given.get("masks", ())]
+    certain = {name: output for name, output in outline.variables.items() if name in inputs}
+    known = {**certain, **given["state"]} if "state" in given else certain | _named_states(inputs, outline)
+    known = {name: output for name, output in known.items() if name in inputs}
+
+    def is_calls() -> bool:
+        if known or "axes" in given:
+            return True
+        may_have_state = "state" not in given and len(inputs) > 1
+        graph = symbols.attempt(symbols.reading([])) if may_have_state else None
+        return graph is not None and bool(pair_states(graph, certain, driven).sure)
+
+    symbol = symbol or _symbol_on_axes(inputs, given.get("axes", {}))
+    if symbol is None and len(symbols.all) == 1 and (pulse or 1) > 1 and not is_calls():
+        symbol = symbols.all[0]  # only a time axis has a pulse, whatever its name
+    time = symbols.time([*known, *driven], symbol, is_calls)
+    options = _completed(given, symbols.reading(time))
+    graph = symbols.attempt(symbols.reading(time))
+    symbols.require_no_open_cache(known, time, graph)
+    if graph is None:
+        _explain_failure(read, options, given, has_state=bool(known))
+    graph = read(options)
+
+    state = (
+        {**certain, **given["state"]} if "state" in given else pair_states(graph, certain, driven).decided()
+    )
+    symbols.require_no_open_cache(
+        {name: state[name] for name in state.keys() & inputs.keys() - known.keys()}, time, graph
+    )
+    if state or not time:
+        options["state"] = state
+    if time:
+        _require_frames_out(graph, state)
+    return options
+
+
+def _completed(given: Options, found: Options) -> Options:
+    """The shapes that were found already hold those that were given."""
+    options = merged(found, given)
+    return {**options, "shapes": {**options["shapes"], **found["shapes"]}} if "shapes" in found else options
+
+
+def _open_inputs(outline: Outline, read: Callable[[Options], Graph], given: Options) -> dict[str, Fact]:
+    """The inputs as the given options leave them. Some models cannot be read until their symbols are bound."""
+    shapes, bound = given.get("shapes", {}), given.get("dims", {})
+    if "inputs" not in given and "outputs" not in given and shapes.keys() <= outline.inputs.keys():
+        try:
+            facts = {}
+            for name, declared in outline.inputs.items():
+                if name not in given.get("constants", {}):
+                    shape = shapes.get(name, declared.shape)
+                    facts[name] = Fact(
+                        declared.dtype, tuple(dims.substitute(dims.dim(d), bound) for d in shape)
+                    )
+            return facts
+        except (ModelError, TypeError):  # a shape is malformed or missing, which the reader explains
+            pass
+    return {name: wire.fact for name, wire in read(given).inputs.items()}
+
+
+def _named_states(inputs: Mapping[str, Fact], outline: Outline) -> dict[str, str]:
+    """The inputs that are states by their names alone, each with its output's name if that is as plain."""
+    namesakes, found = names.namesakes(inputs, outline.outputs), {}
+    for index, (name, fact) in enumerate(inputs.items()):
+        has_time = any(map(names.is_time, dims.symbols(*fact.shape)))
+        if (
+            name in namesakes
+            and namesakes[name].says_state
+            and (index or not (has_time or names.is_signal(name)))
+        ):
+            found[name] = namesakes[name].output
+        elif index and names.is_memory(name) and not has_time:
+            found[name] = ""
+    return found if len(found) < len(inputs) else {}
+
+
+def _symbol_on_axes(inputs: Mapping[str, Fact], axes: Mapping[str, int]) -> str | None:
+    shapes = [(inputs[name].shape, axis) for name, axis in axes.items() if name in inputs]
+    return min(
+        dims.symbols(*(shape[axis] for shape, axis in shapes if -len(shape) <= axis < len(shape))),
+        default=None,
+    )
+
+
+def _explain_failure(
+    read: Callable[[Options], Graph], options: Options, given: Options, has_state: bool
+) -> None:
+    """Raises the reader's own error, with what was assumed, since that may be the cause."""
+    try:
+        read(options)
+    except ModelError as error:
+        notes = []
+        if options.get("dims") != given.get("dims"):
+            notes.append(f"This was assumed:\n{spelled_both_ways({'dims': options['dims']})}")
+        if has_state:
+            notes.append(
+                "If a call or a cache has a fixed length that the file leaves open, give it with shapes="
+            )
+        if "unsupported op" not in str(error):
+            error.args = ("\n".join([str(error), *notes]),)
+        raise
+
+
+def _require_frames_out(graph: Graph, state: Mapping[str, str]) -> None:
+    """A model that sums each call up in one value would sum up the whole signal, which is not how it is used."""
+    results = [wire for name, wire in graph.outputs.items() if name not in state.values()]
+    if state and all(wire.fact.concrete for wire in results):
+        ports = ", ".join(
+            f"{name}: {wire.fact}" for name, wire in graph.inputs.items() if not wire.fact.concrete
+        )
+        raise UsageError(
+            f"the model has state and gives one result a call, but does not show how long a call is ({ports}). "
+            "Give that with shapes=, and any old frames that a call starts with by axes= and context=. "
+            "For one result at the end of the whole signal, give state={} (--state none)"
+        )
