@@ -18,16 +18,16 @@ _EXPORT_OPTIONS = ("time_axis", "input_names", "output_names", "dynamo")
 
 
 @within_means()
-def load(model: Any, **options: Any) -> "Graph":
+def load(model: Any, *, symbol: str | None = None, **options: Any) -> "Graph":
     """The typed graph of a path, `Graph` or ONNX `ModelProto`.
 
-    Takes the options of `compile` that shape the graph: `shapes`, `dims`, `constants`, `inputs`,
-    `outputs`, `state`, `axes`, `context`, `rate` and `settle`.
+    Takes the options of `compile` that shape the graph. The graph has the file's own ports, unless `infer=True`
+    or an option that describes calls, such as `state`, asks for the graph that `compile` would see.
     """
     from pulsejit.compiler import loading
     from pulsejit.compiler.user_graph import Graph
 
-    return Graph.copy_of(loading.load(model, **checked(options)))
+    return Graph.copy_of(loading.load(model, symbol, **checked(options)))
 
 
 def compile(

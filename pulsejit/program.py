@@ -1,5 +1,6 @@
 """A compiled model, as users hold it."""
 
+import copy
 import os
 import pickle
 from collections.abc import Callable
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 class Program(Executable):
     """What `compile` returns. It makes streams, and writes itself out for other hosts."""
+
+    @property
+    def assumed(self) -> dict[str, Any]:
+        """The options that were inferred, or taken from a preset or from metadata, as `compile` takes them."""
+        return copy.deepcopy(self.artifact.assumed)
 
     @cached_property
     def graph(self) -> "Graph":

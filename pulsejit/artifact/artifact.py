@@ -109,6 +109,7 @@ class Artifact:
     weights: Blob = field(repr=False)
     initial: Blob = field(repr=False)  # the start of a fresh state; the rest is scratch
     graph: Blob = field(repr=False)  # the pulsed graph, pickled
+    assumed: dict[str, Any] = field(default_factory=dict, repr=False)  # the options that were inferred
 
     @cached_property
     def ticks(self) -> int:

@@ -1,6 +1,5 @@
 """Rewriting a whole-signal graph into one that advances by a pulse."""
 
-from pulsejit.pulsify.by_hand import with_feedback
 from pulsejit.pulsify.driver import pulsify, smallest_pulse
 
-__all__ = ["pulsify", "smallest_pulse", "with_feedback"]
+__all__ = ["pulsify", "smallest_pulse"]

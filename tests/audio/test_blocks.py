@@ -121,7 +121,6 @@ def test_spectral_wraps_a_model_streamed_by_hand(frames, axes):
     [
         ((1, "T", 10), (SIZE, HOP), "9 bins"),
         ((3, "T", BINS), (SIZE, HOP), "not one channel"),
-        ((1, 1, BINS), (SIZE, HOP), "state="),
         ((1, "T", BINS), (SIZE, 17), "hop"),
         ((1, "T", BINS), (SIZE, SIZE), "smaller hop"),
         ((1, "T", BINS), (SIZE, HOP, "kaiser"), "sqrt-hann"),

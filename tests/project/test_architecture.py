@@ -17,6 +17,7 @@ STAGES = [
     {"graph"},
     {"passes"},
     {"formats", "pulsify"},
+    {"inference", "presets", "front_ends"},
     {"lower"},
     {"codegen"},
     {"compiler"},
