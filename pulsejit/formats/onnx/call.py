@@ -1,20 +1,25 @@
 """One ONNX node as a rule sees it, and the table of rules."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import GraphProto
+from onnx import AttributeProto, GraphProto, helper
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx import symbolic
+from pulsejit.formats.onnx.schemas import Declaration, Signature, runtime_signature, signature_of
+from pulsejit.formats.onnx.storage import text
 from pulsejit.formats.onnx.target import Target, Value
+from pulsejit.formats.onnx.topology import Readers
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.dims import Dim
 
 _LONGEST_LIST = 1 << 16
+_DELEGATED_OPSET = 17
+_RUNTIME_OPS_WITHOUT_DOMAIN = ("SimplifiedLayerNormalization",)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class Call:
     input_names: Sequence[str]
     attributes: dict[str, Any]
     output_names: Sequence[str]  # empty for one that is left out
+    stored_types: Sequence[
+        int
+    ]  # the file's own type of each constant input, which may be narrower than its wire's
+    readers: Readers  # within the node's own graph
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes[name]
@@ -75,6 +84,10 @@ class Call:
 
     def wires(self) -> list[Wire]:
         return [self.wire(index) for index in range(len(self.inputs))]
+
+    def plus(self, key: int | str, x: Wire) -> Wire:
+        """`x` plus an operand that may be left out."""
+        return x + self.wire(key) if self.has(key) else x
 
     def shape(self, key: int | str = 0) -> tuple[Dim, ...]:
         value = self.value(key)
@@ -121,6 +134,21 @@ class Call:
             raise ModelError(f"the axes {axes} repeat")
         return axes
 
+    def delegate(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, object] | None = None,
+        opset: int = _DELEGATED_OPSET,
+    ) -> Any:
+        """What the rule of a standard op gives. It takes `attributes`, or else those of this node that it knows."""
+        signature = signature_of(op, opset)
+        if attributes is None:
+            attributes = {name: value for name, value in self.attributes.items() if name in signature.types}
+        defaults = {name: plain_value(default) for name, default in signature.defaults.items()}
+        call = replace(self, op=op, opset=opset, inputs=inputs, input_names=signature.inputs)
+        return RULES[op](self.target.graph, replace(call, attributes={**defaults, **attributes}))
+
     def _name(self, key: int | str) -> str:
         return key if isinstance(key, str) else self.input_names[min(key, len(self.input_names) - 1)]
 
@@ -131,9 +159,21 @@ class Call:
         )
 
 
-# A rule returns its output, or a tuple of them.
+def plain_value(attribute: AttributeProto) -> object:
+    """An attribute that holds numbers or text."""
+    if attribute.type == AttributeProto.STRINGS:
+        return [*map(text, attribute.strings)]
+    return (
+        text(attribute.s)
+        if attribute.type == AttributeProto.STRING
+        else helper.get_attribute_value(attribute)
+    )
+
+
+# A rule returns its output, or a tuple of them. An op of another domain is called "domain.Op".
 Rule = Callable[[Graph, Call], Any]
 RULES: dict[str, Rule] = {}
+RUNTIME_SIGNATURES: dict[str, Signature] = {}
 _R = TypeVar("_R", bound=Rule)
 
 
@@ -143,3 +183,10 @@ def rule(*ops: str) -> Callable[[_R], _R]:
         return function
 
     return register
+
+
+def runtime_rule(op: str, inputs: str, /, **attributes: Declaration) -> Callable[[_R], _R]:
+    """A rule for one of onnxruntime's own ops. The onnx package has no schema for those, so it is given here."""
+    name = op if op in _RUNTIME_OPS_WITHOUT_DOMAIN else f"com.microsoft.{op}"
+    RUNTIME_SIGNATURES[name] = runtime_signature(op, inputs, attributes)
+    return rule(name)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import onnx
@@ -16,7 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx import given_lengths, ops, shapes, topology
-from pulsejit.formats.onnx.call import Call, Subgraph
+from pulsejit.formats.onnx.call import RUNTIME_SIGNATURES, Call, Subgraph, plain_value
 from pulsejit.formats.onnx.schemas import STANDARD_DOMAINS, opset_of, signature_of
 from pulsejit.formats.onnx.storage import Storage, Tensor, initializers, text
 from pulsejit.formats.onnx.target import Target, Value
@@ -32,6 +31,7 @@ _MALFORMED = (
     TypeError,
     ValueError,
 )
+_PROCESSOR_SPECIFIC = ("com.microsoft.nchwc.", "com.microsoft.Nhwc", "com.ms.internal.nhwc.")
 
 
 def supported_ops() -> list[str]:
@@ -53,13 +53,14 @@ class Interpreter:
         self.model, self.storage = model, storage
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._unsupported: dict[str, str] = {}  # an op, and the first node that uses it
+        self._stored_types: dict[str, int] = {}  # of the constants read so far
 
     def run_model(
         self, target: Target, given: Mapping[str, Value], wanted: Sequence[str]
     ) -> dict[str, Value]:
         """Wire what lies between `given` and `wanted`, and return every tensor by name."""
         graph = self.model.graph
-        nodes, used = topology.needed(graph.node, wanted, given)
+        nodes, _ = topology.needed(graph.node, wanted, given)
         self._unsupported = {}
         self._survey(nodes, 0, {})
         # An unsupported op further in may lie on a branch that is never taken.
@@ -67,16 +68,18 @@ class Interpreter:
             raise self._unsupported_error()
         values = {**initializers(graph), **given}
         scope = Scope(target, opset_of(self.model.opset_import), ChainMap(values))
-        given_lengths.run_nodes(target.graph, nodes, values, lambda node: self._run_node(node, scope, used))
+        readers = topology.readers(nodes, wanted)
+        given_lengths.run_nodes(
+            target.graph, nodes, values, lambda node: self._run_node(node, scope, readers)
+        )
         return values | {name: self._look_up(name, scope) for name in wanted}
 
     def _function(self, node: NodeProto) -> FunctionProto | None:
         return self.functions.get((node.domain, node.op_type, node.overload))
 
     def _is_supported(self, node: NodeProto) -> bool:
-        return self._function(node) is not None or (
-            node.domain in STANDARD_DOMAINS and node.op_type in ops.RULES
-        )
+        has_rule = _full_name(node) in ops.RULES and "." not in text(node.op_type)
+        return has_rule or self._function(node) is not None
 
     def _survey(self, nodes: Sequence[NodeProto], depth: int, sizes: dict[tuple[int, int], int]) -> int:
         """Note the unsupported ops, and count the nodes as if functions were written out."""
@@ -84,8 +87,7 @@ class Interpreter:
         total = len(nodes)
         for node in nodes:
             if not self._is_supported(node):
-                domain = "" if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}."
-                self._unsupported.setdefault(domain + text(node.op_type), topology.label(node))
+                self._unsupported.setdefault(_full_name(node), topology.label(node))
             if (function := self._function(node)) is not None:
                 if (id(function), depth) not in sizes:
                     sizes[id(function), depth] = self._survey(function.node, depth + 1, sizes)
@@ -96,7 +98,10 @@ class Interpreter:
 
     def _unsupported_error(self) -> ModelError:
         listed = ", ".join(f"{op} (node {name!r})" for op, name in sorted(self._unsupported.items()))
-        return ModelError(f"unsupported ops: {listed}; inputs= and outputs= can cut the model around them")
+        remedy = "inputs= and outputs= can cut the model around them"
+        if any(op.startswith(_PROCESSOR_SPECIFIC) for op in self._unsupported):
+            remedy = "onnxruntime laid it out for one processor: use the original, or save it at ORT_ENABLE_EXTENDED"
+        return ModelError(f"unsupported ops: {listed}; {remedy}")
 
     def _look_up(self, name: str, scope: Scope) -> Value:
         if name not in scope.values:
@@ -104,13 +109,15 @@ class Interpreter:
         value = scope.values[name]
         if isinstance(value, Tensor):
             array = self.storage.array(value)
+            self._stored_types[name] = getattr(value, "data_type", 0)
             scope.values[name] = value = scope.target.graph.const(array, array.dtype)
         return value
 
     def _run_nodes(self, nodes: Sequence[NodeProto], wanted: Sequence[str], scope: Scope) -> list[Value]:
-        nodes, used = topology.needed(nodes, wanted, ())
+        nodes, _ = topology.needed(nodes, wanted, ())
+        readers = topology.readers(nodes, wanted)
         for node in nodes:
-            self._run_node(node, scope, used)
+            self._run_node(node, scope, readers)
         return [self._look_up(name, scope) for name in wanted]
 
     def _run_subgraph(
@@ -132,7 +139,7 @@ class Interpreter:
         scope = replace(outer, values=outer.values.new_child(initializers(graph)))
         return outer.target.constant(self._run_nodes(producers, [name], scope)[0])
 
-    def _run_node(self, node: NodeProto, scope: Scope, used: set[str]) -> None:
+    def _run_node(self, node: NodeProto, scope: Scope, readers: topology.Readers) -> None:
         if not self._is_supported(node):
             raise self._unsupported_error()
         name = scope.prefix + topology.label(node)
@@ -140,11 +147,11 @@ class Interpreter:
             inputs = [self._look_up(source, scope) if source else None for source in node.input]
             attributes = _attributes(node, scope)
             if (function := self._function(node)) is None:
-                results = self._apply(node, inputs, attributes, scope)
+                results = self._apply(node, inputs, attributes, scope, readers)
             else:
                 results = self._call(function, inputs, attributes, replace(scope, prefix=f"{name}/"))
             for index, output in enumerate(node.output):
-                if index >= len(results) and output in used:
+                if index >= len(results) and output in readers:
                     raise ModelError(f"output {index} of {node.op_type}, {output!r}, is not supported")
                 if index < len(results) and output and output not in scope.values.maps[0]:
                     _check_size(results[index])
@@ -164,26 +171,39 @@ class Interpreter:
         return self._run_nodes(function.node, function.output, inner)
 
     def _apply(
-        self, node: NodeProto, inputs: list[Value], given: Mapping[str, AttributeProto], scope: Scope
+        self,
+        node: NodeProto,
+        inputs: list[Value],
+        given: Mapping[str, AttributeProto],
+        scope: Scope,
+        readers: topology.Readers,
     ) -> Sequence[Value]:
-        signature = signature_of(node.op_type, scope.opset)
+        op = _full_name(node)
+        signature = RUNTIME_SIGNATURES.get(op) or signature_of(op, scope.opset)
         signature.check(len(inputs), given)
         attributes = {
             name: self._decode(value, scope) for name, value in {**signature.defaults, **given}.items()
         }
+        if op == "Constant" and "value" in given:
+            self._stored_types[node.output[0]] = given["value"].t.data_type
+        stored_types = [self._stored_types.get(name, 0) for name in node.input]
         call = Call(
-            node.op_type, scope.opset, scope.target, inputs, signature.inputs, attributes, node.output
+            op=node.op_type,
+            opset=scope.opset,
+            target=scope.target,
+            inputs=inputs,
+            input_names=signature.inputs,
+            attributes=attributes,
+            output_names=node.output,
+            stored_types=stored_types,
+            readers=readers,
         )
         result = shapes.evaluate(call)
-        result = ops.RULES[call.op](scope.target.graph, call) if result is None else result
+        result = ops.RULES[op](scope.target.graph, call) if result is None else result
         return result if isinstance(result, tuple) else (result,)  # a list is one value, a sequence
 
-    def _decode(self, attribute: AttributeProto, scope: Scope) -> Any:
+    def _decode(self, attribute: AttributeProto, scope: Scope) -> object:
         match attribute.type:
-            case AttributeProto.STRING:
-                return text(attribute.s)
-            case AttributeProto.STRINGS:
-                return [*map(text, attribute.strings)]
             case AttributeProto.TENSOR:
                 return self.storage.array(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
@@ -193,7 +213,13 @@ class Interpreter:
                 return Subgraph(
                     inner, partial(self._run_subgraph, inner, scope), partial(self._literal, inner, scope)
                 )
-        return onnx.helper.get_attribute_value(attribute)
+        return plain_value(attribute)
+
+
+def _full_name(node: NodeProto) -> str:
+    return (
+        text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
+    )
 
 
 def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:

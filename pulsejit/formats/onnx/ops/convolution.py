@@ -7,12 +7,21 @@ from typing import Any
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule
+from pulsejit.formats.onnx.schemas import Declaration
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.composite import Pool
 from pulsejit.graph.compute import neutral
 from pulsejit.graph.dims import Dim
 
 Pads = list[tuple[Dim, Dim]]
+
+# For those of onnxruntime's own ops that wrap a Conv or an AveragePool.
+_SLIDING: dict[str, Declaration] = {
+    "auto_pad": "NOTSET",
+    **dict.fromkeys(("kernel_shape", "pads", "strides"), list[int]),
+}
+CONV_ATTRIBUTES: dict[str, Declaration] = {**_SLIDING, "dilations": list[int], "group": 1}
+POOL_ATTRIBUTES: dict[str, Declaration] = {**_SLIDING, "ceil_mode": 0, "count_include_pad": 0}
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,18 @@
-"""Arithmetic, activations, casts and quantisation."""
+"""Arithmetic, activations and casts."""
 
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
 from pulsejit.errors import ModelError
 from pulsejit.formats import functions
 from pulsejit.formats.onnx.call import RULES, Call, rule
-from pulsejit.formats.onnx.ops.layout import repeat
 from pulsejit.formats.onnx.storage import dtype_of
 from pulsejit.formats.onnx.target import Value
 from pulsejit.graph import Graph, Wire
-from pulsejit.graph.op import DOUBLE, FLOAT
+from pulsejit.graph.op import DOUBLE
 from pulsejit.graph.pointwise import FUNCTIONS
 from pulsejit.graph.ranges import value_range
 
@@ -164,20 +162,3 @@ def dropout(graph: Graph, node: Call) -> tuple[Wire, Wire]:
     if node.has("training_mode") and node.constant("training_mode").any():
         raise ModelError("Dropout is in training mode: export the model after calling eval()")
     return node.wire(), graph.full(node.shape(), True, bool)
-
-
-def _quantisation(graph: Graph, node: Call, x: Wire, position: int) -> Any:
-    """A scale or a zero point, as floats that broadcast against `x`."""
-    if not node.has(position):
-        return 0
-    wire = graph.cast(node.wire(position), FLOAT)
-    if block := node.get("block_size"):
-        axis = node.axis(x.rank)
-        return graph.slice(repeat(graph, wire, axis, block), axis, 0, x.shape[axis])
-    return graph.reshape(wire, ()) if wire.shape in ((), (1,)) else graph.along(wire, node["axis"], x.rank)
-
-
-@rule("DequantizeLinear")
-def dequantize(graph: Graph, node: Call) -> Wire:
-    x = graph.cast(node.wire(), FLOAT)
-    return (x - _quantisation(graph, node, x, 2)) * _quantisation(graph, node, x, 1)
