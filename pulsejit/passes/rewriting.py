@@ -32,7 +32,9 @@ def _folded(graph: Graph, node: Node, inputs: Sequence[Wire]) -> list[Wire] | No
     if node.op.stateful or len(values) < len(inputs) or not all(fact.concrete for fact in facts):
         return None
     size = sum(math.prod(fact.shape) * fact.dtype.itemsize for fact in facts)
-    if size > max(_FOLD_BYTES, 2 * sum(value.nbytes for value in values)):
+    # Elements are counted, not bytes, so that int8 weights become floats here and not on every step.
+    grows = sum(math.prod(fact.shape) for fact in facts) > 2 * sum(value.size for value in values)
+    if grows and size > _FOLD_BYTES:
         return None
     results = fold(node.op, inputs, facts)
     return None if results is None else [graph.const(result, result.dtype) for result in results]

@@ -77,7 +77,7 @@ def _size_from_data(
     for node in reversed(behind):
         if node.op_type == "ReduceMax" and is_integer(node.output[0]):
             return node.input[0] if is_integer(node.input[0]) else node.output[0]
-    inputs = [name for name in sorted(used) if is_integer(name) and not values[name].node.inputs]
+    inputs = [name for name in sorted(used, key=str) if is_integer(name) and not values[name].node.inputs]
     return inputs[0] if len(inputs) == 1 else None
 
 

@@ -20,6 +20,7 @@ from pulsejit.formats.onnx.interpreter import Interpreter
 from pulsejit.formats.onnx.storage import Storage, initializers, load_model, text
 from pulsejit.formats.onnx.target import Target
 from pulsejit.formats.outline import Outline
+from pulsejit.formats.quantisation import scale_after_products
 from pulsejit.graph import Fact, Graph, Wire
 from pulsejit.graph.dims import Dim, dim, substitute, symbols
 
@@ -127,7 +128,7 @@ class _Reader:
         graph.rate = _rate(self.model)
         if self.storage.files:
             graph.notes["external_files"] = tuple(sorted(self.storage.files))
-        return graph.rebuild()
+        return scale_after_products(graph.rebuild())
 
     def _import(self, sources: Iterable[str], wanted: Sequence[str]) -> Graph:
         target = Target()

@@ -1,12 +1,14 @@
 """Which nodes a result needs, and in what order."""
 
 import graphlib
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.storage import initializers, text
+
+Readers = Mapping[str, Sequence[NodeProto | None]]  # of each tensor that is used; None stands for an output
 
 
 def label(node: NodeProto) -> str:
@@ -29,6 +31,14 @@ def captured(node: NodeProto) -> set[str]:
         defined = {*(port.name for port in graph.input), *initializers(graph)}
         names |= used - defined.union(*(inner.output for inner in graph.node))
     return names
+
+
+def readers(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> Readers:
+    found: dict[str, list[NodeProto | None]] = {name: [None] for name in outputs}
+    for node in nodes:
+        for name in reads(node):
+            found.setdefault(name, []).append(node)
+    return found
 
 
 def needed(
