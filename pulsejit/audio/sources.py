@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ class Source:
     length: int | None = None  # in stored frames, if known beforehand
     position = 0  # the stored frames read so far
 
-    def fit(self, program: Program, notify: Callable[[str], Any]) -> None:
+    def fit(self, program: Program, notify: Callable[[str], object]) -> None:
         raise NotImplementedError
 
     def blocks(self, pulses: int) -> Iterator[Block]:
@@ -46,12 +45,14 @@ class Audio(Source):
     rate: float | None = None
     length: int | None = None
 
-    def fit(self, program: Program, notify: Callable[[str], Any]) -> None:
-        self.port, *others = sorted(program.inputs, key=lambda port: port.axis is None)
+    def fit(self, program: Program, notify: Callable[[str], object]) -> None:
+        self.inputs, self.knobs = program.inputs, _starting_values(program)
+        needed = [port for port in program.inputs if port not in self.knobs]
+        self.port, *others = sorted(needed, key=lambda port: port.axis is None)
         if others:
             raise UsageError(
                 f"{self.name} feeds one input, but the model also takes {layout.described(others[0])}; "
-                "pin it with constants=, or give every input in a .npz file"
+                "pin it with constants= or initial=, or give every input in a .npz file"
             )
         wanted = layout.channels(self.port) if layout.carries_audio(self.port) else None
         if wanted not in (1, self.channels):
@@ -75,7 +76,8 @@ class Audio(Source):
             audio = self.read(count)
             self.position, ended = self.position + len(audio), not len(audio)
             audio = converter.resample_chunk(audio, last=ended) if converter else audio
-            yield [[layout.to_port(self.port, part)] for part in np.hsplit(audio, self.streams)]
+            signals = (layout.to_port(self.port, part) for part in np.hsplit(audio, self.streams))
+            yield [[self.knobs.get(port, signal) for port in self.inputs] for signal in signals]
 
 
 class Arrays(Source):
@@ -85,8 +87,13 @@ class Arrays(Source):
         self.path, self.stored = path, load_arrays(path)
         self.mapped = list(self.stored) == [""]
 
-    def fit(self, program: Program, notify: Callable[[str], Any]) -> None:
-        self.ports, names = program.inputs, [port.name for port in program.inputs]
+    def fit(self, program: Program, notify: Callable[[str], object]) -> None:
+        self.inputs = program.inputs
+        self.knobs = {
+            port: x for port, x in _starting_values(program).items() if port.name not in self.stored
+        }
+        self.ports = [port for port in program.inputs if port not in self.knobs]
+        names = [port.name for port in self.ports]
         if len(self.stored) == len(names) == 1:
             self.stored = dict(zip(names, self.stored.values()))
         if self.stored.keys() != set(names):
@@ -119,12 +126,22 @@ class Arrays(Source):
                 self.stored = {self.first.name: load_arrays(self.path)[""]}
             stop = start + pulses
             self.position = min(stop * self.first.frames, self.length or 0)
-            yield [[self._part(port, start, stop) for port in self.ports]]
+            yield [[self._part(port, start, stop) for port in self.inputs]]
 
     def _part(self, port: Port, start: int, stop: int) -> np.ndarray:
         """The input from one pulse to another."""
+        if port in self.knobs:
+            return self.knobs[port]
         array = self._shaped(port, self.stored[port.name])
         return port.cut(array, start * port.frames, stop * port.frames)
+
+
+def _starting_values(program: Program) -> dict[Port, np.ndarray]:
+    """The knobs that have one, which a source need not supply."""
+    if not any(port.has_initial for port in program.inputs):
+        return {}
+    buffers = zip(program.inputs, program.stream().inputs)
+    return {port: buffer.copy() for port, buffer in buffers if port.has_initial}
 
 
 def open_source(name: str, files: ExitStack, rate: float | None, channels: int, pcm: str) -> Source:
