@@ -27,6 +27,17 @@ def blaming(place: object) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Values of the wrong size or range, which no check foresaw, are faults of the file too."""
+    try:
+        yield
+    except RecursionError as error:
+        raise ModelError("an expression is nested too deeply") from error
+    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+        raise ModelError(f"the values do not fit together: {error}") from error
+
+
 def read_unchecked(path: str | os.PathLike[str], count: int = -1) -> bytes:
     """A file, or its first `count` bytes, whatever they hold."""
     try:

@@ -3,8 +3,8 @@
 import inspect
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
-from pulsejit.formats.contents import blaming
+from pulsejit.formats.contents import blaming, guarded
 from pulsejit.formats.nnef.container import Files
 from pulsejit.formats.nnef.lengths import bounded
 from pulsejit.formats.nnef.syntax import Assignment, Document, Expression, Fragment, Target
@@ -42,17 +42,6 @@ def operation(*names: str) -> Callable[[_Function], _Function]:
         return function
 
     return register
-
-
-@contextmanager
-def guarded() -> Iterator[None]:
-    """Values of the wrong size or range, which no check foresaw, are faults of the file too."""
-    try:
-        yield
-    except RecursionError as error:
-        raise ModelError("an expression is nested too deeply") from error
-    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
-        raise ModelError(f"the values do not fit together: {error}") from error
 
 
 @dataclass

@@ -8,11 +8,11 @@ import numpy as np
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
-from pulsejit.formats.contents import blaming, require_short
+from pulsejit.formats.contents import blaming, guarded, require_short
 from pulsejit.formats.nnef import operations  # noqa: F401 (defines them)
 from pulsejit.formats.nnef.container import GRAPH, QUANTISATION, Files, open_model
 from pulsejit.formats.nnef.header import HEADER_FRAGMENT, PROPERTIES_FRAGMENT, VERSION_EXTENSION, Header
-from pulsejit.formats.nnef.interpreter import Interpreter, Source, guarded
+from pulsejit.formats.nnef.interpreter import Interpreter, Source
 from pulsejit.formats.nnef.schedules import adopt_tract_schedule, check_schedule
 from pulsejit.formats.nnef.syntax import Document, parse
 from pulsejit.formats.nnef.values import Budget
