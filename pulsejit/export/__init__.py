@@ -1,5 +1,6 @@
 """Writing a program out for hosts that have no pulsejit."""
 
+import gc
 import os
 import pickle
 from collections.abc import Mapping
@@ -62,4 +63,7 @@ def _compiled_for(artifact: Artifact, cpu: str | None = None, target: str | None
     if artifact.machine.named and not (cpu or target):
         return artifact
     machine = select(cpu, target or (host_triple() if cpu == "native" else artifact.machine.triple))
-    return artifact if machine == artifact.machine else artifact_of(pickle.loads(artifact.graph), machine)
+    if machine == artifact.machine:
+        return artifact
+    gc.collect()  # the graphs of the first compile are cycles, and may still hold the weights
+    return artifact_of(pickle.loads(artifact.graph), machine)

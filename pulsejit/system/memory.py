@@ -1,5 +1,6 @@
 """Running out of memory as an error that callers can catch."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,4 +20,8 @@ def needing_memory(purpose: str) -> Iterator[None]:
 
 def require_headroom(size: int) -> None:
     """Raise `MemoryError` unless `size` more bytes can be had. LLVM aborts the process when it runs out."""
-    np.empty(size, np.uint8)  # only addresses are taken, since no page is touched
+    try:
+        np.empty(size, np.uint8)  # only addresses are taken, since no page is touched
+    except MemoryError:
+        gc.collect()  # graphs are cycles, so those that are done with may still hold their weights
+        np.empty(size, np.uint8)

@@ -5,9 +5,25 @@ import json
 import numpy as np
 import onnx
 import pytest
-from helpers.embedded_models import amp, many_ports, pulses_for, table_limited
+from helpers.embedded_models import (
+    amp,
+    looked_up,
+    many_ports,
+    pulses_for,
+    signals_for,
+    table_limited,
+    with_knobs,
+)
 from helpers.random_graphs import random_graph
-from helpers.support import SHARED, assert_law, needs_shared, onnx_session, options_of, shared_models
+from helpers.support import (
+    SHARED,
+    assert_law,
+    needs_shared,
+    onnx_session,
+    options_of,
+    shared_models,
+    streamed,
+)
 
 import pulsejit
 from pulsejit import Graph
@@ -36,17 +52,40 @@ class Stepper:
         self.states = results[self.count :]
         return results[: self.count]
 
+    def whole(self, program, signals, length):
+        """Tell the length just in time, and step until the report says that everything is out."""
+        results = []
+        while not results or self.states[-1][1]:
+            start = len(results)
+            if (start + 1) * program.pulse > length:
+                self.states[-2] = np.array([length])
+            pulses = [
+                x.take(np.arange(start * port.frames, (start + 1) * port.frames), port.axis, mode="wrap")
+                if port.frames
+                else x
+                for port, x in zip(program.inputs, signals)
+            ]
+            results.append(self.step(*pulses))
+        status, _, *totals = self.states[-1]
+        assert status == 0
+        return [
+            np.concatenate(parts, port.axis).take(port.delay + np.arange(total), port.axis)
+            if port.frames
+            else parts[-1]
+            for port, parts, total in zip(program.outputs, zip(*results), totals)
+        ]
 
-def assert_steps_alike(program, folder, turns=None, scale=1):
-    """Over enough turns to outlast every delay."""
+
+def assert_steps_alike(program, folder, steps=None, scale=1):
+    """Over enough steps to outlast every delay."""
     stepper, stream = Stepper(program, folder / "model.onnx"), program.stream()
-    turns = turns or 12 + max(port.delay // port.frames if port.frames else 0 for port in program.outputs)
+    steps = steps or 12 + max(port.delay // port.frames if port.frames else 0 for port in program.outputs)
     actual, expected = [], []
-    for pulses in pulses_for(program, turns, scale):
+    for pulses in pulses_for(program, steps, scale):
         actual.append(stepper.step(*pulses))
         expected.append([output.copy() for output in stream.step(*pulses)])
     assert [array.dtype for array in actual[0]] == [port.dtype for port in program.outputs]
-    assert_law(*([np.stack(parts) for parts in zip(*steps)] for steps in (actual, expected)))
+    assert_law(*([np.stack(parts) for parts in zip(*results)] for results in (actual, expected)))
     return stepper
 
 
@@ -81,6 +120,93 @@ def test_integer_static_and_final_ports(tmp_path):
     assert stepper.names[: len(program.inputs)] == [port.name for port in program.inputs]
 
 
+def mean_in_a_loop():
+    """A final output whose loop needs the length."""
+    g = Graph()
+    x = g.input("x", ("T",))
+
+    def body(inner, total, weight):
+        return total * weight + inner.cast(inner.dim_value(x.shape[0]), "float32")
+
+    g.output("y", g.loop(body, [g.reduce("mean", x, [0], keepdims=False)], [g.const([0.5, 2.0])])[0])
+    return g
+
+
+@pytest.mark.parametrize(
+    ("model", "settle"),
+    [(amp, None), (amp, 9), (many_ports, None), (table_limited, None), (mean_in_a_loop, None)],
+)
+def test_told_the_length_it_gives_the_whole_signals_output(model, settle, tmp_path):
+    graph = pulsejit.load(model(), settle=settle)
+    program = pulsejit.compile(graph, 4)
+    stepper = Stepper(program, tmp_path / "model.onnx")
+    for length in (1, 7, 16, 40):
+        stepper.states, signals = [0 * state for state in stepper.states], signals_for(program, length)
+        assert_law(stepper.whole(program, signals, length), graph.run(*signals))
+
+
+@pytest.mark.parametrize("seed", range(0, 36, 4))
+def test_the_tails_of_random_graphs(seed, tmp_path):
+    program = pulsejit.compile(random_graph(seed)[0])
+    signals = signals_for(program, 151)
+    whole = Stepper(program, tmp_path / "model.onnx").whole(program, signals, 151)
+    assert_law(whole, streamed(program, signals))
+
+
+def test_the_report_says_when_a_signal_is_too_long(tmp_path):
+    stepper, x = Stepper(pulsejit.compile(table_limited(), 4), tmp_path / "m.onnx"), np.ones((1, 1, 4), "f")
+    reports = [stepper.step(x) and stepper.states[-1].tolist() for _ in range(11)]
+    assert reports == [[0, -1, -1]] * 10 + [[2, -1, -1]]
+    stepper.states[-2] = np.array([45])
+    stepper.step(x)
+    assert stepper.states[-1][0] == 3
+
+
+def test_an_index_outside_its_table_is_not_clamped(tmp_path):
+    stepper = Stepper(pulsejit.compile(looked_up(), 2), tmp_path / "model.onnx")
+    assert stepper.step(np.float32([1, 3]))[0].tolist() == [10, 30]
+    with pytest.raises(Exception, match="out of data bounds"):
+        stepper.step(np.float32([1, 4]))
+
+
+def test_a_knob_with_a_starting_value_is_an_optional_input(tmp_path):
+    pulsejit.compile(with_knobs(), 2).export(tmp_path / "model.onnx")
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+    session = onnx_session(tmp_path / "model.onnx")
+    feeds = {p.name: np.zeros(p.shape, "i8" if "int64" in p.type else "f") for p in session.get_inputs()}
+    feeds["x"] += 1
+    assert session.run(["y"], feeds)[0].tolist() == [0.5, 0.5]
+    assert session.run(["y"], feeds | {"gain": np.float32([3])})[0].tolist() == [3, 3]
+
+
+def test_the_settling_silence_hears_a_knobs_starting_value(tmp_path):
+    g = Graph()
+    g.output("y", g.cumsum(g.input("x", ("T",)) + g.input("bias", (), initial=0.25), 0))
+    pulsejit.compile(g, 2, settle=8).export(tmp_path / "model.onnx")
+    session = onnx_session(tmp_path / "model.onnx")
+    feeds = {p.name: np.zeros(p.shape, "i8" if "int64" in p.type else "f") for p in session.get_inputs()}
+    assert session.run(["y"], feeds)[0].tolist() == [2.25, 2.5]
+
+
+def test_int64_is_ordered_without_the_kernels_that_onnxruntime_gets_wrong(tmp_path):
+    g = Graph()
+    a, b = (g.input(name, (5, "T"), "int64") for name in "ab")
+    g.output("sign", g.map("sign", a))
+    for kind in ("max", "min"):
+        g.output(kind, g.map(kind, a, b))
+        g.output(f"reduced_{kind}", g.reduce(kind, a, [0]))
+    stepper = Stepper(pulsejit.compile(g, 8), tmp_path / "model.onnx")
+    pulses = np.random.default_rng(0).integers(-(2**32), 2**32, (2, 5, 8))
+    np.testing.assert_equal(stepper.step(*pulses), g.run(*pulses))
+    assert not {node.op_type for node in stepper.model.graph.node} & {
+        "Max",
+        "Min",
+        "Sign",
+        "ReduceMax",
+        "ReduceMin",
+    }
+
+
 def test_metadata(tmp_path):
     def metadata(program):
         model = Stepper(program, tmp_path / "MODEL.ONNX").model
@@ -98,8 +224,8 @@ def test_metadata(tmp_path):
 
 def test_port_names_never_collide(tmp_path):
     g = Graph()
-    x = g.input("turn", (1, 1, "T")) + g.input("t0", (1, 1, "T"))
-    for name in ("turn", "state0", "turn_next"):
+    x = g.input("step", (1, 1, "T")) + g.input("t0", (1, 1, "T"))
+    for name in ("step", "state0", "step_next"):
         g.output(name, g.pad(x, 2, 1, -1))
     assert_steps_alike(pulsejit.compile(g, 2), tmp_path)
 
@@ -132,7 +258,7 @@ def test_a_float64_carry_loses_nothing(tmp_path):
     g = Graph()
     phase = g.cumsum(g.cast(g.input("x", ("T",)), "float64") + 1e9 / 3, 0)
     g.output("y", g.cast(g.map("sin", phase), "float32"))
-    assert_steps_alike(pulsejit.compile(g, 1), tmp_path, turns=300)
+    assert_steps_alike(pulsejit.compile(g, 1), tmp_path, steps=300)
 
 
 def test_positions_past_32_bits(tmp_path):
@@ -142,9 +268,9 @@ def test_positions_past_32_bits(tmp_path):
     g.output("y", g.conv(g.pad(x + waves, 2, 1, 1, "edge"), np.ones((1, 1, 3))))
     program = pulsejit.compile(g, 4)
     stepper, stream = Stepper(program, tmp_path / "model.onnx"), program.stream()
-    for turn in (2**29 + 1, 2**30 - 2, 2**31 + 3):
+    for step in (2**29 + 1, 2**30 - 2, 2**31 + 3):
         snapshot = stream.snapshot()
-        snapshot.steps = stepper.states[0][0] = turn
+        snapshot.steps = stepper.states[0][0] = step
         stream.restore(snapshot)
         for pulses in pulses_for(program, 4):
             assert_law(stepper.step(*pulses), stream.step(*pulses))

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from pulsejit.export.onnx.ordering import by_comparisons
 from pulsejit.export.onnx.recipes import Recipes
 from pulsejit.export.onnx.unsigned import in_signed_types
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Einsum, Map, OverlapAdd, Reduce
 from pulsejit.graph.movement import Pad, Reshape, Slice, Take, Transpose, Window
-from pulsejit.graph.op import BOOL
+from pulsejit.graph.op import BOOL, Op
 from pulsejit.graph.scan import Scan
 from pulsejit.passes.rewriting import Rewrites, apply
 from pulsejit.passes.simplify.declutter import REWRITES
@@ -42,11 +43,11 @@ class _Factor(NamedTuple):
 def _matrix(graph: Graph, factor: _Factor, groups: Sequence[Sequence[str]]) -> Wire:
     """The factor with one axis per group of labels. Axes in no group are summed."""
     x, labels = factor
-    kept = [labels.index(label) for group in groups for label in group]
-    others = [axis for axis in range(x.rank) if axis not in kept]
+    grouped = [labels.index(label) for group in groups for label in group]
+    others = [axis for axis in range(x.rank) if axis not in grouped]
     shape = [math.prod(x.shape[labels.index(label)] for label in group) for group in groups]
     x = graph.reduce("sum", x, [axis for axis in others if x.shape[axis] != 1])
-    return _reshaped(graph, graph.transpose(x, _with_units(kept, others)), shape)
+    return _reshaped(graph, graph.transpose(x, _with_units(grouped, others)), shape)
 
 
 def _with_units(order: Sequence[int], units: Sequence[int]) -> list[int]:
@@ -123,9 +124,8 @@ def _pad(graph: Graph, op: Pad, x: Wire) -> Wire | None:
 
 def _take(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire:
     """Either the index varies along the axis alone, or it has the table's other extents."""
-    shape, size = op.infer(x.fact, index.fact).shape, x.shape[op.axis]
-    # Frames that are not real may hold any index, and a runtime fails on one that is out of range.
-    index = graph.clip(graph.cast(index, "int64"), -size, size - 1)
+    # An index outside its table is left for the runtime to refuse.
+    shape, index = op.infer(x.fact, index.fact).shape, graph.cast(index, "int64")
     varying = [axis for axis, extent in enumerate(index.shape) if extent != 1]
     if any(x.shape[axis] != 1 for axis in varying if axis != op.axis):
         table = graph.broadcast(x, [1 if axis == op.axis else extent for axis, extent in enumerate(shape)])
@@ -137,7 +137,7 @@ def _take(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire:
     return graph.transpose(rows, map(made.index, range(x.rank)))
 
 
-_STRUCTURES: dict[type, Callable[..., Any]] = {
+_STRUCTURES: dict[type, Callable[..., Wire | None]] = {
     Einsum: _as_matmul,
     Window: _window,
     OverlapAdd: _overlap_add,
@@ -146,13 +146,13 @@ _STRUCTURES: dict[type, Callable[..., Any]] = {
 }
 
 
-def _structure(graph: Graph, op: Any, *inputs: Wire) -> Wire | None:
+def _structure(graph: Graph, op: Op, *inputs: Wire) -> Wire | None:
     if isinstance(op, Map):
         return Recipes(graph).apply(op.function, *inputs).wire
     return _STRUCTURES[type(op)](graph, op, *inputs) if type(op) in _STRUCTURES else None
 
 
-def _types(graph: Graph, op: Any, *inputs: Wire) -> Wire | None:
+def _types(graph: Graph, op: Op, *inputs: Wire) -> Wire | None:
     """Compute in a type that onnxruntime has the kernel for, and cast back."""
     if not isinstance(op, Map | Reduce | Einsum | Pad) or (op in _LOGICAL and inputs[0].dtype == BOOL):
         return None
@@ -172,18 +172,19 @@ def _join_reshapes(graph: Graph, op: Reshape, x: Wire) -> Wire | None:
     return _reshaped(graph, x.node.inputs[0], shape) if isinstance(x.op, Reshape) else None
 
 
-def _translated(graph: Graph, rule: Callable[..., Wire | None]) -> Graph:
-    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+def _translated(graph: Graph, rule: Callable[..., Wire | Sequence[Wire] | None]) -> Graph:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | Sequence[Wire] | None:
         return rule(target, node.op, *inputs)
 
     return graph.rebuild(translate)
 
 
 def legalized(graph: Graph) -> Graph:
-    def bodies(target: Graph, op: Any, *inputs: Wire) -> Any:
+    def bodies(target: Graph, op: Op, *inputs: Wire) -> Sequence[Wire] | None:
         return target.add(replace(op, body=legalized(op.body)), *inputs) if isinstance(op, Scan) else None
 
-    for rule in (bodies, _structure, in_signed_types, _types):
+    graph = _translated(graph, bodies)
+    for rule in (_structure, in_signed_types, _types, by_comparisons):
         graph = _translated(graph, rule)
     views: Rewrites = {kind: REWRITES[kind] for kind in (Transpose, Slice)}
     return apply(graph, {**views, Reshape: [*REWRITES[Reshape], _join_reshapes]})

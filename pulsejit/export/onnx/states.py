@@ -8,14 +8,16 @@ import numpy as np
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import select
 from pulsejit.compiler.cached import artifact_of
-from pulsejit.graph import Graph, Wire
+from pulsejit.export.onnx.ending import at_length, report
+from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.op import DOUBLE, FLOAT, INT, State
 from pulsejit.graph.pulsed import StepIndex
 from pulsejit.graph.timing import Schedule
 from pulsejit.passes.simplify.declutter import declutter
 from pulsejit.passes.simplify.expand import expand
+from pulsejit.runtime import lengths
+from pulsejit.runtime.engine import Engine
 from pulsejit.runtime.executable import Executable
-from pulsejit.runtime.stream import Stream
 
 _PIECES = 3  # of float32, whose sum is a float64 to its last bit
 
@@ -28,16 +30,18 @@ def _with_outputs(source: Graph, wires: Iterable[Wire]) -> Graph:
     return view
 
 
-def _initial_values(source: Graph, states: Sequence[Wire], lead: int) -> Sequence[np.ndarray]:
-    """The states after `lead` turns of silence. The program keeps its own in another form."""
-    if not (lead and states):
-        return [state.op.initial for state in states]
+def _initial_values(source: Graph, states: Sequence[Wire]) -> Sequence[np.ndarray]:
+    """The states after any settling silence. The program keeps its own in another form."""
+    assert source.schedule
+    if not (source.schedule.lead and states):
+        return [state.op.initial for state in states if isinstance(state.op, State)]
     probe = _with_outputs(source, (source.feedback[state] for state in states))
-    probe.schedule = Schedule("T", 1, (None,) * len(probe.inputs), (None,) * len(states))
-    stream = Stream(Executable(artifact_of(probe, select())))
-    for _ in range(lead):
-        stream.step()
-    return stream.outputs
+    probe.initial = source.initial
+    probe.schedule = Schedule(source.schedule.symbol, 1, (None,) * len(probe.inputs), (None,) * len(states))
+    engine = Engine(Executable(artifact_of(probe, select())))
+    for _ in range(source.schedule.lead):
+        engine.run_step()
+    return engine.outputs
 
 
 def _packed(graph: Graph, value: Wire) -> Wire:
@@ -66,35 +70,51 @@ def _unused(name: str, *taken: Container[str]) -> str:
 
 
 def state_passing(program: Executable) -> Graph:
-    """The ports, then a count of turns, then the other states. The stream never ends."""
-    lead, source = program.artifact.lead, expand(pickle.loads(program.artifact.graph))
+    """The ports; a count of steps; the model's states; and, if a signal can end, its length and a report."""
+    source, graph = declutter(expand(pickle.loads(program.artifact.graph))), Graph()
     assert source.schedule
-    source = declutter(source.concretize({source.schedule.symbol: ENDLESS}))
-    graph = Graph()
+    symbol, can_end = source.schedule.symbol, lengths.can_end(program.artifact)
 
     def name(wanted: str) -> str:
         return _unused(wanted, source.inputs, source.outputs, graph.inputs, graph.outputs)
 
     wires = {
-        wire: graph.input(port or name(""), wire.shape, wire.dtype) for port, wire in source.inputs.items()
+        wire: graph.input(port or name(""), wire.shape, wire.dtype, source.initial.get(port))
+        for port, wire in source.inputs.items()
     }
-    turns = graph.input(name("turn"), (1,), INT)
-    turn = graph.squeeze(turns, 0)
+    counter = graph.input(name("step"), (1,), INT)
+    step = graph.squeeze(counter, 0)
     states = [node.outputs[0] for node in source.live_nodes() if isinstance(node.op, State)]
-    for index, (state, initial) in enumerate(zip(states, _initial_values(source, states, lead))):
+    for index, (state, initial) in enumerate(zip(states, _initial_values(source, states))):
         wires[state] = _unpacked(graph, name(f"state{index}"), state)
         if initial.any():
-            wires[state] = graph.where(turn > 0, wires[state], initial)
+            wires[state] = graph.where(step > 0, wires[state], initial)
+    length, step_index = graph.const(ENDLESS, INT), step + program.artifact.lead
+    if can_end:
+        told = graph.input(name("length"), (1,), INT)
+        length = graph.squeeze(graph.where(told > 0, told, ENDLESS), 0)
+
+    def translate(_: Graph, node: Node, inputs: list[Wire]) -> Sequence[Wire] | None:
+        return (
+            [step_index] if isinstance(node.op, StepIndex) else at_length(symbol, length, graph, node, inputs)
+        )
 
     # With their next values as outputs, the states are ordinary inputs.
     ports, feedback = source.outputs, source.feedback
     body = _with_outputs(source, [*ports.values(), *(feedback[state] for state in states)])
     body.feedback = {}
-    graph.replay(body, wires, lambda _, node, __: turn + lead if isinstance(node.op, StepIndex) else None)
+    graph.replay(body, wires, translate)
     for port, wire in ports.items():
         # ONNX has one namespace for inputs and outputs.
         graph.output(port if port and port not in graph.inputs else name(port), wires[wire])
-    graph.output(name("turn_next"), turns + 1)
+    graph.output(name("step_next"), counter + 1)
     for index, state in enumerate(states):
         graph.output(name(f"state{index}_next"), _packed(graph, wires[feedback[state]]))
+    if can_end:
+        graph.output(name("length_next"), told)
+        summary = report(graph, program, length, step_index + 1)
+        graph.input(
+            name("report"), summary.shape, INT
+        )  # never read, but hosts pair each output with an input
+        graph.output(name("report_next"), summary)
     return graph

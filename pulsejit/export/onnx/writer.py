@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from pulsejit import limits
@@ -39,14 +39,15 @@ class _Writer:
     def names(self, count: int) -> list[str]:
         return list(itertools.islice(self._names, count))
 
-    def constant(self, value: Any, dtype: Any = INT) -> str:
+    def constant(self, value: ArrayLike, dtype: DTypeLike = INT) -> str:
         key = Const(np.asarray(value, dtype))
         if key not in self.constants:
             self.constants[key] = next(self._names)
         return self.constants[key]
 
-    def emit(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        self.nodes.append(helper.make_node(kind, inputs, self.names(1), **attributes))
+    def emit(self, kind: str, *inputs: str, **attributes: int | Sequence[int]) -> str:
+        self.nodes.append(helper.make_node(kind, inputs, self.names(1)))
+        self.nodes[-1].attribute.extend(itertools.starmap(helper.make_attribute, attributes.items()))
         return self.nodes[-1].output[0]
 
     def graph(
@@ -65,16 +66,15 @@ class _Writer:
         ports = _declared(inputs, graph.inputs.values()), _declared(outputs, graph.outputs.values())
         return helper.make_graph(nodes, "step", *ports)
 
-    def scan(self, node: Node, operands: Sequence[str]) -> list[str]:
+    def scan(self, node: Node[Scan], operands: Sequence[str]) -> list[str]:
         op, results = node.op, self.names(len(node.outputs))
         carries, scanned, full = op.split(operands)
         body = self.graph(op.body, self.names(op.carries + op.scanned), self.names(len(results)), full)
-        counts = {"scan_input_directions": op.scanned, "scan_output_directions": len(results) - op.carries}
-        attributes: dict[str, Any] = {
-            key: [1] * count for key, count in counts.items() if count and op.reverse
-        }
-        attributes.update(body=body, num_scan_inputs=op.scanned)
-        self.nodes.append(helper.make_node("Scan", carries + scanned, results, **attributes))
+        scan = helper.make_node("Scan", carries + scanned, results, body=body, num_scan_inputs=op.scanned)
+        for side, count in (("input", op.scanned), ("output", len(results) - op.carries)):
+            if op.reverse and count:
+                scan.attribute.append(helper.make_attribute(f"scan_{side}_directions", [1] * count))
+        self.nodes.append(scan)
         return results
 
     def node(self, node: Node, operands: Sequence[str]) -> str:
@@ -127,6 +127,10 @@ def model_of(graph: Graph, metadata: Mapping[str, str]) -> onnx.ModelProto:
     )
     model.graph.initializer.extend(
         numpy_helper.from_array(constant.value, name) for constant, name in writer.constants.items()
+    )
+    # An initializer with the name of an input is that input's default.
+    model.graph.initializer.extend(
+        numpy_helper.from_array(graph.initial_value(name), name) for name in graph.initial
     )
     helper.set_model_props(model, dict(metadata))
     return model
