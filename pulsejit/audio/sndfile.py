@@ -116,11 +116,12 @@ class Reader:
         try:
             # A pipe is already where the decoder left it, and has given at least a byte for each frame.
             used = _decode_again(self._raw, kind, frames, skip) if self._raw.seekable() else frames
-            with open(self._raw.fileno(), "rb", closefd=False) as buffered:
-                rest = buffered.read(_LARGEST_TAGS)
+            rest = bytearray()
+            while len(rest) < _LARGEST_TAGS and (more := self._raw.read(io.DEFAULT_BUFFER_SIZE)):
+                rest += more
         except (OSError, soundfile.LibsndfileError) as error:
             raise UsageError(f"cannot read {self.name} to its end: {error}") from error
-        if tags.untagged_bytes(rest, kind) > min(_PADDING_BYTES, used):
+        if tags.untagged_bytes(bytes(rest), kind) > min(_PADDING_BYTES, used):
             cause, command = _CAUSES.get(kind, _STALE_HEADER)
             raise UsageError(
                 f"cannot read {self.name} to its end: the decoder would stop at {frames / self.rate:.1f} s, "
