@@ -82,7 +82,9 @@ def read(path: Path, kind: Format, **options: float) -> Graph:
 
         return rtneural.read(path)
     if kind == "tflite":
-        raise ModelError(f"{path}: TFLite is not read; convert it to ONNX")
+        from pulsejit.formats import tflite
+
+        return tflite.read(path)
     from pulsejit.formats import nnef
 
     return nnef.read(path)

@@ -1,0 +1,96 @@
+"""Resource variables, branches and loops."""
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.tflite.interpreter import Call, Handle, Value, as_wire, rule
+from pulsejit.formats.tflite.scans import as_scan
+from pulsejit.graph import Graph, Wire
+
+
+def _variable(call: Call) -> str:
+    handle = call.value(0)
+    if not isinstance(handle, Handle):
+        raise ModelError("its first input is not a variable")
+    return handle.name
+
+
+@rule("VAR_HANDLE")
+def var_handle(graph: Graph, call: Call) -> Handle:
+    parts = [call.operator.options.get(key) for key in ("Container", "SharedName")]
+    return Handle(
+        "/".join(part.decode(errors="replace") for part in parts if isinstance(part, bytes) and part)
+    )
+
+
+@rule("READ_VARIABLE")
+def read_variable(graph: Graph, call: Call) -> Wire:
+    return call.interpreter.variables.read(_variable(call))
+
+
+@rule("ASSIGN_VARIABLE")
+def assign_variable(graph: Graph, call: Call) -> list[Value]:
+    call.interpreter.variables.written[_variable(call)] = call.wire(1)
+    return []
+
+
+@rule("CALL_ONCE")
+def call_once(graph: Graph, call: Call) -> list[Value]:
+    """What this subgraph writes is what the variables start with."""
+    interpreter, variables = call.interpreter, call.interpreter.variables
+    written, variables.written = variables.written, {}
+    interpreter.call(interpreter.subgraph(call.option("InitSubgraphIndex")), [])
+    variables.starts |= variables.written
+    variables.written = written
+    return []
+
+
+@rule("STABLEHLO_COMPOSITE")
+def composite(graph: Graph, call: Call) -> list[Value]:
+    decomposition = call.interpreter.subgraph(call.option("DecompositionSubgraphIndex"))
+    return call.interpreter.call(decomposition, call.arguments())
+
+
+def _decided(call: Call, condition: Value) -> bool | None:
+    """None if the condition depends on data, or on an open axis."""
+    found = call.interpreter.sizes(as_wire(condition))
+    return bool(found[0]) if found in ([0], [1]) else None
+
+
+@rule("IF")
+def if_(graph: Graph, call: Call) -> list[Value]:
+    """Where the data decides, both branches are computed, and one's results and variables are taken."""
+    interpreter, variables = call.interpreter, call.interpreter.variables
+    then, otherwise = (interpreter.subgraph(call.option(f"{key}SubgraphIndex")) for key in ("Then", "Else"))
+    condition, *arguments = call.arguments()
+    if (decision := _decided(call, condition)) is not None:
+        return interpreter.call(then if decision else otherwise, arguments)
+
+    def either(a: Value, b: Value) -> Wire:
+        if as_wire(a).fact != as_wire(b).fact:
+            raise ModelError(f"the data chooses between {as_wire(a).fact} and {as_wire(b).fact}")
+        return graph.where(graph.reshape(as_wire(condition), ()), as_wire(a), as_wire(b))
+
+    before = dict(variables.written)
+    chosen = interpreter.call(then, arguments)
+    if_true, variables.written = variables.written, dict(before)
+    others = interpreter.call(otherwise, arguments)
+    if_false, variables.written = variables.written, before
+    for key in if_true | if_false:
+        a, b = (written.get(key) or variables.read(key) for written in (if_true, if_false))
+        variables.written[key] = a if a is b else either(a, b)
+    return [either(a, b) for a, b in zip(chosen, others, strict=True)]
+
+
+@rule("WHILE")
+def while_(graph: Graph, call: Call) -> list[Value]:
+    """A loop over the frames of a tensor becomes a Scan. Any other is unrolled."""
+    interpreter, values = call.interpreter, call.arguments()
+    test, body = (interpreter.subgraph(call.option(f"{key}SubgraphIndex")) for key in ("Cond", "Body"))
+    if (results := as_scan(interpreter, test, body, values)) is not None:
+        return [*results]
+    while decision := _decided(call, interpreter.call(test, values)[0]):
+        values = interpreter.call(body, values)
+    if decision is None:
+        raise ModelError(
+            "it does not count over the frames of a tensor, and its number of rounds is not fixed"
+        )
+    return values
