@@ -45,9 +45,8 @@ def inferred(
     state = (
         {**certain, **given["state"]} if "state" in given else pair_states(graph, certain, driven).decided()
     )
-    symbols.require_no_open_cache(
-        {name: state[name] for name in state.keys() & inputs.keys() - known.keys()}, time, graph
-    )
+    if state != known:
+        symbols.require_no_open_cache({name: state[name] for name in inputs if name in state}, time, graph)
     if state or not time:
         options["state"] = state
     if time:
@@ -82,6 +81,7 @@ def _open_inputs(outline: Outline, read: Callable[[Options], Graph], given: Opti
 def _named_states(inputs: Mapping[str, Fact], outline: Outline) -> dict[str, str]:
     """The inputs that are states by their names alone, each with its output's name if that is as plain."""
     namesakes, found = names.namesakes(inputs, outline.outputs), {}
+    of_signal = dims.symbols(*(extent for fact in list(inputs.values())[:1] for extent in fact.shape))
     for index, (name, fact) in enumerate(inputs.items()):
         has_time = any(map(names.is_time, dims.symbols(*fact.shape)))
         if (
@@ -90,7 +90,7 @@ def _named_states(inputs: Mapping[str, Fact], outline: Outline) -> dict[str, str
             and (index or not (has_time or names.is_signal(name)))
         ):
             found[name] = namesakes[name].output
-        elif index and names.is_memory(name) and not has_time:
+        elif index and names.is_memory(name) and not (has_time and dims.symbols(*fact.shape) & of_signal):
             found[name] = ""
     return found if len(found) < len(inputs) else {}
 

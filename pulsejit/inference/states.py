@@ -4,8 +4,8 @@ Names decide first, since they are the author's own word. The ports that are lef
 flow. A model keeps at least one input for its signal, and by custom that is the first.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,27 +18,19 @@ Pair = tuple[str, str]  # an input, and the output that gives its next value
 _MOST_READINGS = 4
 
 
-@dataclass
-class Pairing:
-    sure: dict[str, str] = field(default_factory=dict)
-    possible: list[Pair] = field(default_factory=list)
-    most: int = 0  # how many of the possible pairs can hold at once
+class Pairing(NamedTuple):
+    sure: dict[str, str]
+    readings: Sequence[dict[str, str]] = ()  # each a set of further pairs that may be right
 
     def decided(self) -> dict[str, str]:
         """The pairs, if nothing else might be one."""
-        if not self.possible:
-            return self.sure
-        # Each reading takes one of the first few possible pairs, and then whichever others still fit.
-        readings: list[dict[str, str]] = []
-        for first in self.possible[:_MOST_READINGS]:
-            reading = dict([first])
-            for source, output in self.possible:
-                if source not in reading and output not in reading.values() and len(reading) < self.most:
-                    reading[source] = output
-            readings += [] if reading in readings else [reading]
-        unsure = ", ".join(map(repr, dict.fromkeys(source for source, _ in self.possible)))
-        question = f"the model does not show whether, or from which output, {unsure} is fed back as state."
-        raise undecided(question, [{"state": self.sure | reading} for reading in [*readings, {}]])
+        if self.readings:
+            unsure = ", ".join(map(repr, dict.fromkeys(name for pairs in self.readings for name in pairs)))
+            question = (
+                f"the model does not show whether, or from which output, {unsure} is fed back as state."
+            )
+            raise undecided(question, [{"state": self.sure | pairs} for pairs in (*self.readings, {})])
+        return self.sure
 
 
 def pair_states(graph: Graph, certain: dict[str, str], excluded: Collection[str] = ()) -> Pairing:
@@ -132,11 +124,28 @@ class _Search:
                 ]:
                     break
             else:
-                return Pairing(self._in_port_order(), possible, most)
+                return Pairing(self._in_port_order(), self._readings(possible, most) if possible else ())
             found.sort(key=lambda pair: not self.flow.is_by_product(pair[1]))
             for pair in found[:most]:
                 self._take(*pair)
         return Pairing(self._in_port_order())
+
+    def _readings(self, possible: list[Pair], most: int) -> list[dict[str, str]]:
+        """First the ports in their order, then each of a few possible pairs with whichever others still fit."""
+
+        def greedily(pairs: Iterable[Pair]) -> dict[str, str]:
+            chosen: dict[str, str] = {}
+            for source, output in pairs:
+                if source not in chosen and output not in chosen.values() and len(chosen) < most:
+                    chosen[source] = output
+            return chosen
+
+        in_order = greedily((i, o) for i in self.inputs[1:] for o in self.outputs[1:] if self._fits(i, o))
+        readings = [in_order] if in_order else []
+        for first in possible[:_MOST_READINGS]:
+            if (reading := greedily([first, *possible])) not in readings:
+                readings.append(reading)
+        return readings
 
     def _in_port_order(self) -> dict[str, str]:
         return {name: self.sure[name] for name in self.graph.inputs if name in self.sure}
@@ -147,8 +156,8 @@ class _Search:
         return moved == [pair]
 
     def _only_named_fit(self, pair: Pair, possible: list[Pair]) -> bool:
-        named = [rival for rival in _rivals(pair, possible) if any(map(names.is_memory, rival))]
-        return named == [pair]
+        memories = {rival: sum(map(names.is_memory, rival)) for rival in _rivals(pair, possible)}
+        return memories.pop(pair) > max(memories.values(), default=0)
 
     def _only_fit(self, pair: Pair, possible: list[Pair]) -> bool:
         source, output = pair

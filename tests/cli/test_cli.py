@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -78,6 +79,29 @@ def test_inspect_says_why_not(capsys):
     assert "cannot stream node 'over_time'" in captured.err
 
 
+def test_inspect_describes_a_file_that_it_cannot_import(capsys):
+    model = onnx.load("knob.onnx")
+    model.graph.node[0].op_type = "Mystery"
+    onnx.helper.set_model_props(model, {"author": "someone"})
+    onnx.save(model, "mystery.onnx")
+    assert main(["inspect", "mystery.onnx"]) == 1
+    captured = capsys.readouterr()
+    assert all(part in captured.out for part in ("x: float32[B, T]", "1 Mystery", "author: 'someone'"))
+    assert "unsupported ops" in captured.err
+
+
+def test_what_is_assumed_is_printed_as_flags_that_leave_nothing_to_assume(capsys):
+    assert main(shlex.split("inspect cell.onnx --axes x=1 --initial h=0.5 --json")) == 0
+    captured = capsys.readouterr()
+    assert json.loads(captured.out)["assumed"] == {"state": {"h": "h_out"}, "axes": {"x": 1, "y": 1}}
+    assert main(["verify", "cell.onnx", *shlex.split(captured.err.removeprefix("pulsejit: assuming "))]) == 0
+    assert capsys.readouterr().err == ""
+
+
+def test_version(cli):
+    assert re.fullmatch(r"pulsejit \d+\.\d+\S*\n", cli("--version"))
+
+
 def test_inspect_transforms(cli):
     assert "Delay" in cli("inspect fir.onnx --transform declutter --transform pulse --pulse 2")
     assert "Delay" not in cli("inspect fir.onnx --transform blockify --json")
@@ -92,7 +116,8 @@ def test_inspect_transforms(cli):
         "knob.onnx --dims B=2 --seed 0",
         "knob.onnx --dims B=1 --constants gain=.5",
         "knob.onnx --shapes x=1,N --symbol N --constants gain=0.5",
-        "cell.onnx --state h=h_out",
+        "cell.onnx --initial h=0.5",
+        "cell.onnx --state none",
         "cell.onnx --state h=h_out --axes x=1,y=1 --context x=3",
     ],
 )
@@ -132,7 +157,9 @@ def test_a_missing_extra_is_named(cli, monkeypatch):
 def test_run_takes_constants_from_a_file_and_models_streamed_by_hand(cli):
     np.save("gain.npy", [3.0])
     cli("run knob.onnx in.wav -o out.wav --dims B=1 --constants gain=gain.npy")
-    np.testing.assert_allclose(soundfile.read("out.wav")[0], 3 * soundfile.read("in.wav")[0], atol=1e-6)
+    cli("run knob.onnx in.wav -o knob.wav --initial gain=3")
+    for name in ("out.wav", "knob.wav"):
+        np.testing.assert_allclose(soundfile.read(name)[0], 3 * soundfile.read("in.wav")[0], atol=1e-6)
     assert "--axes" in cli("run cell.onnx in.wav -o out.wav --state h=h_out", 1)
     cli("run cell.onnx in.wav -o out.wav --state h=h_out --axes x=1")
     assert soundfile.info("out.wav").frames == 1001
