@@ -60,7 +60,7 @@ def profile(model: Any, pulse: int | None = None, **options: Any) -> list[dict[s
     """A row per fused kernel, in the order that they run. A loop counts as one."""
     program = compile(model, pulse, profile=True, **options)
     stream, stages = _noisy(program), program.artifact.stages
-    # After the block comes a count of cycles per step, and one for an empty step: the clock's own cost.
+    # After the state comes a count of cycles per statement, and one for no statement: the clock's own cost.
     counters = stream.engine.state[-8 * (len(stages) + 1) :].view(np.int64)
     samples = []
     for _ in range(_BATCHES):

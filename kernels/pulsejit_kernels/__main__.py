@@ -7,29 +7,40 @@ as are LLVM's options, so this runs in a process of its own.
 import os
 import sys
 
+import llvmlite.binding as llvm
 
-def library(width: str) -> str:
-    os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", PULSEJIT_KERNEL_WIDTH=width)
-    import llvmlite.binding as llvm
 
-    from pulsejit_kernels import calling, intrinsics, nests, status, streaming  # noqa: F401
+def _compiled() -> llvm.ModuleRef:
+    """Numba and the kernels read the environment as they are imported, so that happens only now."""
+    import numba
+    from numba.extending import register_jitable
 
+    from pulsejit_kernels import calling, nests, overlap_add, pad, process, ring, scan, status  # noqa: F401
+    from pulsejit_kernels.intrinsics import signature_of
+    from pulsejit_kernels.language import KERNELS
+
+    options = {"_nrt": False, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+    for kernel in (*KERNELS.values(), pad.source_frame):
+        register_jitable(**options)(kernel)  # so that kernels can call it
     module = llvm.parse_assembly("")
-    for name, kernel in intrinsics.KERNELS.items():
-        (signature,) = kernel.signatures
-        part = llvm.parse_assembly(kernel.inspect_llvm(signature))
+    for name, kernel in KERNELS.items():
+        signature = signature_of(kernel)
+        compiled = numba.njit(signature, no_cpython_wrapper=True, **options)(kernel)  # type: ignore[call-overload]
+        part = llvm.parse_assembly(compiled.inspect_llvm(signature.args))
         for function in part.functions:
-            if function.name == kernel.overloads[signature].fndesc.mangled_name:
-                function.name = f"kernel.{name}"
+            if function.name == compiled.overloads[signature.args].fndesc.mangled_name:
+                function.name = name
             elif not function.is_declaration:
                 function.linkage = "internal"
         for variable in part.global_variables:
             variable.linkage = "internal"
         module.link_in(part)
+    return module
 
-    # Only loops of constant length are unrolled, and those fully.
-    options = ("threshold=1000000", "runtime=false", "allow-partial=false", "allow-peeling=false")
-    for option in options:
+
+def _tidy(module: llvm.ModuleRef) -> None:
+    """Only loops of constant length are unrolled, and those fully."""
+    for option in ("threshold=1000000", "runtime=false", "allow-partial=false", "allow-peeling=false"):
         llvm.set_option("", f"-unroll-{option}")
     machine = llvm.Target.from_default_triple().create_target_machine()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
@@ -47,8 +58,10 @@ def library(width: str) -> str:
     passes.add_simplify_cfg_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, builder)
-    return str(module)
 
 
 if __name__ == "__main__":
-    sys.stdout.write(library(sys.argv[1]))
+    os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", PULSEJIT_KERNEL_WIDTH=sys.argv[1])
+    library = _compiled()
+    _tidy(library)
+    sys.stdout.write(str(library))

@@ -1,149 +1,87 @@
-"""What the kernels need beyond Numba: a vector type, calls through pointers, and stack arrays."""
+"""Teaching Numba the types and the operations of `language`."""
 
-import os
+import collections.abc
+import functools
+import typing
 from collections.abc import Callable
-from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, register_model
+from numba.core.datamodel import DataModelManager
+from numba.core.typing.templates import Signature
 
-# Numba's annotations know neither that an intrinsic drops its first parameter, nor njit's private options.
-intrinsic: Any = extending.intrinsic
-njit: Any = numba.njit
+from pulsejit_kernels import language
 
-WIDTH = int(os.environ.get("PULSEJIT_KERNEL_WIDTH", "8"))
-SLOTS = 32  # vectors in a stack array
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
-
-pointer, integer = types.voidptr, types.int64
-KERNELS: dict[str, Any] = {}
+_INT64, _VECTOR = ir.IntType(64), ir.VectorType(ir.FloatType(), language.WIDTH)
+_Emit = Callable[..., ir.Value]
 
 
-class _Vector(types.Type):
+class _VectorType(types.Type):
     pass
 
 
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
+@extending.register_model(_VectorType)
+class _VectorModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: DataModelManager, kind: _VectorType) -> None:
         super().__init__(manager, kind, _VECTOR)
 
 
-vector = _Vector("vector")
+_SIMPLE_TYPES: dict[object, types.Type] = {
+    None: types.none,
+    type(None): types.none,
+    bool: types.boolean,
+    int: types.int64,
+    language.Int32: types.int32,
+    language.Pointer: types.voidptr,
+    language.Vector: _VectorType("vector"),
+}
 
 
-def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Any]:
-    """Compile a function that cannot allocate, raise or call Python."""
-
-    def register(function: Callable[..., None]) -> Any:
-        options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-        KERNELS[function.__name__] = njit(types.void(*arguments), error_model="numpy", **options)(function)
-        return KERNELS[function.__name__]
-
-    return register
-
-
-def _call(builder: Any, result: Any, function: Any, packed: Any) -> Any:
-    arguments = cgutils.unpack_tuple(builder, packed)
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(builder.bitcast(function, kind.as_pointer()), arguments)
+def _numba_type(annotation: object) -> types.Type:
+    container, items = typing.get_origin(annotation), typing.get_args(annotation)
+    if container is collections.abc.Callable:  # a constant pointer makes the call direct, and LLVM inlines it
+        parameters, result = items
+        return types.ExternalFunctionPointer(_numba_type(result)(*map(_numba_type, parameters)), None)
+    if container is language.Array:
+        return types.CPointer(_numba_type(items[0]))
+    if container is tuple:
+        return types.Tuple([*map(_numba_type, items)])
+    return _SIMPLE_TYPES[annotation]
 
 
-@intrinsic
-def call(_: Any, function: Any, arguments: Any) -> Any:
-    """function(*arguments). A constant pointer makes the call direct, and LLVM inlines it."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        _call(builder, ir.VoidType(), *values)
-        return context.get_dummy_value()
-
-    return types.void(function, arguments), emit
+def signature_of(function: Callable[..., object]) -> Signature:
+    *parameters, result = map(_numba_type, typing.get_type_hints(function).values())
+    return result(*parameters)
 
 
-@intrinsic
-def fetch(_: Any, function: Any, arguments: Any) -> Any:
-    """As `call`, for a function that returns a vector."""
-    return vector(pointer, arguments), lambda _, builder, __, values: _call(builder, _VECTOR, *values)
+def _implement(function: Callable[..., object], emit: _Emit) -> None:
+    """In a kernel, a call of `function` becomes the instructions of `emit(builder, *arguments)`."""
+    signature = signature_of(function)
+    extending.type_callable(function)(lambda _: functools.wraps(function)(lambda *_: signature))
+    lower = extending.lower_builtin(function, *signature.args)
+    lower(lambda context, builder, _, arguments: emit(builder, *arguments) or context.get_dummy_value())
 
 
-@intrinsic
-def ask(_: Any, function: Any, arguments: Any) -> Any:
-    """As `call`, for a function that returns a word."""
-    return integer(function, arguments), lambda _, builder, __, values: _call(
-        builder, ir.IntType(64), *values
-    )
+def _call_c(builder: ir.IRBuilder, address: ir.Value, *arguments: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(_INT64, [_INT64] * len(arguments))
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
-@intrinsic
-def words(_: Any, address: Any) -> Any:
-    """The memory at an address, or behind a pointer, as int64s."""
-
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        convert = builder.inttoptr if isinstance(address, types.Integer) else builder.bitcast
-        return convert(values[0], ir.IntType(64).as_pointer())
-
-    return types.CPointer(integer)(address), emit
+def _fma(builder: ir.IRBuilder, *vectors: ir.Value) -> ir.Value:
+    kind, name = ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{language.WIDTH}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
 
 
-@intrinsic
-def halves(_: Any, base: Any, offset: Any) -> Any:
-    """The memory `offset` bytes past a pointer, as 32-bit integers."""
-
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        start = builder.gep(builder.bitcast(values[0], cgutils.voidptr_t), [values[1]])
-        return builder.bitcast(start, ir.IntType(32).as_pointer())
-
-    return types.CPointer(types.int32)(base, integer), emit
-
-
-@intrinsic
-def divide(_: Any, a: Any, b: Any) -> Any:
-    """`divmod` for positive numbers, without the branches that Python's signs need."""
-    result = types.UniTuple(integer, 2)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return context.make_tuple(builder, result, [builder.udiv(*values), builder.urem(*values)])
-
-    return result(integer, integer), emit
-
-
-@intrinsic
-def zero(_: Any) -> Any:
-    return vector(), lambda *_: _VECTOR(None)
-
-
-@intrinsic
-def add(_: Any, a: Any, b: Any) -> Any:
-    return vector(vector, vector), lambda _, builder, __, values: builder.fadd(*values)
-
-
-@intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f32")
-        return builder.call(function, values)
-
-    return vector(vector, vector, vector), emit
-
-
-@intrinsic
-def stack_vectors(_: Any) -> Any:
-    """A stack array, which LLVM turns into registers once every index into it is a constant."""
-    return types.CPointer(vector)(), lambda _, builder, *__: cgutils.alloca_once(builder, _VECTOR, size=SLOTS)
-
-
-@intrinsic
-def copy(_: Any, target: Any, target_offset: Any, source: Any, source_offset: Any, size: Any) -> Any:
-    """Copy `size` bytes. The ranges may overlap."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        to, start = (builder.bitcast(values[i], cgutils.voidptr_t) for i in (0, 2))
-        to, start = builder.gep(to, [values[1]]), builder.gep(start, [values[3]])
-        cgutils.raw_memmove(builder, to, start, values[4], 1)
-        return context.get_dummy_value()
-
-    return types.void(target, integer, source, integer, integer), emit
+_implement(language.divide, lambda b, x, y: cgutils.pack_array(b, [b.udiv(x, y), b.urem(x, y)]))
+_implement(language.moved, lambda b, pointer, offset: b.gep(pointer, [offset]))
+_implement(language.copy, lambda b, target, source, size: cgutils.raw_memmove(b, target, source, size, 1))
+_implement(language.pointer_to, lambda b, address: b.inttoptr(address, cgutils.voidptr_t))
+_implement(language.words, lambda b, address: b.inttoptr(address, _INT64.as_pointer()))
+_implement(language.halves, lambda b, pointer: b.bitcast(pointer, ir.IntType(32).as_pointer()))
+_implement(language.call_nullary, _call_c)
+_implement(language.call_unary, _call_c)
+_implement(language.zero, lambda b: _VECTOR(None))
+_implement(language.add, ir.IRBuilder.fadd)
+_implement(language.fma, _fma)
+_implement(language.stack_vectors, lambda b: cgutils.alloca_once(b, _VECTOR, size=language.SLOTS))

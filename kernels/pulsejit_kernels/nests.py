@@ -1,40 +1,50 @@
-"""The loop nests. `i, j, k` run over tiles of results, and `a, b, c` over what each result combines."""
+"""The loop nests. `i, j, k` run over tiles of results, and `a, b, c` over what each result combines.
 
-from typing import Any
+Each passes its `table` of pointers on to its operand functions, which are generated for one model's tensors.
+"""
 
-from pulsejit_kernels.intrinsics import (
+from collections.abc import Callable
+
+from pulsejit_kernels.language import (
     SLOTS,
+    Array,
+    Pointer,
+    Vector,
     add,
-    call,
     divide,
-    fetch,
     fma,
-    integer,
     kernel,
-    pointer,
     stack_vectors,
     zero,
 )
 
+# side(table, i, j, k, a, b, c, chain, row, column) loads one vector of a factor.
+_Side = Callable[[Pointer, int, int, int, int, int, int, int, int, int], Vector]
+# combine(table, totals, i, j, k, a, b, c) takes one term into the totals.
+_Combine = Callable[[Pointer, Pointer, int, int, int, int, int, int], None]
 
-@kernel(*[pointer] * 2, *[integer] * 3)
-def sweep(frame: Any, tile: Any, outer: int, middle: int, inner: int) -> None:
+
+@kernel
+def sweep(
+    table: Pointer, tile: Callable[[Pointer, int, int, int], None], outer: int, middle: int, inner: int
+) -> None:
     """A fused map, a copy or a fill: `tile` loads, computes and stores one tile."""
     for i in range(outer):
         for j in range(middle):
             for k in range(inner):
-                call(tile, (frame, i, j, k))
+                tile(table, i, j, k)
 
 
-@kernel(*[pointer] * 4, *[integer] * 10)
+@kernel
 def contract(
-    frame: Any, left: Any, right: Any, finish: Any, outer: int, middle: int, inner: int,
-    first: int, second: int, third: int, rows: int, vectors: int, chains: int, group: int,
+    table: Pointer, left: _Side, right: _Side, finish: Callable[[Pointer, int, int, int, int, Array[Vector]], None],
+    outer: int, middle: int, inner: int, first: int, second: int, third: int,
+    rows: int, vectors: int, chains: int, rows_per_finish: int,
 ) -> None:  # fmt: skip
     """Sums of products, `rows` by `vectors` at a time: matmul, einsum, dense and per-channel convolution.
 
-    Either side may be a broadcast scalar or a vector, so swapping them changes the axis that is
-    vectorised. A small tile keeps `chains` partial sums. `finish` takes `group` rows at a time.
+    Either side may be a broadcast scalar or a vector, so swapping them changes the axis that is vectorised.
+    A small tile keeps `chains` partial sums of each result, so that no multiply-add waits for the one before.
     """
     tile, sums = stack_vectors(), stack_vectors()
     size = rows * vectors
@@ -51,31 +61,32 @@ def contract(
                                 if slot < size * chains:
                                     chain, within = divide(slot, size)
                                     row, column = divide(within, vectors)
-                                    place = (frame, i, j, k, a, b, c, chain, row, column)
-                                    tile[slot] = fma(fetch(left, place), fetch(right, place), tile[slot])
+                                    place = (table, i, j, k, a, b, c, chain, row, column)
+                                    tile[slot] = fma(left(*place), right(*place), tile[slot])
                 for slot in range(SLOTS):
                     if slot < size:
                         sums[slot] = tile[slot]
                     elif slot < size * chains:
                         _, within = divide(slot, size)
                         sums[within] = add(sums[within], tile[slot])
-                for part in range(rows // group):
-                    call(finish, (frame, i, j, k, part * group, sums))
+                for part in range(rows // rows_per_finish):
+                    finish(table, i, j, k, part * rows_per_finish, sums)
 
 
-@kernel(*[pointer] * 6, *[integer] * 6)
+@kernel
 def reduce(
-    frame: Any, totals: Any, start: Any, combine: Any, remainder: Any, finish: Any,
+    table: Pointer, totals: Pointer, start: Callable[[Pointer], None], combine: _Combine, remainder: _Combine,
+    finish: Callable[[Pointer, Pointer, int, int, int], None],
     outer: int, middle: int, inner: int, first: int, second: int, third: int,
 ) -> None:  # fmt: skip
     """Any reduction of any dtype: pools, norms and dot products. `remainder` takes a last, partial vector."""
     for i in range(outer):
         for j in range(middle):
             for k in range(inner):
-                call(start, (totals,))
+                start(totals)
                 for a in range(first):
                     for b in range(second):
                         for c in range(third):
-                            call(combine, (frame, totals, i, j, k, a, b, c))
-                        call(remainder, (frame, totals, i, j, k, a, b, third))
-                call(finish, (frame, totals, i, j, k))
+                            combine(table, totals, i, j, k, a, b, c)
+                        remainder(table, totals, i, j, k, a, b, third)
+                finish(table, totals, i, j, k)

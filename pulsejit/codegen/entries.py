@@ -3,15 +3,26 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from llvmlite import ir
+from pulsejit_kernels import calling, process
 
 from pulsejit.artifact import abi
-from pulsejit.artifact.artifact import Artifact, Port, ticks_per_pulse
+from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.artifact.machine import Machine
-from pulsejit.codegen.library import I32, I64, POINTER, VOID, call_kernel, declare, define, stack, word
-from pulsejit.codegen.turn import Turns
+from pulsejit.codegen.library import (
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    call_kernel,
+    constants,
+    declare,
+    define,
+    stack,
+    word,
+)
+from pulsejit.codegen.step import StepWriter
 from pulsejit.lower import Plan
 from pulsejit.runtime import lengths
 
@@ -35,48 +46,47 @@ def _flushing_denormals(b: ir.IRBuilder, machine: Machine) -> Iterator[None]:
     b.ret_void()
 
 
-def _table(module: ir.Module, ports: Sequence[Port], ticks: int) -> Any:
-    """The ports as the `process` kernel describes them."""
+def _described(module: ir.Module, ports: Sequence[Port], ticks: int) -> ir.Value:
+    """The table of ports that the `process` kernel takes."""
     words = []
     for port in ports:
         rows = math.prod(port.shape[: port.axis])
         float_bytes = port.dtype.itemsize if port.dtype.kind == "f" else 0
         words += [port.address, rows, port.nbytes // rows // ticks, float_bytes]
-    table = ir.GlobalVariable(module, ir.ArrayType(I64, len(words)), module.get_unique_name("ports"))
-    table.initializer, table.global_constant, table.linkage = table.value_type(words), True, "internal"
-    return table
+    return constants(module, "ports", words)
+
+
+def _process(module: ir.Module, artifact: Artifact, step: ir.Function) -> None:
+    ticks = artifact.ticks or 1
+    sides = [
+        [port for port in side if port.frames and port.nbytes] for side in (artifact.inputs, artifact.outputs)
+    ]
+    tables = [_described(module, side, ticks) for side in sides]
+    for name, live in ((abi.PROCESS, False), (abi.PROCESS_LIVE, True)):
+        b = define(module, name, VOID, [*[POINTER] * 4, I64, I64], "external")
+        state, weights, inputs, outputs, total, unit = b.function.args
+        with _flushing_denormals(b, artifact.machine):
+            filled, replaced = word(b, state, abi.FILLED), word(b, state, abi.REPLACED)
+            pointers = (state, weights, step, filled, replaced, *tables, inputs, outputs)
+            call_kernel(b, process.process, *pointers, *map(len, sides), ticks, total, unit, live)
 
 
 def generate(plan: Plan, artifact: Artifact, timed: bool) -> ir.Module:
-    """The code of an artifact that has none yet."""
-    machine, inputs, outputs, pooled = artifact.machine, artifact.inputs, artifact.outputs, artifact.pooled
-    longest = lengths.longest(artifact)
-    ticks = ticks_per_pulse([*inputs, *outputs]) or 1
-    carried = [[port for port in side if port.frames and port.nbytes] for side in (inputs, outputs)]
-    module = ir.Module("pulsejit")
-    turns = Turns(module, plan, lengths.steps_allowed(artifact, longest[0]) if longest else None)
-    turn = turns.single(timed)
+    """The code of an artifact that has none yet: every function that `abi` lists."""
+    module, longest = ir.Module("pulsejit"), lengths.longest(artifact)
+    writer = StepWriter(module, plan, lengths.steps_allowed(artifact, longest[0]) if longest else None)
+    step = writer.single(timed)
 
     b = define(module, abi.STEP, VOID, [POINTER] * 2, "external")
-    with _flushing_denormals(b, machine):
-        b.call(turn, b.function.args)
+    with _flushing_denormals(b, artifact.machine):
+        b.call(step, b.function.args)
 
-    step, b = b.function, define(module, abi.CALL, I64, [I64] * 3, "external")
-    result = stack(b, I64, 1)
-    call_kernel(b, "checked_step", result, step, abi.STATUS, *b.function.args)
-    b.ret(b.load(result, typ=I64))
+    public_step, b = b.function, define(module, abi.CALL, I64, [I64, POINTER, I64], "external")
+    b.ret(call_kernel(b, calling.checked_step, public_step, abi.STATUS, *b.function.args))
 
-    tables = [_table(module, side, ticks) for side in carried]
-    for name, live in ((abi.PROCESS, 0), (abi.PROCESS_LIVE, 1)):
-        b = define(module, name, VOID, [*[POINTER] * 4, I64, I64], "external")
-        block, weights, sources, targets, total, grain = b.function.args
-        with _flushing_denormals(b, machine):
-            filled, replaced = word(b, block, abi.FILLED), word(b, block, abi.REPLACED)
-            pointers = (block, weights, turn, filled, replaced, *tables, sources, targets)
-            call_kernel(b, "process", *pointers, *map(len, carried), ticks, total, grain, live)
-
-    if pooled:
+    _process(module, artifact, step)
+    if artifact.pooled:
         b = define(module, abi.POOL, VOID, [POINTER, I64, POINTER], "external")
-        with _flushing_denormals(b, machine):
-            b.call(turns.together(), b.function.args)
+        with _flushing_denormals(b, artifact.machine):
+            b.call(writer.pooled(), b.function.args)
     return module

@@ -1,39 +1,35 @@
 """Integer formulas as instructions."""
 
 from collections.abc import Callable
-from typing import Any
 
 from llvmlite import ir
 
-from pulsejit.artifact import formula
-from pulsejit.codegen.library import I64, integer
+from pulsejit.artifact.formula import Formula
+from pulsejit.codegen.library import I64
 
 
-class _Variables(dict[str, Any]):
-    """Loads a variable at each of its uses."""
+def compute(b: ir.IRBuilder, formula: Formula, variable: Callable[[str], ir.Value]) -> ir.Value:
+    """`formula` as an int64, where `variable` loads a name."""
+    if isinstance(formula, int):
+        return I64(formula)
+    if isinstance(formula, str):
+        return variable(formula)
+    operator, x, y = formula[0], compute(b, formula[1], variable), compute(b, formula[2], variable)
+    match operator:
+        case "+":
+            return b.add(x, y)
+        case "*":
+            return b.mul(x, y)
+        case "//":
+            return _floor_quotient(b, x, y)
+        case "%":
+            return b.sub(x, b.mul(_floor_quotient(b, x, y), y))
+    return b.select(b.icmp_signed({"min": "<", "max": ">"}[operator], x, y), x, y)
 
-    def __init__(self, load: Callable[[str], Any]) -> None:
-        self.load = load
 
-    def __missing__(self, name: str) -> Any:
-        return self.load(name)
-
-
-def compute(b: ir.IRBuilder, value: formula.Formula, variable: Callable[[str], Any]) -> Any:
-    """`value` as an int64, where `variable` loads a name. The operands of "%" must not be negative."""
-
-    def floordiv(x: Any, y: Any) -> Any:
-        y = b.select(b.icmp_signed("==", y, I64(0)), I64(1), y)
-        truncated = b.sdiv(x, y)
-        rounded_up = b.icmp_signed("<", b.mul(b.srem(x, y), y), I64(0))
-        return b.sub(truncated, b.zext(rounded_up, I64))
-
-    def pick(comparison: str) -> Callable[..., Any]:
-        return lambda x, y: b.select(b.icmp_signed(comparison, x, y), x, y)
-
-    def on_integers(emit: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda x, y: emit(integer(x), integer(y))
-
-    emitters = {"+": b.add, "*": b.mul, "//": floordiv, "%": b.urem, "min": pick("<"), "max": pick(">")}
-    operators = {name: on_integers(emit) for name, emit in emitters.items()}
-    return integer(formula.evaluate(value, _Variables(variable), operators))
+def _floor_quotient(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """Rounded down, as in Python. Dividing by zero would trap, so that divides by one."""
+    y = b.select(b.icmp_signed("==", y, I64(0)), I64(1), y)
+    truncated = b.sdiv(x, y)
+    rounded_up = b.icmp_signed("<", b.mul(b.srem(x, y), y), I64(0))
+    return b.sub(truncated, b.zext(rounded_up, I64))

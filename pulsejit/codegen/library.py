@@ -1,15 +1,18 @@
 """The kernels' IR, made once per vector width by a child process, and how generated code calls it."""
 
+import typing
+from collections.abc import Callable, Sequence
 from functools import cache as memoize
-from typing import Any
 
 from llvmlite import ir
+from pulsejit_kernels.language import Pointer, symbol
 
 from pulsejit.artifact import cache
 from pulsejit.errors import Error
 from pulsejit.system.children import run_python
 
 I8, I32, I64, POINTER, VOID = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType(), ir.VoidType()
+_RESULT_TYPES = {int: I64, Pointer: POINTER}
 
 
 @memoize
@@ -25,11 +28,13 @@ def kernel_ir(width: int) -> str:
     return text
 
 
-def declare(module: ir.Module, name: str, result: Any, arguments: list[Any]) -> ir.Function:
+def declare(module: ir.Module, name: str, result: ir.Type, arguments: Sequence[ir.Type]) -> ir.Function:
     return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, arguments), name)
 
 
-def define(module: ir.Module, name: str, result: Any, arguments: list[Any], *attributes: str) -> ir.IRBuilder:
+def define(
+    module: ir.Module, name: str, result: ir.Type, arguments: Sequence[ir.Type], *attributes: str
+) -> ir.IRBuilder:
     """Start a function; it is private to the module unless `attributes` has "external"."""
     function = ir.Function(module, ir.FunctionType(result, arguments), module.get_unique_name(name))
     function.linkage = "" if "external" in attributes else "internal"
@@ -38,30 +43,51 @@ def define(module: ir.Module, name: str, result: Any, arguments: list[Any], *att
     return ir.IRBuilder(function.append_basic_block())
 
 
-def stack(builder: ir.IRBuilder, element: Any, count: int) -> Any:
+def stack(builder: ir.IRBuilder, element: ir.Type, count: int) -> ir.Value:
     """An untyped pointer to a stack array. The function must have a single basic block so far."""
     memory = builder.alloca(ir.ArrayType(element, count))
     memory.type = POINTER
     return memory
 
 
-def integer(value: Any) -> Any:
+def constants(module: ir.Module, name: str, words: Sequence[int]) -> ir.Value:
+    """The address of a constant array of int64."""
+    table = ir.GlobalVariable(module, ir.ArrayType(I64, len(words)), module.get_unique_name(name))
+    table.initializer, table.global_constant, table.linkage = table.value_type(list(words)), True, "internal"
+    return table
+
+
+def integer(value: int | ir.Value) -> ir.Value:
     """A Python integer as an int64 constant; any other value as it is."""
     return I64(value) if isinstance(value, int) else value
 
 
-def byte(builder: ir.IRBuilder, base: Any, offset: Any) -> Any:
+def byte(builder: ir.IRBuilder, base: ir.Value, offset: int | ir.Value) -> ir.Value:
     return builder.gep(base, [integer(offset)], source_etype=I8)
 
 
-def word(builder: ir.IRBuilder, base: Any, index: Any) -> Any:
-    """The address of an int64, or of a pointer, in an array of them."""
+def word(builder: ir.IRBuilder, base: ir.Value, index: int | ir.Value) -> ir.Value:
+    """The address of an int64 in an array of them."""
     return builder.gep(base, [integer(index)], source_etype=I64)
 
 
-def call_kernel(builder: ir.IRBuilder, name: str, *arguments: Any) -> None:
-    """Call a kernel of the library. Python integers are its constant sizes."""
-    unused = stack(builder, I64, 1)  # Numba's slots for a result and for an exception
-    values = [unused, unused, *map(integer, arguments)]
+def pointer_slot(builder: ir.IRBuilder, base: ir.Value, index: int | ir.Value) -> ir.Value:
+    """The address of a pointer in an array of them."""
+    return builder.gep(base, [integer(index)], source_etype=POINTER)
+
+
+def call_kernel(builder: ir.IRBuilder, kernel: Callable[..., object], *arguments: int | ir.Value) -> ir.Value:
+    """Call a function of `pulsejit_kernels`, and give its result if it has one. Python numbers are constants."""
+    *parameters, returned = _annotations(kernel)
+    result = stack(builder, I64, 1)
+    values = [result, result]  # Numba's slots for a result, and for an exception that never comes
+    for parameter, argument in zip(parameters, arguments, strict=True):
+        values.append(I8(int(argument)) if parameter is bool else integer(argument))
     kinds = [POINTER if isinstance(value.type, ir.PointerType) else value.type for value in values]
-    builder.call(declare(builder.module, f"kernel.{name}", I32, kinds), values)
+    builder.call(declare(builder.module, symbol(kernel), I32, kinds), values)
+    return builder.load(result, typ=_RESULT_TYPES[returned]) if returned in _RESULT_TYPES else None
+
+
+@memoize
+def _annotations(kernel: Callable[..., object]) -> list[type]:
+    return list(typing.get_type_hints(kernel).values())

@@ -3,87 +3,84 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from llvmlite import ir
 
-from pulsejit.codegen.library import I64, POINTER, VOID, define
+from pulsejit.codegen.library import I64, POINTER, VOID, define, pointer_slot
 from pulsejit.codegen.tiles import Locate, Tile, stored_type
 from pulsejit.lower.calls import Kernel
-from pulsejit.lower.expressions import Load
+from pulsejit.lower.expressions import Access
 
 LOOPS = 3  # as many as a library nest has over tiles, and over depth
 
 
 def loop_sizes(extents: Sequence[int]) -> list[int]:
-    """Three loops. Any further outer ones are flattened into the first."""
-    padded = [1] * LOOPS + list(extents)
-    return [math.prod(padded[: 1 - LOOPS]), *padded[1 - LOOPS :]]
+    """Exactly three loops: [2, 3, 4, 5] gives [6, 4, 5], and [7] gives [1, 1, 7]."""
+    *outer, middle, inner = [1, 1, *extents]
+    return [math.prod(outer), middle, inner]
 
 
-def loop_indices(b: ir.IRBuilder, counters: Sequence[Any], extents: Sequence[int]) -> list[Any]:
+def loop_indices(b: ir.IRBuilder, counters: Sequence[ir.Value], extents: Sequence[int]) -> list[ir.Value]:
     """The index of each of `extents`, from the counters of `loop_sizes(extents)`."""
-    flat = counters[0]
-    outer: list[Any] = []
-    for extent in extents[1 : 1 - LOOPS][::-1]:
-        outer.insert(0, b.urem(flat, I64(extent)))
-        flat = b.udiv(flat, I64(extent))
-    return [flat, *outer, *counters[1:]][-len(extents) :] if extents else []
+    flattened, middle, inner = counters
+    indices = [middle, inner]
+    for extent in reversed(extents[1:-2]):
+        indices.insert(0, b.urem(flattened, I64(extent)))
+        flattened = b.udiv(flattened, I64(extent))
+    return [flattened, *indices][-len(extents) :] if extents else []
 
 
-def moved(b: ir.IRBuilder, pointer: Any, load: Load, index: Any, stride: int) -> Any:
+def moved(b: ir.IRBuilder, pointer: ir.Value, access: Access, index: ir.Value, stride: int) -> ir.Value:
     if not stride:
         return pointer
-    return b.gep(pointer, [b.mul(index, I64(stride), flags=["nsw"])], source_etype=stored_type(load.dtype))
+    return b.gep(pointer, [b.mul(index, I64(stride), flags=["nsw"])], source_etype=stored_type(access.dtype))
 
 
 class Operands:
-    """Each function's `table` has the kernel's `pointers`; in a pool, a row of them per seat."""
+    """Each function's `table` has the kernel's `pointers`; in a pool, it has them for each lane in turn."""
 
     def __init__(self, module: ir.Module, kernel: Kernel, pointers: int) -> None:
         self.module, self.kernel, self.pointers = module, kernel, pointers
-        self.loops = (*kernel.loops, 0) if kernel.pooled else kernel.loops  # the last walks the seats
+        # A shared kernel has one more loop, over tiles of lanes. Its extent is an argument.
+        self.loops = (*kernel.loops, 0) if kernel.shared else kernel.loops
 
     def start(
-        self, name: str, arguments: list[Any], result: Any = VOID
-    ) -> tuple[ir.IRBuilder, Sequence[Any]]:
+        self, name: str, arguments: Sequence[ir.Type], result: ir.Type = VOID
+    ) -> tuple[ir.IRBuilder, Sequence[ir.Value]]:
         b = define(self.module, name, result, arguments, "alwaysinline")
         return b, b.function.args
 
-    def _differs_by_seat(self, load: Load) -> bool:
-        return bool(self.kernel.per_seat and self.kernel.per_seat[load.buffer])
+    def _differs_by_lane(self, access: Access) -> bool:
+        return bool(self.kernel.per_lane and self.kernel.per_lane[access.pointer])
 
     def corner(
-        self, b: ir.IRBuilder, table: Any, load: Load, indices: Sequence[Any], depth: Sequence[Any], row: Any
-    ) -> Any:
-        """The address of `load` at the tile's corner. In a pool, `row` picks the seat."""
-        slot = I64(load.buffer)
-        if self._differs_by_seat(load):
-            seat = b.add(b.mul(indices[-1], I64(self.kernel.rows)), row)
-            slot = b.add(b.mul(seat, I64(self.pointers)), slot)
-        pointer = b.load(b.gep(table, [slot], source_etype=POINTER), typ=POINTER)
-        for index, stride in (*zip(indices, load.strides[:-2]), *zip(depth, load.depth)):
-            pointer = moved(b, pointer, load, index, stride)
+        self, b: ir.IRBuilder, table: ir.Value, access: Access,
+        indices: Sequence[ir.Value], depth: Sequence[ir.Value], row: ir.Value,
+    ) -> ir.Value:  # fmt: skip
+        """The address of `access` at the tile's corner. In a pool, `row` picks the lane."""
+        slot = I64(access.pointer)
+        if self._differs_by_lane(access):
+            lane = b.add(b.mul(indices[-1], I64(self.kernel.rows)), row)
+            slot = b.add(b.mul(lane, I64(self.pointers)), slot)
+        pointer = b.load(pointer_slot(b, table, slot), typ=POINTER)
+        for index, stride in (*zip(indices, access.by_loop), *zip(depth, access.by_depth)):
+            pointer = moved(b, pointer, access, index, stride)
         return pointer
 
     def locator(
-        self,
-        b: ir.IRBuilder,
-        table: Any,
-        counters: Sequence[Any],
-        depth: Sequence[Any] = (),
-        first_row: Any = None,
-    ) -> Locate:
+        self, b: ir.IRBuilder, table: ir.Value, counters: Sequence[ir.Value],
+        depth: Sequence[ir.Value] = (), first_row: ir.Value | None = None,
+    ) -> Locate:  # fmt: skip
         indices = loop_indices(b, counters, self.loops)
 
         @cache
-        def locate(load: Load, seat: int) -> Any:
-            pointer = self.corner(b, table, load, indices, depth, I64(seat))
-            return pointer if first_row is None else moved(b, pointer, load, first_row, load.strides[-2])
+        def locate(access: Access, row: int) -> ir.Value:
+            pointer = self.corner(b, table, access, indices, depth, I64(row))
+            return pointer if first_row is None else moved(b, pointer, access, first_row, access.by_row)
 
-        return lambda load, row: locate(load, row if self._differs_by_seat(load) else 0)
+        return lambda access, row: locate(access, row if self._differs_by_lane(access) else 0)
 
-    def store_all(self, tile: Tile, folded: Sequence[Any] = ()) -> ir.Function:
+    def store_all(self, tile: Tile, folded: Sequence[ir.Value] = ()) -> ir.Function:
         """End a function by computing and storing the kernel's values."""
         for target, value in zip(self.kernel.targets, tile.evaluate(self.kernel.values, folded)):
             tile.store(target, value)

@@ -1,9 +1,8 @@
-"""From a pulsed graph to an artifact: optimise, lower, link, and settle."""
+"""From a pulsed graph to an artifact: optimise, lower, generate code, and settle."""
 
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from pulsejit.compiler.ports import describe_ports
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
 from pulsejit.lower import Plan, lower
+from pulsejit.lower.plan import summary
 from pulsejit.runtime import blocks
 from pulsejit.runtime.native import Native
 
@@ -26,7 +26,7 @@ def build(
     machine: Machine,
     pooled: bool = False,
     timed: bool = False,
-    report: Callable[[str], Any] = lambda stage: None,
+    report: Callable[[str], object] = lambda stage: None,
 ) -> Artifact:
     """`report` hears of each stage as it begins."""
     schedule = pulsed.schedule
@@ -48,14 +48,14 @@ def build(
         smallest_pulse=schedule.smallest_pulse,
         inputs=inputs,
         outputs=outputs,
-        memories=tuple(kept.placed() for kept in plan.memories),
+        memories=tuple(memory.placed() for memory in plan.memories),
         lead=schedule.lead,
         horizons=tuple((t.pulse, t.delay, in_length(t.length)) for t in timings),
         requirements=tuple((in_length(r.slack), r.exact, r.reason) for r in schedule.requirements),
         crops=schedule.crops,
-        state_bytes=plan.state_bytes + timed * 8 * (len(plan.steps) + 1),
+        state_bytes=plan.state_bytes + timed * 8 * (len(plan.statements) + 1),
         pooled=pooled,
-        stages=plan.summary(),
+        stages=tuple(summary(statement)._asdict() for statement in plan.statements),
         index_checks=tuple(plan.index_checks),
         bitcode=b"",
         code=b"",
@@ -72,31 +72,31 @@ def build(
 
 
 def _initial(plan: Plan, graph: Graph, inputs: tuple[Port, ...]) -> np.ndarray:
-    block = np.zeros(plan.kept_bytes, np.uint8)
-    blocks.clock(block)[abi.LENGTH] = ENDLESS
+    state = np.zeros(plan.scratch_address, np.uint8)
+    blocks.clock(state)[abi.LENGTH] = ENDLESS
     for port in inputs:
         if port.has_initial:
-            blocks.port_array(block, port)[...] = graph.initial_value(port.name)
-    for kept in plan.memories:
-        blocks.write_memory(block, kept.placed(), np.broadcast_to(kept.initial, kept.layout.shape))
-    return block
+            blocks.port_array(state, port)[...] = graph.initial_value(port.name)
+    for memory in plan.memories:
+        blocks.write_memory(state, memory.placed(), np.broadcast_to(memory.initial, memory.layout.shape))
+    return state
 
 
 def _settled(artifact: Artifact, pulsed: Graph) -> Artifact:
     """With the state after the leading silence as its initial state."""
     if artifact.machine.local:
-        source, block, native = artifact, blocks.fresh(artifact), Native(artifact)
+        source, state, native = artifact, blocks.fresh(artifact), Native(artifact)
         for _ in range(artifact.lead):
-            native.step(block.ctypes.data, native.weights_address)
-        status, cause = blocks.header(block)[[abi.STATUS, abi.CAUSE]]
+            native.step(state.ctypes.data, native.weights_address)
+        status, cause = blocks.header(state)[[abi.STATUS, abi.CAUSE]]
         # A knob that has no value yet stood at zero, which says nothing about the values that it will get.
         if status == abi.BAD_INDEX and all(port.frames or port.has_initial for port in artifact.inputs):
             raise UsageError(f"in the silence of settle=, {artifact.index_checks[cause]}")
     else:  # its code cannot run here, so the state comes from a build that can
         source = build(pulsed, select())
-        block = blocks.fresh(source)
+        state = blocks.fresh(source)
     initial = np.array(artifact.initial)
-    blocks.clock(initial)[:] = blocks.clock(block)
+    blocks.clock(initial)[:] = blocks.clock(state)
     for settled, target in zip(source.memories, artifact.memories, strict=True):
-        blocks.write_memory(initial, target, blocks.read_memory(block, settled))
+        blocks.write_memory(initial, target, blocks.read_memory(state, settled))
     return replace(artifact, initial=initial.data)

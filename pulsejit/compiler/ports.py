@@ -1,11 +1,10 @@
 """Describing a pulsed graph's inputs and outputs as the ports that callers see."""
 
 from dataclasses import replace
-from typing import Any
 
 from pulsejit.artifact.artifact import Port
 from pulsejit.errors import UsageError
-from pulsejit.graph import Graph, Wire
+from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Cast
 from pulsejit.graph.movement import Reshape, Slice, Take, Transpose
 from pulsejit.graph.timing import Timing
@@ -23,14 +22,16 @@ def describe_ports(graph: Graph, plan: Plan) -> tuple[tuple[Port, ...], tuple[Po
             indices=_table_size(wire, readers),
             has_initial=name in graph.initial,
         )
-        for (name, wire), timing, buffer in zip(graph.inputs.items(), schedule.inputs, plan.inputs)
+        for (name, wire), timing, buffer in zip(graph.inputs.items(), schedule.inputs, plan.inputs.values())
     )
     for port in inputs:
         if port.has_initial and port.frames:
             raise UsageError(f"initial= is for knobs and states, but input {port.name!r} streams")
     outputs = tuple(
         replace(_port(graph, name, wire, timing, buffer), final=name in schedule.finals)
-        for (name, wire), timing, buffer in zip(graph.outputs.items(), schedule.outputs, plan.outputs)
+        for (name, wire), timing, buffer in zip(
+            graph.outputs.items(), schedule.outputs, plan.outputs.values()
+        )
     )
     return inputs, outputs
 
@@ -49,7 +50,7 @@ def _port(graph: Graph, name: str, wire: Wire, timing: Timing | None, buffer: Bu
     return replace(port, axis=timing.axis, delay=schedule.latency(timing), rate=rate, length=length)
 
 
-def _table_size(wire: Wire, readers: dict[Wire, Any]) -> int | None:
+def _table_size(wire: Wire, readers: dict[Wire, list[Node | None]]) -> int | None:
     """The largest table that an integer input indexes directly."""
     if wire.dtype.kind not in "iu":
         return None

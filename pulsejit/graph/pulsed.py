@@ -1,9 +1,11 @@
 """Ops that exist only in pulsed graphs. Each has an expansion into States and stateless ops."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
+from pulsejit_kernels.pad import source_frame
 
 from pulsejit.errors import ModelError
 from pulsejit.graph.composite import Composite
@@ -11,10 +13,14 @@ from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import INT, Fact, Op
 from pulsejit.graph.wires import Wire
 
+if TYPE_CHECKING:
+    from pulsejit.graph.builder import Builder
+    from pulsejit.graph.graph import Graph
+
 
 @dataclass(frozen=True)
 class StepIndex(Op):
-    """The stream's clock: how many turns came before this one, as an int64 scalar."""
+    """The stream's clock: how many steps came before this one, as an int64 scalar."""
 
     stateful = True
 
@@ -22,10 +28,18 @@ class StepIndex(Op):
         return Fact(INT, ())
 
 
-def positions(graph: Any, axis: int, rank: int, pulse: Dim, delay: int, count: Dim) -> Wire:
-    """The indices of `count` frames from this turn's first, along `axis` of a tensor of rank `rank`."""
+def positions(graph: "Builder", axis: int, rank: int, pulse: Dim, delay: int, count: Dim) -> Wire:
+    """The indices of `count` frames from this step's first, along `axis` of a tensor of rank `rank`."""
     indices = graph.add(StepIndex()) * graph.dim_value(pulse) + graph.range(-delay, count)
     return graph.along(indices, axis, rank)
+
+
+def copied_frames(graph: "Graph", index: Wire, last: Wire | None, mode: str) -> Wire:
+    """The frames that an "edge" or a "reflect" puts at `index`, for a signal that ends with frame `last`."""
+    larger = partial(graph.map, "max")
+    if last is None:  # it has no end
+        return source_frame(index, 0, mode == "reflect", lambda frame, _: frame, larger)
+    return source_frame(index, last, mode == "reflect", partial(graph.map, "min"), larger)
 
 
 @dataclass(frozen=True)
@@ -61,17 +75,17 @@ class Delay(AcrossSteps):
         self.check(x, min(self.delay, self.overlap) >= 0)
         return x.spliced(self.axis, 1, x.shape[self.axis] + self.overlap)
 
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: "Graph", x: Wire) -> Wire:
         pulse = x.shape[self.axis]
-        kept = graph.state(np.full(x.fact.spliced(self.axis, 1, self.history).shape, self.fill, x.dtype))
-        joined = graph.concat([kept, x], self.axis)
-        graph.feedback[kept] = graph.slice(joined, self.axis, pulse, self.history)
+        past = graph.state(np.full(x.fact.spliced(self.axis, 1, self.history).shape, self.fill, x.dtype))
+        joined = graph.concat([past, x], self.axis)
+        graph.feedback[past] = graph.slice(joined, self.axis, pulse, self.history)
         return graph.slice(joined, self.axis, 0, pulse + self.overlap)
 
 
 @dataclass(frozen=True)
 class PulsePad(AcrossSteps):
-    """Replace the frames outside [0, length). On turn `n`, the first frame is `n*pulse - delay`.
+    """Replace the frames outside [0, length). On step `n`, the first frame is `n*pulse - delay`.
 
     An "edge" or "reflect" copies from the frames it is given, so a Delay before it must hold them.
     A `length` of None leaves the end alone.
@@ -87,22 +101,19 @@ class PulsePad(AcrossSteps):
         self.check(x, self.mode in ("constant", "edge", "reflect"))
         return Fact(x.dtype, x.shape)
 
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: "Graph", x: Wire) -> Wire:
         count = x.shape[self.axis]
         index = positions(graph, self.axis, x.rank, self.pulse, self.delay, count)
         last = None if self.length is None else graph.dim_value(self.length - 1)
         if self.mode == "constant":
             return graph.where(index >= 0 if last is None else (index >= 0) & (index <= last), x, self.value)
-        source = graph.map("max", index, 0 if self.mode == "edge" else -index)
-        if last is not None:
-            source = graph.map("min", source, last if self.mode == "edge" else 2 * last - source)
-        place = source - graph.slice(index, self.axis, 0, 1)
+        place = copied_frames(graph, index, last, self.mode) - graph.slice(index, self.axis, 0, 1)
         return graph.take(x, graph.clip(place, 0, graph.dim_value(count - 1)), self.axis)
 
 
 @dataclass(frozen=True)
 class DeconvDelay(AcrossSteps):
-    """Overlap-add across turns: add the last turn's final `overlap` frames onto the first, and keep ours."""
+    """Overlap-add across steps: add the last step's final `overlap` frames onto the first, and keep ours."""
 
     overlap: int
 
@@ -110,7 +121,7 @@ class DeconvDelay(AcrossSteps):
         self.check(x, self.overlap >= 0)
         return x.spliced(self.axis, 1, x.shape[self.axis] - self.overlap)
 
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: "Graph", x: Wire) -> Wire:
         pulse = x.shape[self.axis] - self.overlap
         tail = graph.state(np.zeros(x.fact.spliced(self.axis, 1, self.overlap).shape, x.dtype))
         total = x + graph.pad(tail, self.axis, 0, pulse)

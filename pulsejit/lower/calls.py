@@ -1,58 +1,74 @@
-"""Cutting a nest into kernel calls on whole tiles, with its constants packed in the order of their use."""
+"""Cutting a nest into kernel calls on whole tiles, with its constants packed in the order of their use.
+
+A tile seldom divides the nest, so a nest is up to four regions, and each is one call:
+
+    +--------+--------+---+
+    | whole  | whole  |   |     the last, narrower tiles
+    +--------+--------+---+
+    |        |        |   |     the last, shorter ones, and the corner
+    +--------+--------+---+
+"""
 
 import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from pulsejit.artifact.formula import Formula
 from pulsejit.artifact.machine import Machine
 from pulsejit.graph.op import FLOAT
-from pulsejit.lower import tiling
-from pulsejit.lower.expressions import Buffer, Fold, Load, Lookup, arithmetic, parts, rewritten
-from pulsejit.lower.steps import Nest
+from pulsejit.lower import costs, tiling
+from pulsejit.lower.expressions import (
+    Access,
+    Buffer,
+    Expression,
+    Fold,
+    Load,
+    Shift,
+    arithmetic,
+    rewritten,
+    tables,
+)
+from pulsejit.lower.statements import Nest
 from pulsejit.lower.tensors import dense_strides
-from pulsejit.lower.tiling import Tiling
-
-_LIGHT_EPILOGUE = 6  # vector instructions
-_OVERLAPPED = 3  # vectors whose epilogues hide each other's latency
-_WORTH_SHARING_BYTES = 8 << 10
+from pulsejit.lower.tiling import Kind, Tiling, vector_count
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """All that a kernel's code depends on, so that equal kernels share it.
+    """All that a kernel's code depends on, so that equal kernels share it."""
 
-    A Load's `buffer` is the number of a pointer argument, and its strides are (*loops, row, lane).
-    Inside the Fold, `depth` has a stride per depth loop and then one per chain.
-    """
-
-    kind: str
-    width: int
-    loops: tuple[int, ...]
-    rows: int
-    lanes: int
-    targets: tuple[Load, ...]
-    values: tuple[Any, ...]
-    chains: int = 1
-    group: int = 1  # rows that a contraction finishes together
-    chunk: int = 0  # a dot's lanes per step of its last depth loop ...
-    tail: int = 0  # ... and in one more, shorter step
-    per_seat: tuple[bool, ...] | None = None  # if rows are streams: which pointers differ between them
+    kind: Kind
+    width: int  # elements in a vector
+    loops: tuple[int, ...]  # over tiles, outermost first
+    rows: int  # a tile is `rows` by `elements`
+    elements: int
+    targets: tuple[Access, ...]
+    values: tuple[Expression[Access], ...]
+    chains: int = 1  # partial sums that a contraction keeps of each result
+    rows_per_finish: int = 1  # rows that a contraction finishes together
+    chunk: int = 0  # terms that a dot takes in each iteration of its innermost loop ...
+    tail: int = 0  # ... and in one more, shorter iteration
+    per_lane: tuple[bool, ...] | None = (
+        None  # if each row is a lane of a pool: which pointers differ between them
+    )
 
     @property
-    def pooled(self) -> bool:
-        return self.per_seat is not None
+    def shared(self) -> bool:
+        return self.per_lane is not None
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.rows}x{self.elements}"
 
 
 @dataclass(frozen=True)
 class Pointer:
     buffer: Buffer
-    offset: int
-    shift: Formula
+    offset: int = 0
+    shifts: tuple[Shift, ...] = ()
 
 
 @dataclass(eq=False)
@@ -62,16 +78,27 @@ class Call:
 
 
 @dataclass(eq=False)
-class Stage:
-    """One nest, ready to run: `calls` for one stream, or `pooled` once for many streams."""
+class TiledNest:
+    """A nest that is ready to run: `calls` for one stream or, if there are any, `shared_calls` for a whole pool."""
 
+    nest: Nest
     calls: list[Call]
-    origins: tuple[str, ...]
-    reads: set[Buffer]
-    writes: set[Buffer]
+    shared_calls: list[Call]
     multiply_adds: int
     weight_bytes: int
-    pooled: list[Call] = field(default_factory=list)
+
+    @property
+    def reads(self) -> Set[Buffer]:
+        return self.nest.reads
+
+    @property
+    def writes(self) -> Set[Buffer]:
+        return self.nest.writes
+
+
+class _Axis(NamedTuple):
+    extent: int
+    stride: int
 
 
 class Weights:
@@ -86,34 +113,45 @@ class Weights:
         return self.buffers.setdefault(key, Buffer(flat.dtype, flat.size, data=flat))
 
     def packed(self, load: Load, extents: Sequence[int], strides: Sequence[int]) -> tuple[Buffer, list[int]]:
-        """The elements that `load` visits, in the order of `extents`. Those past its array's end are zeros."""
+        """The elements that `load` visits, in the order of `extents`, and their new strides.
+
+        A whole vector may reach past either end of the constant. What it finds there is zero.
+        """
+        data = load.buffer.data
+        assert data is not None
         shape = [extent if stride else 1 for extent, stride in zip(extents, strides)]
         reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
-        before = max(0, -load.offset - sum(reach for reach in reaches if reach < 0))
-        after = max(0, load.offset + sum(reach for reach in reaches if reach > 0) + 1 - load.buffer.size)
-        data = np.pad(load.buffer.data, (before, after)) if before or after else load.buffer.data
-        steps = [stride * data.itemsize for stride in strides]
-        visited = np.lib.stride_tricks.as_strided(data[before + load.offset :], shape, steps, writeable=False)
+        lowest = load.offset + sum(reach for reach in reaches if reach < 0)
+        highest = load.offset + sum(reach for reach in reaches if reach > 0)
+        before, after = max(0, -lowest), max(0, highest + 1 - data.size)
+        if before or after:
+            data = np.pad(data, (before, after))
+        in_bytes = [stride * data.itemsize for stride in strides]
+        visited = np.lib.stride_tricks.as_strided(
+            data[before + load.offset :], shape, in_bytes, writeable=False
+        )
         dense = dense_strides(shape, range(len(shape)))
-        return self.add(visited), [step if extent > 1 else 0 for step, extent in zip(dense, shape)]
+        return self.add(visited), [stride if extent > 1 else 0 for stride, extent in zip(dense, shape)]
 
 
-def stage(nest: Nest, machine: Machine, weights: Weights, pool_below: int = 0) -> Stage:
-    """Streams of a pool share a product that uses each weight fewer than `pool_below` times."""
+def tiled(nest: Nest, machine: Machine, weights: Weights, uses_to_run_alone: int = 0) -> TiledNest:
+    """The lanes of a pool share a product that uses each weight fewer than `uses_to_run_alone` times."""
     choice = tiling.choose(nest, machine)
-    calls = _calls(nest, choice, machine, weights)
-    work = nest.size * math.prod(nest.fold.extents) if nest.fold and nest.sides else 0
-    tables = {part.table.buffer for part in parts(nest.values) if isinstance(part, Lookup)}
-    skipped = {weights.add(table.data) for table in tables if table.data is not None}  # only rows are read
-    constants = {p.buffer for call in calls for p in call.pointers if p.buffer.data is not None} - skipped
-    size = sum(buffer.size * buffer.dtype.itemsize for buffer in constants)
-    result = Stage(calls, nest.origins, nest.reads, nest.writes, work, size)
-    by_lane = choice.kernel == "contract" and any(
-        s.packable and tiling.stride(s, choice.lane) for s in nest.sides
+    calls = _calls(nest, choice, machine, weights, shared=False)
+    multiply_adds = nest.size * math.prod(nest.fold.extents) if nest.fold and nest.sides else 0
+    constants = {p.buffer for call in calls for p in call.pointers if p.buffer.data is not None}
+    # Only a few entries of a table are read, so it does not count.
+    constants -= {weights.add(table.data) for table in tables(nest.values) if table.data is not None}
+    weight_bytes = sum(buffer.nbytes for buffer in constants)
+
+    weights_fill_vectors = choice.kind == Kind.CONTRACT and any(
+        side.packable and side.stride(choice.vector_axis) for side in nest.sides
     )
-    if by_lane and size >= _WORTH_SHARING_BYTES and work * FLOAT.itemsize < pool_below * size:
-        result.pooled = _calls(nest, tiling.for_seats(nest, choice, machine), machine, weights, seats=True)
-    return result
+    bound_by_weights = multiply_adds * FLOAT.itemsize < uses_to_run_alone * weight_bytes
+    shared_calls = []
+    if weights_fill_vectors and bound_by_weights and weight_bytes >= costs.SHARED_WEIGHTS_BYTES:
+        shared_calls = _calls(nest, tiling.for_lanes(nest, choice, machine), machine, weights, shared=True)
+    return TiledNest(nest, calls, shared_calls, multiply_adds, weight_bytes)
 
 
 class _Run(NamedTuple):
@@ -125,11 +163,11 @@ class _Run(NamedTuple):
 
 
 class _Loop(NamedTuple):
-    """`extent` iterations, each `step` further along an axis of the nest."""
+    """`extent` iterations, each `hop` further along an axis of the nest."""
 
     extent: int
     axis: int | None
-    step: int
+    hop: int
 
 
 def _runs(nest: Nest, axis: int | None, tile: int) -> list[_Run]:
@@ -140,25 +178,27 @@ def _runs(nest: Nest, axis: int | None, tile: int) -> list[_Run]:
     return runs
 
 
-def _calls(nest: Nest, choice: Tiling, machine: Machine, weights: Weights, seats: bool = False) -> list[Call]:
+def _calls(nest: Nest, choice: Tiling, machine: Machine, weights: Weights, shared: bool) -> list[Call]:
     return [
-        _Region(nest, choice, machine, weights, lanes, rows, seats).call()
-        for lanes in _runs(nest, choice.lane, choice.lanes)
-        for rows in _runs(nest, choice.row, choice.rows)
+        _Region(nest, choice, machine, weights, across, down, shared).call()
+        for across in _runs(nest, choice.vector_axis, choice.elements)
+        for down in _runs(nest, choice.row_axis, choice.rows)
     ]
 
 
-def _ordered_loops(nest: Nest, choice: Tiling, lanes: _Run, rows: _Run) -> list[_Loop]:
+def _ordered_loops(nest: Nest, choice: Tiling, across: _Run, down: _Run) -> list[_Loop]:
     """Outermost first. Those that walk weights go outside, so that weights are read once."""
-    loops = [
-        _Loop(n, axis, 1) for axis, n in enumerate(nest.extents) if axis not in (choice.lane, choice.row)
+    in_tile = (choice.vector_axis, choice.row_axis)
+    loops = [_Loop(extent, axis, 1) for axis, extent in enumerate(nest.extents) if axis not in in_tile]
+    loops += [
+        _Loop(down.tiles, choice.row_axis, down.size),
+        _Loop(across.tiles, choice.vector_axis, across.size),
     ]
-    loops += [_Loop(rows.tiles, choice.row, rows.size), _Loop(lanes.tiles, choice.lane, lanes.size)]
     heavy = max(nest.sides, key=lambda side: (side.packable, side.buffer.size), default=None)
 
     def position(loop: _Loop) -> tuple[bool, int]:
-        reused = heavy is not None and tiling.stride(heavy, loop.axis) == 0
-        return reused, -abs(tiling.stride(nest.targets[0], loop.axis) * loop.step)
+        reused = heavy is not None and heavy.stride(loop.axis) == 0
+        return reused, -abs(nest.targets[0].stride(loop.axis) * loop.hop)
 
     return sorted((loop for loop in loops if loop.extent > 1), key=position)
 
@@ -167,92 +207,108 @@ class _Region:
     """The part of a nest that tiles of one size cover."""
 
     def __init__(
-        self, nest: Nest, choice: Tiling, machine: Machine, weights: Weights,
-        lanes: _Run, rows: _Run, seats: bool,
-    ) -> None:  # fmt: skip
-        self.nest, self.choice, self.weights, self.seats = nest, choice, weights, seats
-        self.first_lane, self.lanes = lanes.first, lanes.size
-        self.first_row, self.rows = rows.first, rows.size
-        self.loops = _ordered_loops(nest, choice, lanes, rows)
+        self,
+        nest: Nest,
+        choice: Tiling,
+        machine: Machine,
+        weights: Weights,
+        across: _Run,
+        down: _Run,
+        shared: bool,
+    ) -> None:
+        self.nest, self.choice, self.weights, self.shared = nest, choice, weights, shared
+        self.first_element, self.elements = across.first, across.size
+        self.first_row, self.rows = down.first, down.size
+        self.loops = _ordered_loops(nest, choice, across, down)
         self.pointers: dict[Pointer, int] = {}
         self.chains, self.chunk, self.tail = 1, 0, 0
-        filled = nest.fold.extents[choice.across] if nest.fold and choice.kernel == "dot" else self.lanes
-        fitted = 1 << (max(filled, self.lanes) - 1).bit_length()
-        self.width = machine.width if choice.kernel == "contract" else min(machine.width, fitted)
-
-    def _padded(self, lanes: int) -> int:
-        return tiling.vector_count(lanes, self.width) * self.width
-
-    def _placed(
-        self, load: Load, depth: Sequence[tuple[int, int]], tile: Sequence[tuple[int, int]] | None, pack: bool
-    ) -> Load:
-        """`load` as the kernel sees it. `depth` and `tile` (row, lane) are (extent, stride) pairs."""
-        row, lane = (tiling.stride(load, axis) for axis in (self.choice.row, self.choice.lane))
-        load = replace(load, offset=load.offset + self.first_row * row + self.first_lane * lane)
-        loops = [(extent, tiling.stride(load, axis) * step) for extent, axis, step in self.loops]
-        pairs = [*loops, *depth, *(tile or [(self.rows, row), (self._padded(self.lanes), lane)])]
-        extents, strides = [e for e, _ in pairs], [s if e > 1 else 0 for e, s in pairs]
-        if pack and load.packable:
-            buffer, strides = self.weights.packed(load, extents, strides)
-            pointer = Pointer(buffer, 0, 0)
-        else:
-            buffer = load.buffer if load.buffer.data is None else self.weights.add(load.buffer.data)
-            pointer = Pointer(buffer, load.offset, load.shift)
-        slot = self.pointers.setdefault(pointer, len(self.pointers))
-        by_loop, by_depth, in_tile = strides[: len(loops)], strides[len(loops) : -2], strides[-2:]
-        return Load(slot, load.dtype, 0, (*by_loop, *in_tile), tuple(by_depth))
-
-    def _fold(self, fold: Fold) -> Fold:
-        extents, order = list(fold.extents), list(range(len(fold.extents)))
-        step = 1
-        if self.choice.kernel == "contract":
-            accumulators = self.rows * tiling.vector_count(self.lanes, self.width)
-            step = self.chains = tiling.chain_count(accumulators, extents[-1])
-        elif self.choice.kernel == "dot":
-            order.append(order.pop(self.choice.across))
-            extents = [extents[axis] for axis in order]
-            step = self.chunk = self.width * max(1, min(4 // self.lanes, extents[-1] // self.width))
-        extents[-1], self.tail = divmod(extents[-1], step)
-
-        def place(load: Load, pack: bool = True) -> Load:
-            *outer, last = (load.depth[axis] for axis in order)
-            steps = max(extents[-1] + bool(self.tail), 1)
-            depth = [*zip(extents, outer), (steps, last * step), (self.chains, last)]
-            across = [(self.lanes, tiling.stride(load, self.choice.lane)), (self.chunk, last)]
-            return self._placed(load, depth, across if self.chunk else None, pack)
-
-        (operand,) = rewritten([fold.operand], place, lambda load: place(load, pack=False))
-        return replace(fold, extents=tuple(extents), operand=operand)
+        self.width = machine.width
+        if (
+            choice.kind != Kind.CONTRACT
+        ):  # the others use a narrower vector where that holds all their elements
+            terms = nest.fold.extents[choice.dot_axis] if nest.fold and choice.kind == Kind.DOT else 0
+            self.width = min(machine.width, 1 << (max(terms, self.elements) - 1).bit_length())
+        self.vectors = vector_count(self.elements, self.width)
 
     def call(self) -> Call:
-        def as_it_lies(load: Load) -> Load:
-            return self._placed(load, (), None, pack=False)
+        def packed(load: Load) -> Access:
+            return self._access(load, pack=True)
 
-        nest = self.nest
-        values = rewritten(
-            nest.values, lambda load: self._placed(load, (), None, True), as_it_lies, self._fold
-        )
-        targets = tuple(map(as_it_lies, nest.targets))
+        def as_it_lies(load: Load) -> Access:
+            return self._access(load, pack=False)
+
+        values = rewritten(self.nest.values, packed, as_it_lies, self._fold)
+        targets = tuple(map(as_it_lies, self.nest.targets))
         kernel = Kernel(
-            kind=self.choice.kernel,
+            kind=self.choice.kind,
             width=self.width,
             loops=tuple(loop.extent for loop in self.loops),
             rows=self.rows,
-            lanes=self.lanes,
+            elements=self.elements,
             targets=targets,
-            values=tuple(values),
+            values=values,
             chains=self.chains,
-            group=self._group(),
+            rows_per_finish=self._rows_per_finish(),
             chunk=self.chunk,
             tail=self.tail,
-            per_seat=tuple(p.buffer.data is None for p in self.pointers) if self.seats else None,
+            per_lane=tuple(p.buffer.data is None for p in self.pointers) if self.shared else None,
         )
         return Call(kernel, list(self.pointers))
 
-    def _group(self) -> int:
+    def _access(
+        self, load: Load, pack: bool, depth: Sequence[_Axis] = (), tile: Sequence[_Axis] = ()
+    ) -> Access:
+        """`load` as the kernel sees it. `tile` is its rows and elements, if they are not those of the results."""
+        by_row, by_element = load.stride(self.choice.row_axis), load.stride(self.choice.vector_axis)
+        load = replace(load, offset=load.offset + self.first_row * by_row + self.first_element * by_element)
+        loops = [_Axis(extent, load.stride(axis) * hop) for extent, axis, hop in self.loops]
+        tile = tile or [_Axis(self.rows, by_row), _Axis(self.vectors * self.width, by_element)]
+        axes = [*loops, *depth, *tile]
+        strides = [stride if extent > 1 else 0 for extent, stride in axes]
+        if pack and load.packable:
+            buffer, strides = self.weights.packed(load, [axis.extent for axis in axes], strides)
+            pointer = Pointer(buffer)
+        else:
+            buffer = load.buffer if load.buffer.data is None else self.weights.add(load.buffer.data)
+            pointer = Pointer(buffer, load.offset, load.shifts)
+        number = self.pointers.setdefault(pointer, len(self.pointers))
+        *outer, by_row, by_element = strides
+        return Access(
+            number, load.dtype, tuple(outer[: len(loops)]), tuple(outer[len(loops) :]), by_row, by_element
+        )
+
+    def _fold(self, fold: Fold[Load]) -> Fold[Access]:
+        """The Fold with its innermost loop taking several terms at a time: one per chain, or a dot's chunk."""
+        order, terms = list(range(len(fold.extents))), 1
+        if self.choice.kind == Kind.DOT:
+            order.append(order.pop(self.choice.dot_axis))
+        *outer_extents, innermost = (fold.extents[axis] for axis in order)
+        if self.choice.kind == Kind.CONTRACT:
+            terms = self.chains = tiling.chain_count(self.rows * self.vectors, innermost)
+        elif self.choice.kind == Kind.DOT:
+            vectors = min(costs.DOT_VECTORS // self.elements, innermost // self.width)
+            terms = self.chunk = self.width * max(1, vectors)
+        iterations, self.tail = divmod(innermost, terms)
+
+        def access(load: Load, pack: bool = True) -> Access:
+            *outer_strides, by_term = (load.depth[axis] for axis in order)
+            depth = [
+                *map(_Axis, outer_extents, outer_strides),
+                _Axis(max(iterations + bool(self.tail), 1), by_term * terms),
+                _Axis(self.chains, by_term),
+            ]
+            if not self.chunk:
+                return self._access(load, pack, depth)
+            # A dot's vectors run along its terms, and it has a row for each result.
+            results = _Axis(self.elements, load.stride(self.choice.vector_axis))
+            return self._access(load, pack, depth, [results, _Axis(self.chunk, by_term)])
+
+        (operand,) = rewritten([fold.operand], access, lambda table: access(table, pack=False))
+        return Fold(fold.function, (*outer_extents, iterations), operand, fold.neutral)
+
+    def _rows_per_finish(self) -> int:
         """A long epilogue is looped over a few vectors at a time: enough to overlap, few enough for registers."""
-        if self.seats or arithmetic(self.nest.values) <= _LIGHT_EPILOGUE:
+        if self.shared or arithmetic(self.nest.values) <= costs.LIGHT_EPILOGUE_INSTRUCTIONS:
             return self.rows
-        vectors = tiling.vector_count(self.lanes, self.width)
         divisors = (n for n in range(1, self.rows) if self.rows % n == 0)
-        return next((n for n in divisors if n * vectors >= _OVERLAPPED), self.rows)
+        return next((n for n in divisors if n * self.vectors >= costs.EPILOGUE_VECTORS), self.rows)

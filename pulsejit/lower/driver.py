@@ -1,82 +1,101 @@
 """Lowering, from start to finish."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from pulsejit import limits
 from pulsejit.artifact.machine import Machine
 from pulsejit.graph import Graph
-from pulsejit.lower import tiling
-from pulsejit.lower.calls import Weights, stage
+from pulsejit.lower import costs, tiling
+from pulsejit.lower.calls import TiledNest, Weights, tiled
 from pulsejit.lower.emitter import Emitter
 from pulsejit.lower.expressions import arithmetic
 from pulsejit.lower.fusion import fuse
 from pulsejit.lower.memory_plan import OVERREACH, lay_out, place_scratch
 from pulsejit.lower.plan import Plan
-from pulsejit.lower.steps import Loop, Nest, leaves
+from pulsejit.lower.statements import Loop, Nest, Statement, leaves
 from pulsejit.lower.walk import Walk
-
-# Layouts are chosen greedily, so the whole graph is tried leaning hard to channels, barely, and away from
-# them. Estimates are rough: the less usual layouts must win by a margin.
-_LEANS = ((4.0, 1.0), (1.05, 1.02), (0.4, 1.04))
-_LEVEL_ONE_BYTES, _LEVEL_TWO_BYTES = 32 << 10, 256 << 10
-_LONG_CHAIN = 16  # vector instructions in an iteration: one activation
-_OVERLAPPED_CYCLES = 1000  # a longer iteration is beyond the processor's look-ahead
-
-
-def _cycles(steps: Sequence[Any], machine: Machine) -> float:
-    total = 0.0
-    for step in steps:
-        if isinstance(step, Loop) and step.outside is None:
-            total += step.count * _cycles(step.body, machine)
-        elif isinstance(step, Nest):
-            total += tiling.choose(step, machine).cost
-    return total
-
-
-def _sharing_threshold(steps: Sequence[Any]) -> int:
-    """The farther away the weights are, the more uses of each it takes for a stream to do well alone."""
-    constants = {buffer for step in leaves(steps) for buffer in step.reads if buffer.data is not None}
-    total = sum(buffer.size * buffer.dtype.itemsize for buffer in constants)
-    return 0 if total <= _LEVEL_ONE_BYTES else 2 if total <= _LEVEL_TWO_BYTES else 7
-
-
-def _waits(loop: Loop, machine: Machine) -> bool:
-    chain = sum(arithmetic(step.values) for step in loop.body if isinstance(step, Nest))
-    return loop.outside is None and chain >= _LONG_CHAIN and _cycles(loop.body, machine) <= _OVERLAPPED_CYCLES
 
 
 def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
-    """Plan an optimized, pulsed graph. With `pooled`, products get a second form that many streams share."""
+    """Plan an optimized, pulsed graph. With `pooled`, products get a second form that many lanes share."""
     attempts = []
-    for lean, handicap in _LEANS:
-        emitter = Emitter(machine, lean)
+    for trial in costs.LAYOUT_TRIALS:
+        emitter = Emitter(machine, trial.channel_bias)
         walk = Walk(emitter, graph)
-        steps = fuse(emitter.steps, machine)
-        attempts.append((_cycles(steps, machine) * handicap, walk, steps))
-    cycles, walk, steps = min(attempts, key=lambda attempt: attempt[0])
+        statements = fuse(emitter.statements, machine)
+        attempts.append((_cycles(statements, machine) * trial.handicap, walk, statements))
+    cycles, walk, statements = min(attempts, key=lambda attempt: attempt[0])
     limits.require("the estimated number of cycles in one step", int(cycles), limits.STEP_CYCLES)
 
-    pool_below = _sharing_threshold(steps) if pooled else 0
-    weights = Weights()
+    inputs = {name: port.place.buffer for name, port in zip(graph.inputs, walk.inputs)}
+    outputs = {name: port.place.buffer for name, port in zip(graph.outputs, walk.outputs)}
+    lasting = [*inputs.values(), *outputs.values(), *(memory.buffer for memory in walk.memories)]
+    scratch_address = lay_out(lasting, OVERREACH)  # the header lies in the margin before them
+    state_bytes = place_scratch(statements, scratch_address) + OVERREACH
+    limits.require("the size in bytes of a stream's state", state_bytes, limits.STATE_BYTES)
 
-    def stage_all(steps: list[Any]) -> None:
-        for index, step in enumerate(steps):
-            if isinstance(step, Loop):
-                step.waits = pooled and _waits(step, machine)
-                stage_all(step.body)
-            elif isinstance(step, Nest):
-                steps[index] = stage(step, machine, weights, pool_below)
+    tiler = _Tiler(machine, Weights(), pooled, _uses_to_run_alone(statements) if pooled else 0)
+    finished = tiler.all_tiled(statements)
+    weights = _laid_out(tiler.weights)
+    return Plan(
+        finished, inputs, outputs, walk.memories, scratch_address, state_bytes, weights, walk.index_checks
+    )
 
-    inputs, outputs = ([port.expression.buffer for port in ports] for ports in (walk.inputs, walk.outputs))
-    kept = lay_out([*inputs, *outputs, *(memory.buffer for memory in walk.memories)], OVERREACH)
-    size = place_scratch(steps, kept) + OVERREACH
-    limits.require("the size in bytes of a stream's state", size, limits.STATE_BYTES)
-    stage_all(steps)
-    blob = np.zeros(lay_out(weights.buffers.values(), OVERREACH) + OVERREACH, np.uint8)
+
+def _cycles(statements: Sequence[Statement[Nest]], machine: Machine) -> float:
+    total = 0.0
+    for statement in statements:
+        if isinstance(statement, Loop) and statement.iterations:
+            total += statement.iterations * _cycles(statement.body, machine)
+        elif isinstance(statement, Nest):
+            total += tiling.choose(statement, machine).cycles
+    return total
+
+
+def _uses_to_run_alone(statements: Sequence[Statement[Nest]]) -> int:
+    """The farther away the weights are, the more uses of each it takes for a stream to do well alone."""
+    read = {buffer for statement in leaves(statements) for buffer in statement.reads}
+    total = sum(buffer.nbytes for buffer in read if buffer.data is not None)
+    if total <= costs.LEVEL_ONE_BYTES:
+        return 0
+    return costs.USES_FROM_LEVEL_TWO if total <= costs.LEVEL_TWO_BYTES else costs.USES_FROM_FURTHER
+
+
+@dataclass
+class _Tiler:
+    machine: Machine
+    weights: Weights
+    pooled: bool
+    uses_to_run_alone: int
+
+    def all_tiled(self, statements: Sequence[Statement[Nest]]) -> list[Statement[TiledNest]]:
+        result: list[Statement[TiledNest]] = []
+        for statement in statements:
+            match statement:
+                case Nest():
+                    result.append(tiled(statement, self.machine, self.weights, self.uses_to_run_alone))
+                case Loop(kind, depth, body, origins):
+                    interleaved = self.pooled and self._waits_on_itself(statement)
+                    result.append(Loop(kind, depth, self.all_tiled(body), origins, interleaved))
+                case _:
+                    result.append(statement)
+        return result
+
+    def _waits_on_itself(self, loop: Loop[Nest]) -> bool:
+        """Whether a loop's time goes to the latency of its arithmetic, which other lanes' work could fill."""
+        chain = sum(arithmetic(statement.values) for statement in loop.body if isinstance(statement, Nest))
+        if not loop.iterations or chain < costs.WAITING_LOOP_INSTRUCTIONS:
+            return False
+        return _cycles(loop.body, self.machine) <= costs.LOOK_AHEAD_CYCLES
+
+
+def _laid_out(weights: Weights) -> np.ndarray:
+    """All the weights as bytes, each buffer at its new address."""
+    result = np.zeros(lay_out(weights.buffers.values(), OVERREACH) + OVERREACH, np.uint8)
     for buffer in weights.buffers.values():
         assert buffer.data is not None
-        blob[buffer.address :][: buffer.data.nbytes] = buffer.data.view(np.uint8)
-    return Plan(steps, inputs, outputs, walk.memories, kept, size, blob, walk.index_checks)
+        result[buffer.address :][: buffer.nbytes] = buffer.data.view(np.uint8)
+    return result

@@ -1,34 +1,34 @@
-"""Turning lazy tensors into steps: where each is stored, and in which layout."""
+"""Turning lazy tensors into statements: where each is stored, and in which layout."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from itertools import count
+from typing import Concatenate, ParamSpec
 
 import numpy as np
 
 from pulsejit import limits
 from pulsejit.artifact.machine import Machine
-from pulsejit.lower import tiling
-from pulsejit.lower.expressions import Buffer, Literal, Load, fold_in, loads, parts, rewritten, shifted
-from pulsejit.lower.steps import Loop, Nest
-from pulsejit.lower.tensors import Joined, Lazy, Masked, Tensor, common_factors, dense_strides, uniform, view
+from pulsejit.lower import costs, tiling
+from pulsejit.lower.expressions import Buffer, Load, LoopIndex, fold_in, loads, parts, rewritten, with_loads
+from pulsejit.lower.statements import MOST_NESTING, Loop, Nest, OverlapAdding, Padding, Scanning, Statement
+from pulsejit.lower.tensors import Joined, Lazy, Padded, Tensor, common_factors, dense_strides, uniform, view
 
-# What later readers pay, in cycles per vector, so that a layout with half-empty vectors is not chosen lightly.
-_LATER = 2.0
-_LARGEST_COPY = 1 << 22
+_Arguments = ParamSpec("_Arguments")
 
 
 class Emitter:
-    """A `lean` above one favours layouts along the axis on which weights vary; below one, the others."""
+    """Collects `statements`, each named after the current `origins`. See `costs.LayoutTrial` for the bias."""
 
-    def __init__(self, machine: Machine, lean: float) -> None:
-        self.machine, self.lean = machine, lean
-        self.steps: list[Any] = []
+    def __init__(self, machine: Machine, channel_bias: float) -> None:
+        self.machine, self.channel_bias = machine, channel_bias
+        self.statements: list[Statement[Nest]] = []
         self.origins: tuple[str, ...] = ()
         self._nesting = 0
-        self._whole: object = None  # while storing the pieces of a concatenation
+        self._concatenations = count()
+        self._concatenation: int | None = None  # set while its pieces are being stored
 
     @property
     def in_loop(self) -> bool:
@@ -42,39 +42,44 @@ class Emitter:
         return view(Buffer(dtype, math.prod(shape), scratch=True), shape, strides)
 
     @contextmanager
-    def loop(self, count: int, outside: Any = None) -> Iterator[str]:
-        """Collect the steps emitted in this block as a loop's body; yields the counter's name."""
-        loop = Loop(f"i{self._nesting}", count, [], self.origins, outside)
-        limits.require("the nesting of loops", self._nesting + 1, limits.NESTING + 2)
-        outer, self.steps = self.steps, loop.body
+    def loop(self, kind: Scanning | Padding | OverlapAdding) -> Iterator[int]:
+        """What is emitted under this `with` becomes a loop's body. Yields the depth, for its LoopIndex."""
+        loop: Loop[Nest] = Loop(kind, self._nesting, [], self.origins)
+        limits.require("the nesting of loops", self._nesting + 1, MOST_NESTING)
+        outer, self.statements = self.statements, loop.body
         self._nesting += 1
-        yield loop.counter
+        yield loop.depth
         self._nesting -= 1
-        self.steps = outer
+        self.statements = outer
         outer.append(loop)
 
     def realized(self, value: Lazy) -> Tensor:
+        """`value` in memory, unless it is there already or is one number."""
         return value if isinstance(value, Tensor) and value.stored else self.copied(value)
 
     def copied(self, value: Lazy) -> Tensor:
-        """`value` in new scratch memory, where each axis has one factor."""
-        target = self.scratch(value.shape, value.dtype, self.layout(value))
+        """`value` in new scratch memory, in its best layout. Each axis then has one factor."""
+        return self.copied_in_order(value, self.layout(value))
+
+    def copied_in_order(self, value: Lazy, order: Sequence[int] | None = None) -> Tensor:
+        """With its axes in memory in `order`, or else as they come."""
+        target = self.scratch(value.shape, value.dtype, order)
         self.store([target], value)
         return target
 
     def tensor(self, value: Lazy) -> Tensor:
         return value if isinstance(value, Tensor) else self.copied(value)
 
-    def moved(self, value: Lazy, method: Callable[..., Tensor | None], *arguments: Any) -> Tensor:
+    def moved(
+        self, value: Lazy, method: Callable[Concatenate[Tensor, _Arguments], Tensor | None],
+        *arguments: _Arguments.args, **named: _Arguments.kwargs,
+    ) -> Tensor:  # fmt: skip
         """Apply a method of Tensor, after a copy if the tensor's factors are in its way."""
         tensor = self.tensor(value)
-        result = method(tensor, *arguments)
+        result = method(tensor, *arguments, **named)
         if result is None:
-            copy = self.scratch(
-                tensor.shape, tensor.dtype, None if method is Tensor.reshaped else self.layout(tensor)
-            )
-            self.store([copy], tensor)
-            result = method(copy, *arguments)
+            copy = self.copied_in_order(tensor) if method is Tensor.reshaped else self.copied(tensor)
+            result = method(copy, *arguments, **named)
         assert result is not None
         return result
 
@@ -85,23 +90,26 @@ class Emitter:
         for axis in range(len(tensors[0].axes)):
             if len({tensor.axes[axis] for tensor in tensors} - {()}) > 1:
                 tensors = [tensor.coalesced(axis) for tensor in tensors]
+            # Factors such as (2, 3) and (3, 2) have no common cut. A copy has one factor, which agrees with any.
             while (factors := common_factors([tensor.axes[axis] for tensor in tensors])) is None:
                 last = max(index for index, tensor in enumerate(tensors) if len(tensor.axes[axis]) > 1)
                 tensors[last] = self.copied(tensors[last])
             axes.append(factors)
         for axis, factors in enumerate(axes):
             tensors = [
-                (t.refined if t.axes[axis] or not factors else t.broadcast)(axis, factors) for t in tensors
+                tensor.broadcast(axis, factors)
+                if factors and not tensor.axes[axis]
+                else tensor.refined(axis, factors)
+                for tensor in tensors
             ]
         return tensors
 
     def layout(self, value: Lazy) -> list[int]:
         """The order of axes in memory that is cheapest to compute `value` into."""
-        while not isinstance(value, Tensor):
-            pieces = [value.inner] if isinstance(value, Masked) else value.pieces
-            value = max(pieces, key=lambda p: (not p.stored, math.prod(p.shape) * bool(_sources(p))))
-        tensor, shape = value, value.shape
+        tensor = _dearest_piece(value)
+        shape = tensor.shape
         natural = list(range(len(shape)))
+        # Only the innermost axis matters, since the vectors run along it.
         orders = [[*natural[:axis], *natural[axis + 1 :], axis] for axis in natural[::-1] if shape[axis] > 1]
         if len(orders) < 2:
             return orders[0] if orders else natural
@@ -109,49 +117,60 @@ class Emitter:
 
         def cost(order: list[int]) -> float:
             inner = shape[order[-1]]
-            later = _LATER * math.prod(shape) / inner * tiling.vector_count(inner, self.machine.width)
-            cycles = self._arranged(self._nest([self.scratch(shape, tensor.dtype, order)], tensor))[0] + later
-            last = tensor.first_factor(order[-1] + 1) - 1
-            channels = any(load.strides[last] for load in weights)
-            return cycles * (1 if channels else self.lean)
+            vectors = tiling.vector_count(inner, self.machine.width)
+            cycles, _ = self._arranged(self._nest([self.scratch(shape, tensor.dtype, order)], tensor))
+            cycles += costs.LATER_READS_CYCLES * math.prod(shape) / inner * vectors
+            innermost_factor = tensor.first_factor(order[-1] + 1) - 1
+            along_channels = any(load.strides[innermost_factor] for load in weights)
+            return cycles if along_channels else cycles * self.channel_bias
 
         return min(orders, key=cost)
 
     def store(self, targets: Sequence[Tensor], value: Lazy) -> None:
         """Write `value` to every target. Targets are plain views with one factor per axis."""
         if isinstance(value, Joined):
-            start, outer, self._whole = 0, self._whole, self._whole or object()
-            for piece in value.pieces:
-                count = piece.shape[value.axis]
-                self.store([self.moved(t, Tensor.sliced, value.axis, start, count) for t in targets], piece)
-                start += count
-            self._whole = outer
-        elif isinstance(value, Masked):
-            self.store(targets, value.inner)
-            with self.loop(value.shape[value.axis], (value.first, value.length)) as frame:
-                frames = [self.stepping(target, value.axis, frame) for target in targets]
-                if isinstance(value.fill, Literal):
-                    self.store(frames, uniform(frames[0].shape, value.fill))
-                else:
-                    self.store(frames, self.stepping(targets[0], value.axis, value.fill(frame)))
+            self._store_pieces(targets, value)
+        elif isinstance(value, Padded):
+            self._store_padded(targets, value)
         elif 0 not in value.shape and list(targets) != [value]:
             self._store_tensor(targets, value)
 
-    def stepping(self, tensor: Tensor, axis: int, counter: Any) -> Tensor:
-        """The element that a loop's counter picks along `axis`, of one factor at most. It keeps extent 1."""
+    def picked(self, tensor: Tensor, axis: int, index: LoopIndex) -> Tensor:
+        """The frame at a loop's index along `axis`, which must have one factor at most. It keeps extent 1."""
         if tensor.axes[axis]:
             factor = tensor.first_factor(axis)
-
-            def picked(load: Load) -> Load:
-                return shifted(load, ("*", counter, load.strides[factor])) if load.strides[factor] else load
-
-            tensor = Tensor(tensor.axes, *rewritten([tensor.expression], picked))
+            moving = with_loads(tensor.expression, lambda load: load.shifted(index, load.strides[factor]))
+            tensor = Tensor(tensor.axes, moving)
         return self.moved(tensor, Tensor.sliced, axis, 0, 1)
+
+    def _store_pieces(self, targets: Sequence[Tensor], value: Joined) -> None:
+        start, outer = 0, self._concatenation
+        if outer is None:
+            self._concatenation = next(self._concatenations)
+        for piece in value.pieces:
+            extent = piece.shape[value.axis]
+            self.store(
+                [self.moved(target, Tensor.sliced, value.axis, start, extent) for target in targets], piece
+            )
+            start += extent
+        self._concatenation = outer
+
+    def _store_padded(self, targets: Sequence[Tensor], value: Padded) -> None:
+        self.store(targets, value.inner)
+        with self.loop(value.padding) as depth:
+            place, source = LoopIndex(depth, 0), LoopIndex(depth, 1)
+            frames = [self.picked(target, value.axis, place) for target in targets]
+            if value.padding.mode == "constant":
+                self.store(frames, uniform(frames[0].shape, value.fill))
+            else:
+                self.store(frames, self.picked(targets[0], value.axis, source))
 
     def _nest(self, targets: Sequence[Tensor], value: Tensor) -> Nest:
         *targets, value = self.aligned([*targets, value])
-        places = tuple(target.expression for target in targets)
-        return Nest(value.factors, places, (value.expression,) * len(places), self.origins, self._whole)
+        places = tuple(target.place for target in targets)
+        return Nest(
+            value.factors, places, (value.expression,) * len(places), self.origins, self._concatenation
+        )
 
     def _store_tensor(self, targets: Sequence[Tensor], value: Tensor) -> None:
         cycles, nests = self._arranged(self._nest(targets, value))
@@ -163,44 +182,57 @@ class Emitter:
             second, moving = self._arranged(self._nest(targets, Tensor(value.axes, between.expression)))
             if first + second < cycles:
                 nests = computing + moving
-        self.steps += nests
+        self.statements += nests
 
     def _arranged(self, nest: Nest) -> tuple[float, list[Nest]]:
         """The cheapest way to run `nest`: as it is, or after copying operands into the layout of its result."""
         nest = nest.coalesced()
         options = [[nest]]
-        for lane, extent in enumerate(nest.extents if nest.sides else ()):
-            if extent > 2 and tiling.contiguous(nest.targets[0], lane):
-                options.append(self._with_operands_along(nest, lane))
-        costed = [(sum(tiling.choose(n, self.machine).cost for n in nests), nests) for nests in options]
+        for axis, extent in enumerate(nest.extents if nest.sides else ()):
+            if extent > 2 and tiling.contiguous(nest.targets[0], axis):
+                options.append(self._with_operands_along(nest, axis))
+        costed = [(sum(tiling.choose(n, self.machine).cycles for n in nests), nests) for nests in options]
         return min(costed, key=lambda option: option[0])
 
-    def _with_operands_along(self, nest: Nest, lane: int) -> list[Nest]:
+    def _with_operands_along(self, nest: Nest, vector_axis: int) -> list[Nest]:
+        """Nests that copy each operand until it is contiguous along an axis, and then `nest` on those copies."""
         assert nest.fold
-        copies, moved, extents = [], {}, nest.extents + nest.fold.extents
+        extents, rank = nest.extents + nest.fold.extents, len(nest.extents)
+        copying: list[Nest] = []
+        copies: dict[Load, Load] = {}
         for load in parts(nest.values):
-            if not isinstance(load, Load) or tiling.contiguous(load, lane):
+            if not isinstance(load, Load) or tiling.contiguous(load, vector_axis):
                 continue
             strides = load.strides + load.depth
-            used = [axis for axis, stride in enumerate(strides) if stride and axis != lane] + [lane]
-            shape = [extents[axis] for axis in used]
-            if math.prod(shape) > _LARGEST_COPY:
+            axes = [axis for axis, stride in enumerate(strides) if stride and axis != vector_axis] + [
+                vector_axis
+            ]
+            shape = [extents[axis] for axis in axes]
+            if math.prod(shape) > costs.LARGEST_OPERAND_COPY:
                 return [nest]
-            copy = self.scratch(shape, load.dtype).expression
-            source = replace(load, strides=tuple(strides[axis] for axis in used), depth=())
-            copies.append(Nest(tuple(shape), (copy,), (source,), nest.origins).coalesced())
-            new = tuple(copy.strides[used.index(axis)] if axis in used else 0 for axis in range(len(strides)))
-            moved[load] = replace(copy, strides=new[: len(nest.extents)], depth=new[len(nest.extents) :])
-        values = rewritten(nest.values, lambda load: moved.get(load, load), table=lambda load: load)
-        return [*copies, replace(nest, values=tuple(values))]
+            copy = self.scratch(shape, load.dtype).place
+            source = replace(load, strides=tuple(strides[axis] for axis in axes), depth=())
+            copying.append(Nest(tuple(shape), (copy,), (source,), nest.origins).coalesced())
+            new = tuple(copy.strides[axes.index(axis)] if axis in axes else 0 for axis in range(len(strides)))
+            copies[load] = replace(copy, strides=new[:rank], depth=new[rank:])
+        values = rewritten(nest.values, lambda load: copies.get(load, load), lambda table: table)
+        return [*copying, replace(nest, values=values)]
 
 
-def _sources(value: Lazy) -> list[Load]:
-    if isinstance(value, Tensor):
-        return loads([value.expression])
-    pieces = [value.inner] if isinstance(value, Masked) else value.pieces
-    return [load for piece in pieces for load in _sources(piece)]
+def _pieces(value: Joined | Padded) -> Sequence[Lazy]:
+    return [value.inner] if isinstance(value, Padded) else value.pieces
 
 
 def buffers_read(value: Lazy) -> set[Buffer]:
-    return {load.buffer for load in _sources(value)}
+    if isinstance(value, Tensor):
+        return {load.buffer for load in loads([value.expression])}
+    return {buffer for piece in _pieces(value) for buffer in buffers_read(piece)}
+
+
+def _dearest_piece(value: Lazy) -> Tensor:
+    """The piece whose layout matters most: one that must be computed, or else the largest that must be copied."""
+    while not isinstance(value, Tensor):
+        value = max(
+            _pieces(value), key=lambda p: (not p.stored, math.prod(p.shape) if buffers_read(p) else 0)
+        )
+    return value

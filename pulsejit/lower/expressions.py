@@ -1,44 +1,99 @@
-"""What one element of a tensor is, as a function of its place in a loop nest."""
+"""What one element of a tensor is, as a function of its place in a loop nest.
+
+An expression is a tree whose leaves read memory. While a plan is being made they are Loads, which name a buffer.
+In a finished kernel they are Accesses, which name one of its pointers, so that equal kernels can share their code.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
+from typing import Generic, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from pulsejit.artifact.formula import Formula
 from pulsejit.graph.pointwise import FUNCTIONS
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory in a stream's block or, with `data`, in the weights. Only scratch is reused."""
+    """Memory in a stream's state or, with `data`, in the weights. Only scratch is reused."""
 
     dtype: np.dtype
-    size: int
+    size: int  # in elements
     scratch: bool = False
     data: np.ndarray | None = field(default=None, repr=False)  # flat
     address: int = -1  # in bytes, once planned
     serial: int = field(default_factory=count().__next__)  # an order that is the same in every process
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class LoopIndex:
+    """One of the numbers that the kernel of an enclosing Loop hands to its body."""
+
+    depth: int  # how many loops enclose that one
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class RingPlace:
+    """The frame `kernel(step, *arguments)`, for a kernel of `pulsejit_kernels.ring`."""
+
+    kernel: Callable[..., int]
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A move of `frame * stride` elements, where the frame is known only as the step runs."""
+
+    frame: LoopIndex | RingPlace
+    stride: int
+
 
 @dataclass(frozen=True)
 class Load:
-    """buffer[offset + shift + sum(index * stride)]. `shift` is a formula of the turn and of loop counters."""
+    """buffer[offset + shifts + sum(index * stride)], with a stride for each axis of the nest."""
 
-    buffer: Any
+    buffer: Buffer
     dtype: np.dtype
     offset: int
     strides: tuple[int, ...]
     depth: tuple[int, ...] = ()  # strides along the axes that an enclosing Fold runs over
-    shift: Formula = 0
+    shifts: tuple[Shift, ...] = ()
 
     @property
     def packable(self) -> bool:
         """Constants are copied into the order of their use, so their strides cost nothing."""
-        return self.buffer.data is not None and self.shift == 0
+        return self.buffer.data is not None and not self.shifts
+
+    def stride(self, axis: int | None) -> int:
+        return 0 if axis is None else self.strides[axis]
+
+    def shifted(self, frame: LoopIndex | RingPlace, stride: int) -> Load:
+        return replace(self, shifts=(*self.shifts, Shift(frame, stride))) if stride else self
+
+
+@dataclass(frozen=True)
+class Access:
+    """A Load as a kernel sees it: a pointer argument, and strides in elements."""
+
+    pointer: int  # which of the kernel's
+    dtype: np.dtype
+    by_loop: tuple[int, ...]  # for each loop over tiles
+    by_depth: tuple[int, ...]  # inside a Fold: for each of its loops, and then from one chain to the next
+    by_row: int  # within a tile
+    by_element: int
+
+
+Leaf = TypeVar("Leaf", Load, Access)
+NewLeaf = TypeVar("NewLeaf", Load, Access)
 
 
 @dataclass(frozen=True)
@@ -47,25 +102,28 @@ class Literal:
     dtype: np.dtype
 
     @property
-    def value(self) -> Any:
+    def value(self) -> float:
         return np.frombuffer(self.bits, self.dtype)[0].item()
 
 
 @dataclass(frozen=True, eq=False)
-class Apply:
+class Apply(Generic[Leaf]):
     """A pointwise function, or "cast". Equal ones are the same object: make them with `apply`."""
 
     function: str
     dtype: np.dtype
-    operands: tuple[Any, ...]
+    operands: tuple[Expression[Leaf], ...]
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """`table`, moved by `stride` times a computed index that is kept inside `extent`."""
+class Lookup(Generic[Leaf]):
+    """`table`, moved by `stride` times a computed index.
 
-    table: Load
-    index: Any
+    The index is clamped to `extent`, which keeps the read safe. Reporting a bad one is the job of CheckIndices.
+    """
+
+    table: Leaf
+    index: Expression[Leaf]
     stride: int
     extent: int
 
@@ -75,12 +133,12 @@ class Lookup:
 
 
 @dataclass(frozen=True)
-class Fold:
+class Fold(Generic[Leaf]):
     """`operand` combined by `function` over further axes. A nest computes one Fold at most."""
 
     function: str
     extents: tuple[int, ...]
-    operand: Any
+    operand: Expression[Leaf]
     neutral: Literal
 
     @property
@@ -88,32 +146,38 @@ class Fold:
         return self.neutral.dtype
 
     @property
-    def factors(self) -> tuple[Load, Load] | None:
-        """The two sides of a float32 sum of products, which the contraction kernel takes."""
+    def sides(self) -> tuple[Leaf, ...]:
+        """The two factors of a float32 sum of products, which the contraction kernel takes. Others have none."""
         term = self.operand
-        if (self.function, self.dtype) == ("add", np.float32) and getattr(term, "function", "") == "mul":
-            return term.operands if all(isinstance(side, Load) for side in term.operands) else None
-        return None
+        if (
+            self.function != "add"
+            or self.dtype != np.float32
+            or not isinstance(term, Apply)
+            or term.function != "mul"
+        ):
+            return ()
+        sides = tuple(side for side in term.operands if isinstance(side, Load | Access))
+        return sides if len(sides) == 2 else ()
 
 
-Expression = Load | Literal | Apply | Lookup | Fold
-_APPLIED: WeakValueDictionary[Any, Apply] = WeakValueDictionary()
+Expression: TypeAlias = Leaf | Literal | Apply[Leaf] | Lookup[Leaf] | Fold[Leaf]
+_APPLIED: WeakValueDictionary[object, Apply] = WeakValueDictionary()
 
 
-def literal(value: Any, dtype: np.dtype) -> Literal:
+def literal(value: float | np.generic, dtype: np.dtype) -> Literal:
     with np.errstate(all="ignore"):
         return Literal(np.asarray(value).astype(dtype).tobytes(), dtype)
 
 
-def apply(function: str, dtype: np.dtype, *operands: Expression) -> Apply:
+def apply(function: str, dtype: np.dtype, *operands: Expression[Leaf]) -> Apply[Leaf]:
     return _APPLIED.setdefault((function, dtype, operands), Apply(function, dtype, operands))
 
 
-def parts(roots: Iterable[Expression], folded: bool = True) -> list[Expression]:
+def parts(roots: Iterable[Expression[Leaf]], folded: bool = True) -> list[Expression[Leaf]]:
     """Every distinct subexpression, operands first; those inside a Fold only if `folded`."""
-    found: dict[Expression, None] = {}
+    found: dict[Expression[Leaf], None] = {}
 
-    def visit(expression: Expression) -> None:
+    def visit(expression: Expression[Leaf]) -> None:
         if expression in found:
             return
         if isinstance(expression, Apply):
@@ -130,43 +194,52 @@ def parts(roots: Iterable[Expression], folded: bool = True) -> list[Expression]:
     return list(found)
 
 
-def loads(roots: Iterable[Expression], folded: bool = True) -> list[Load]:
-    found = (part.table if isinstance(part, Lookup) else part for part in parts(roots, folded))
+def loads(roots: Iterable[Expression[Load]]) -> list[Load]:
+    found = (part.table if isinstance(part, Lookup) else part for part in parts(roots))
     return [part for part in found if isinstance(part, Load)]
 
 
-def fold_in(roots: Iterable[Expression]) -> Fold | None:
+def tables(roots: Iterable[Expression[Load]]) -> set[Buffer]:
+    """The buffers that are read at computed indices."""
+    return {part.table.buffer for part in parts(roots) if isinstance(part, Lookup)}
+
+
+def fold_in(roots: Iterable[Expression[Leaf]]) -> Fold[Leaf] | None:
     return next((part for part in parts(roots, folded=False) if isinstance(part, Fold)), None)
 
 
-def arithmetic(roots: Iterable[Expression]) -> int:
+def arithmetic(roots: Iterable[Expression[Load]]) -> int:
     """Vector instructions per vector of results, outside any Fold."""
     applied = (part for part in parts(roots, folded=False) if isinstance(part, Apply))
     return sum(FUNCTIONS[part.function].cost if part.function in FUNCTIONS else 1 for part in applied)
 
 
 def rewritten(
-    roots: Iterable[Expression],
-    load: Callable[[Load], Expression],
-    table: Callable[[Load], Load] | None = None,
-    fold: Callable[[Fold], Expression] | None = None,
-) -> list[Any]:
-    """Replace each Load; optionally treat the tables of Lookups, and whole Folds, in their own way."""
+    roots: Iterable[Expression[Load]],
+    load: Callable[[Load], Expression[NewLeaf]],
+    table: Callable[[Load], NewLeaf],
+    fold: Callable[[Fold[Load]], Fold[NewLeaf]] | None = None,
+) -> tuple[Expression[NewLeaf], ...]:
+    """Replace each Load, and each table of a Lookup. With `fold`, a Fold is replaced as a whole."""
     roots = list(roots)
-    new: dict[Expression, Any] = {}
+    new: dict[Expression[Load], Expression[NewLeaf]] = {}
     for part in parts(roots, folded=fold is None):
-        if isinstance(part, Load):
-            new[part] = load(part)
-        elif isinstance(part, Apply):
-            new[part] = apply(part.function, part.dtype, *(new[operand] for operand in part.operands))
-        elif isinstance(part, Lookup):
-            new[part] = replace(part, table=(table or load)(part.table), index=new[part.index])  # type: ignore[arg-type]
-        elif isinstance(part, Fold):
-            new[part] = fold(part) if fold else replace(part, operand=new[part.operand])
-        else:
-            new[part] = part
-    return [new[root] for root in roots]
+        match part:
+            case Load():
+                new[part] = load(part)
+            case Literal():
+                new[part] = part
+            case Apply():
+                new[part] = apply(part.function, part.dtype, *(new[operand] for operand in part.operands))
+            case Lookup():
+                new[part] = Lookup(table(part.table), new[part.index], part.stride, part.extent)
+            case Fold():
+                new[part] = (
+                    fold(part) if fold else Fold(part.function, part.extents, new[part.operand], part.neutral)
+                )
+    return tuple(new[root] for root in roots)
 
 
-def shifted(load: Load, shift: Formula) -> Load:
-    return replace(load, shift=shift if load.shift == 0 else ("+", load.shift, shift))
+def with_loads(root: Expression[Load], change: Callable[[Load], Load]) -> Expression[Load]:
+    """The expression with every Load changed, tables included."""
+    return rewritten([root], change, change)[0]

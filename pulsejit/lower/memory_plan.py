@@ -2,64 +2,92 @@
 
 import bisect
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from pulsejit.artifact.abi import ALIGNMENT
 from pulsejit.lower.expressions import Buffer
-from pulsejit.lower.steps import Loop
+from pulsejit.lower.statements import Loop, Nest, Statement
 
 # Kernels load whole vectors, so they read up to this far beyond either end of a buffer. They never write there.
 OVERREACH = 256
 
 
-def _bytes(buffer: Buffer) -> int:
-    return -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+class _Span(NamedTuple):
+    """From one moment to another. Each statement takes a moment, and a loop one more at either end."""
+
+    first: int
+    last: int
+
+
+class _Use(NamedTuple):
+    moment: int
+    loops: tuple[Loop[Nest], ...]  # around the statement, outermost first
+
+
+class _Placed(NamedTuple):
+    address: int
+    end: int
+    last_moment: int
+
+
+def _aligned_bytes(buffer: Buffer) -> int:
+    return -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def lay_out(buffers: Iterable[Buffer], start: int) -> int:
     """Place buffers one after another; returns the end."""
     for buffer in buffers:
-        buffer.address, start = start, start + _bytes(buffer)
+        buffer.address = start
+        start += _aligned_bytes(buffer)
     return start
 
 
-def _lives(steps: Sequence[Any]) -> dict[Buffer, tuple[int, int]]:
-    """For each scratch buffer, the first and the last moment at which it matters."""
-    uses: dict[Buffer, list[tuple[tuple[Loop, ...], int]]] = {}
-    spans: dict[Loop, tuple[int, int]] = {}
+class _Timeline:
+    """When each scratch buffer is used, and when each loop runs."""
 
-    def visit(steps: Sequence[Any], path: tuple[Loop, ...], now: int) -> int:
-        for step in steps:
-            if isinstance(step, Loop):
-                spans[step] = (now, now := visit(step.body, (*path, step), now + 1))
+    def __init__(self, statements: Sequence[Statement[Nest]]) -> None:
+        self.uses: dict[Buffer, list[_Use]] = {}
+        self._spans: dict[Loop[Nest], _Span] = {}
+        self._now = 0
+        self._visit(statements, ())
+
+    def _visit(self, statements: Sequence[Statement[Nest]], loops: tuple[Loop[Nest], ...]) -> None:
+        for statement in statements:
+            if isinstance(statement, Loop):
+                start = self._now
+                self._now += 1
+                self._visit(statement.body, (*loops, statement))
+                self._spans[statement] = _Span(start, self._now)
             else:
-                for buffer in sorted(step.reads | step.writes, key=lambda buffer: buffer.serial):
-                    uses.setdefault(buffer, []).append((path, now))
-            now += 1
-        return now
+                for buffer in sorted(statement.reads | statement.writes, key=lambda buffer: buffer.serial):
+                    if buffer.scratch:
+                        self.uses.setdefault(buffer, []).append(_Use(self._now, loops))
+            self._now += 1
 
-    visit(steps, (), 0)
-    lives = {}
-    for buffer, found in uses.items():
-        # A buffer that is also used outside a loop lives through all of that loop.
-        shared = sum(len(set(level)) == 1 for level in zip(*(path for path, _ in found)))
-        moments = [m for path, now in found for m in (spans[path[shared]] if len(path) > shared else [now])]
-        if buffer.scratch:
-            lives[buffer] = (min(moments), max(moments))
-    return lives
+    def life(self, buffer: Buffer) -> _Span:
+        """A buffer that is used both inside a loop and outside it lives through all of that loop."""
+        uses = self.uses[buffer]
+        around_all = sum(len(set(level)) == 1 for level in zip(*(use.loops for use in uses)))
+        moments: list[int] = []
+        for moment, loops in uses:
+            moments += self._spans[loops[around_all]] if len(loops) > around_all else [moment]
+        return _Span(min(moments), max(moments))
 
 
-def place_scratch(steps: Sequence[Any], start: int) -> int:
+def place_scratch(statements: Sequence[Statement[Nest]], start: int) -> int:
     """Give each buffer the lowest gap that is free for its life; returns the end of the highest."""
-    live: list[tuple[int, int, int]] = []  # address, end and last moment, by address
+    timeline = _Timeline(statements)
+    lives = {buffer: timeline.life(buffer) for buffer in timeline.uses}
+    live: list[_Placed] = []  # by address
     end = start
-    for buffer, (first, last) in sorted(_lives(steps).items(), key=lambda item: item[1][0]):
-        live = [entry for entry in live if entry[2] >= first]
-        buffer.address = start
-        for address, stop, _ in live:
-            if buffer.address + _bytes(buffer) <= address:
+    for buffer in sorted(lives, key=lambda buffer: lives[buffer].first):
+        live = [other for other in live if other.last_moment >= lives[buffer].first]
+        address, size = start, _aligned_bytes(buffer)
+        for other in live:
+            if address + size <= other.address:
                 break
-            buffer.address = max(buffer.address, stop)
-        bisect.insort(live, (buffer.address, buffer.address + _bytes(buffer), last))
-        end = max(end, buffer.address + _bytes(buffer))
+            address = max(address, other.end)
+        buffer.address = address
+        bisect.insort(live, _Placed(address, address + size, lives[buffer].last))
+        end = max(end, address + size)
     return end

@@ -1,26 +1,68 @@
-"""Each stateless primitive as a lazy tensor. A rule takes the emitter, the op and its inputs' values."""
+"""Each stateless primitive as a lazy tensor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from pulsejit_kernels.overlap_add import by_frames
 
 from pulsejit.graph.compute import REDUCTIONS, Cast, Einsum, Map, OverlapAdd, Range, Reduce, neutral
 from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose, Window
-from pulsejit.graph.op import INT, Const
+from pulsejit.graph.op import INT, Const, Op
 from pulsejit.graph.pointwise import FUNCTIONS
+from pulsejit.lower import costs
 from pulsejit.lower.emitter import Emitter
-from pulsejit.lower.expressions import Buffer, Fold, Load, Lookup, apply, fold_in, literal, parts, rewritten
-from pulsejit.lower.tensors import Joined, Lazy, Tensor, uniform, view
+from pulsejit.lower.expressions import (
+    Buffer,
+    Fold,
+    Literal,
+    Load,
+    Lookup,
+    LoopIndex,
+    apply,
+    fold_in,
+    literal,
+    parts,
+    with_loads,
+)
+from pulsejit.lower.statements import OverlapAdding
+from pulsejit.lower.tensors import Joined, Lazy, Tensor, uniform, view, with_extent
 
-_LARGEST_EXPRESSION = 48
-_UNROLLED_TERMS = 4
+
+def lowered(emitter: Emitter, op: Op, inputs: Sequence[Lazy]) -> Lazy | None:
+    """The op's value, or None if it is not one of these primitives."""
+    match op:
+        case Const() | Range():
+            return constant(np.asarray(op.evaluate()))
+        case Map() | Cast():
+            return pointwise(emitter, op, *inputs)
+        case Einsum():
+            return einsum(emitter, op, *inputs)
+        case Reduce():
+            return reduce(emitter, op, *inputs)
+        case OverlapAdd():
+            return overlap_add(emitter, op, *inputs)
+        case Take():
+            return take(emitter, op.axis, *inputs)
+        case Pad():
+            return pad(emitter, op, *inputs)
+        case Window():
+            return window(emitter, op, *inputs)
+        case Concat():
+            return concat(op.axis, *inputs)
+        case Broadcast():
+            return emitter.realized(inputs[0]).broadcast(op.axis, (int(op.extent),))
+        case Reshape():
+            return emitter.moved(inputs[0], Tensor.reshaped, op.axis, op.count, [*map(int, op.extents)])
+        case Slice():
+            return emitter.moved(inputs[0], Tensor.sliced, op.axis, int(op.start), int(op.count), op.step)
+        case Transpose():
+            return emitter.tensor(inputs[0]).transposed(op.order)
+    return None
 
 
-def constant(emitter: Emitter, op: Const | Range) -> Tensor:
-    array = np.asarray(op.evaluate())
+def constant(array: np.ndarray) -> Tensor:
     flat = np.ascontiguousarray(array).reshape(-1)
     if flat.size == 0 or (flat[0] == flat[-1] and (flat == flat[0]).all()) or flat.size == 1:
         return uniform(array.shape, literal(flat[0] if flat.size else 0, array.dtype))
@@ -37,7 +79,7 @@ def pointwise(emitter: Emitter, op: Map | Cast, *inputs: Lazy) -> Tensor:
         if (
             math.prod(tensor.shape) < size
             or second_fold
-            or len(parts([tensor.expression])) > _LARGEST_EXPRESSION
+            or len(parts([tensor.expression])) > costs.LARGEST_LAZY_EXPRESSION
         ):
             tensor = emitter.realized(tensor)
         tensors.insert(0, tensor)
@@ -50,12 +92,12 @@ def pointwise(emitter: Emitter, op: Map | Cast, *inputs: Lazy) -> Tensor:
     return Tensor(tensors[0].axes, apply(op.function, dtype, *operands))
 
 
-def _folded(tensor: Tensor, kept: int, kind: str) -> Tensor:
-    """Combine along all axes after the first `kept`."""
-    split = tensor.first_factor(kept)
+def _folded(tensor: Tensor, rank: int, kind: str) -> Tensor:
+    """Combine along all axes after the first `rank`."""
+    split = tensor.first_factor(rank)
     extents = tensor.factors[split:]
     if not extents:
-        return Tensor(tensor.axes[:kept], tensor.expression)
+        return Tensor(tensor.axes[:rank], tensor.expression)
     order = sorted(range(len(extents)), key=extents.__getitem__)  # the longest loop is innermost
 
     def move(load: Load) -> Load:
@@ -63,9 +105,9 @@ def _folded(tensor: Tensor, kept: int, kind: str) -> Tensor:
             load, strides=load.strides[:split], depth=tuple(load.strides[split + i] for i in order)
         )
 
-    (operand,) = rewritten([tensor.expression], move)
+    operand = with_loads(tensor.expression, move)
     start = literal(neutral(kind, tensor.dtype), tensor.dtype)
-    return Tensor(tensor.axes[:kept], Fold(REDUCTIONS[kind], tuple(sorted(extents)), operand, start))
+    return Tensor(tensor.axes[:rank], Fold(REDUCTIONS[kind], tuple(sorted(extents)), operand, start))
 
 
 def einsum(emitter: Emitter, op: Einsum, *inputs: Lazy) -> Tensor:
@@ -84,20 +126,20 @@ def einsum(emitter: Emitter, op: Einsum, *inputs: Lazy) -> Tensor:
 
 
 def reduce(emitter: Emitter, op: Reduce, value: Lazy) -> Tensor:
-    kept = [axis for axis in range(len(value.shape)) if axis not in op.over]
+    others = [axis for axis in range(len(value.shape)) if axis not in op.over]
     if 0 in value.shape:
-        shape = [extent if axis in kept else 1 for axis, extent in enumerate(value.shape)]
+        shape = [extent if axis in others else 1 for axis, extent in enumerate(value.shape)]
         return uniform(shape, literal(neutral(op.kind, value.dtype), value.dtype))
     tensor = emitter.tensor(value)
     tensor = emitter.realized(tensor) if fold_in([tensor.expression]) else tensor
     size = math.prod(tensor.shape[axis] for axis in op.over)
     tensor = emitter.moved(
-        tensor.transposed([*kept, *op.over]), Tensor.reshaped, len(kept), len(op.over), [size]
+        tensor.transposed([*others, *op.over]), Tensor.reshaped, len(others), len(op.over), [size]
     )
-    result = _folded(tensor, len(kept), op.kind)
+    result = _folded(tensor, len(others), op.kind)
     axes = iter(result.axes)
     return Tensor(
-        tuple(next(axes) if axis in kept else () for axis in range(len(value.shape))), result.expression
+        tuple(next(axes) if axis in others else () for axis in range(len(value.shape))), result.expression
     )
 
 
@@ -109,87 +151,77 @@ def window(emitter: Emitter, op: Window, value: Lazy) -> Tensor:
 
 
 def pad(emitter: Emitter, op: Pad, value: Lazy) -> Lazy:
-    extent = value.shape[op.axis]
+    """Along an axis that is not time, so that which element goes where is known now."""
+    axis, before, after = op.axis, int(op.before), int(op.after)
     if op.mode == "constant":
-        shapes = ((*value.shape[: op.axis], n, *value.shape[op.axis + 1 :]) for n in (op.before, op.after))
-        before, after = (uniform(shape, literal(op.value, value.dtype)) for shape in shapes)
-        return concat(emitter, Concat(op.axis), before, value, after)
-    source = emitter.realized(value)
-    sources = replace(op, axis=0).evaluate(np.arange(extent))
-    borders = []
-    for index in (sources[: op.before], sources[op.before + extent :]):
-        steps = set(np.diff(index))
-        if len(index) and len(steps) <= 1:
-            step = int(steps.pop()) if steps else 1
-            borders.append(emitter.moved(source, Tensor.sliced, op.axis, int(index[0]), len(index), step))
-        else:
-            shape = [len(index) if axis == op.axis else 1 for axis in range(len(value.shape))]
-            borders.append(
-                take(emitter, Take(op.axis), source, constant(emitter, Const(index.reshape(shape))))
+        fill = literal(op.value, value.dtype)
+        head, tail = (uniform(with_extent(value.shape, axis, width), fill) for width in (before, after))
+        return concat(axis, head, value, tail)
+    source, extent = emitter.realized(value), value.shape[axis]
+    copied_from = replace(op, axis=0).evaluate(np.arange(extent))
+
+    def border(index: np.ndarray) -> Tensor:
+        strides = set(np.diff(index).tolist())
+        if len(index) and len(strides) <= 1:
+            return emitter.moved(
+                source, Tensor.sliced, axis, int(index[0]), len(index), max(strides, default=1)
             )
-    return concat(emitter, Concat(op.axis), borders[0], source, borders[1])
+        shape = with_extent([1] * len(value.shape), axis, len(index))
+        return take(emitter, axis, source, constant(index.reshape(shape)))
+
+    return concat(axis, border(copied_from[:before]), source, border(copied_from[before + extent :]))
 
 
-def concat(emitter: Emitter, op: Concat, *pieces: Lazy) -> Lazy:
-    return Joined(op.axis, tuple(piece for piece in pieces if piece.shape[op.axis]))
+def concat(axis: int, *pieces: Lazy) -> Lazy:
+    return Joined(axis, tuple(piece for piece in pieces if piece.shape[axis]))
 
 
-def take(emitter: Emitter, op: Take, value: Lazy, indices: Lazy) -> Tensor:
-    table, index = emitter.realized(value).coalesced(op.axis), emitter.realized(indices)
-    extent = table.shape[op.axis]
-    shape = np.broadcast_shapes((*table.shape[: op.axis], 1, *table.shape[op.axis + 1 :]), index.shape)
-    if 0 in (*shape, extent) or not isinstance(table.expression, Load):
-        return uniform(shape, literal(0, table.dtype) if 0 in (*shape, extent) else table.expression)
-    # A copy made to align the operands must be of the index: the table is addressed beyond its first row.
+def take(emitter: Emitter, axis: int, value: Lazy, indices: Lazy) -> Tensor:
+    table, index = emitter.realized(value).coalesced(axis), emitter.realized(indices)
+    extent = table.shape[axis]
+    shape = np.broadcast_shapes(with_extent(table.shape, axis, 1), index.shape)
+    if 0 in (*shape, extent):
+        return uniform(shape, literal(0, table.dtype))
+    if isinstance(table.expression, Literal):
+        return uniform(shape, table.expression)
+    # A copy made to align the operands must be of the index: the table is addressed beyond its first entry.
     if any(len(factors) > 1 for factors in table.axes):
         table = emitter.copied(table)
-    stride = table.expression.strides[table.first_factor(op.axis)] if extent > 1 else 0
-    table, index = emitter.aligned([emitter.moved(table, Tensor.sliced, op.axis, 0, 1), index])
+    stride = table.place.strides[table.first_factor(axis)] if extent > 1 else 0
+    table, index = emitter.aligned([emitter.moved(table, Tensor.sliced, axis, 0, 1), index])
     wide = index.expression if index.dtype == INT else apply("cast", INT, index.expression)
-    return Tensor(table.axes, Lookup(table.expression, wide, stride, extent))
+    return Tensor(table.axes, Lookup(table.place, wide, stride, extent))
 
 
 def overlap_add(emitter: Emitter, op: OverlapAdd, value: Lazy) -> Lazy:
-    axis, (count, size) = op.axis, value.shape[op.axis : op.axis + 2]
-    if count == 1 and op.dilation == 1:
-        return emitter.moved(value, Tensor.reshaped, axis, 2, [size])
-    # Terms of one index along `serial` never collide, so they are added together; the others in turn.
-    serial, terms = (axis, count) if count <= size else (axis + 1, size)
-    source = emitter.tensor(value)
-    shape = (*value.shape[:axis], (count - 1) * op.stride + op.span(size), *value.shape[axis + 2 :])
+    """See `pulsejit_kernels.overlap_add` for the terms."""
+    axis, (frames, taps) = op.axis, value.shape[op.axis : op.axis + 2]
+    if frames == 1 and op.dilation == 1:
+        return emitter.moved(value, Tensor.reshaped, axis, 2, [taps])
+    term_axis = axis if by_frames(frames, taps) else axis + 1
+    terms, source = value.shape[term_axis], emitter.tensor(value)
+    shape = (*value.shape[:axis], (frames - 1) * op.stride + op.span(taps), *value.shape[axis + 2 :])
+    # The total lies as the source would, with the merged axis where the inner of its two was.
     order = [other - (other > axis) for other in emitter.layout(source)]
-    total = emitter.scratch(shape, value.dtype, list(dict.fromkeys(order[::-1]))[::-1])
+    order.remove(axis)
+    total = emitter.scratch(shape, value.dtype, order)
     emitter.store([total], uniform(shape, literal(0, value.dtype)))
-    places = emitter.moved(total, Tensor.windowed, axis, count, size, op.stride, op.dilation)
+    places = emitter.moved(total, Tensor.windowed, axis, frames, taps, op.stride, op.dilation)
+
+    def term_of(tensor: Tensor, term: int) -> Tensor:
+        return emitter.moved(tensor, Tensor.sliced, term_axis, term, 1)
 
     def add(place: Tensor, term: Tensor) -> None:
         emitter.store([place], pointwise(emitter, Map("add"), term, place))
 
-    if terms <= _UNROLLED_TERMS:
-        source = source if len(source.coalesced(serial).axes[serial]) <= 1 else emitter.copied(source)
+    if terms <= costs.UNROLLED_OVERLAP_TERMS:
+        source = source if len(source.coalesced(term_axis).axes[term_axis]) <= 1 else emitter.copied(source)
         for term in range(terms):
-            add(*(emitter.moved(tensor, Tensor.sliced, serial, term, 1) for tensor in (places, source)))
-    else:
-        source = emitter.copied(source)
-        with emitter.loop(terms) as term_counter:
-            add(*(emitter.stepping(tensor, serial, term_counter) for tensor in (places, source)))
+            add(term_of(places, term), term_of(source, term))
+        return total
+    source = emitter.copied(source)
+    with emitter.loop(OverlapAdding(frames, taps, op.stride, op.dilation)) as depth:
+        term_index, start = LoopIndex(depth, 0), LoopIndex(depth, 1)
+        place = term_of(places, 0).shifted(start, total.place.strides[total.first_factor(axis)])
+        add(place, emitter.picked(source, term_axis, term_index))
     return total
-
-
-RULES: dict[type, Callable[..., Any]] = {
-    Broadcast: lambda e, op, x: e.realized(x).broadcast(op.axis, (op.extent,)),
-    Cast: pointwise,
-    Concat: concat,
-    Const: constant,
-    Einsum: einsum,
-    Map: pointwise,
-    OverlapAdd: overlap_add,
-    Pad: pad,
-    Range: constant,
-    Reduce: reduce,
-    Reshape: lambda e, op, x: e.moved(x, Tensor.reshaped, op.axis, op.count, op.extents),
-    Slice: lambda e, op, x: e.moved(x, Tensor.sliced, op.axis, op.start, op.count, op.step),
-    Take: take,
-    Transpose: lambda e, op, x: e.tensor(x).transposed(op.order),
-    Window: window,
-}

@@ -1,48 +1,51 @@
 """What lowering gives."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from pulsejit.lower.calls import Stage
+from pulsejit.lower.calls import TiledNest
 from pulsejit.lower.expressions import Buffer
-from pulsejit.lower.memories import Kept
-from pulsejit.lower.steps import CheckIndices, Loop
+from pulsejit.lower.memories import PlannedMemory
+from pulsejit.lower.statements import CheckIndices, Evaluate, Loop, Padding, Scanning, Statement
 
 
 @dataclass
 class Plan:
-    """One turn, for one machine. A stream's block is | clock | ports | histories and carries | scratch |."""
+    """One step, for one machine. A stream's state is | header | ports | histories and carries | scratch |."""
 
-    steps: list[Any]
-    inputs: list[Buffer]
-    outputs: list[Buffer]
-    memories: list[Kept]
-    kept_bytes: int  # where scratch begins
+    statements: list[Statement[TiledNest]]
+    inputs: dict[str, Buffer]
+    outputs: dict[str, Buffer]
+    memories: list[PlannedMemory]
+    scratch_address: int  # what lies before it lasts from step to step
     state_bytes: int
     weights: np.ndarray
     index_checks: list[str]  # what to say when each fails
 
-    def summary(self) -> tuple[dict[str, Any], ...]:
-        """For each top-level step: its nodes, its kernel, and its work mid-signal."""
-        return tuple(map(_summary, self.steps))
+
+class Summary(NamedTuple):
+    """A statement as a row of a profile, with its work in the middle of a signal."""
+
+    nodes: tuple[str, ...]
+    kernel: str
+    multiply_adds: int = 0
+    weight_bytes: int = 0
 
 
-def _summary(step: Any) -> dict[str, Any]:
-    name, multiply_adds, weight_bytes = "check" if isinstance(step, CheckIndices) else "clock", 0, 0
-    if isinstance(step, Stage):
-        kernel = step.calls[0].kernel
-        name = f"{kernel.kind} {kernel.rows}x{kernel.lanes}"
-        multiply_adds, weight_bytes = step.multiply_adds, step.weight_bytes
-    elif isinstance(step, Loop):
-        name, repeats = ("boundary", 0) if step.outside else (f"scan of {step.count}", step.count)
-        for part in map(_summary, step.body):
-            multiply_adds += repeats * part["multiply_adds"]
-            weight_bytes += part["weight_bytes"]
-    return {
-        "nodes": step.origins,
-        "kernel": name,
-        "multiply_adds": multiply_adds,
-        "weight_bytes": weight_bytes,
-    }
+def summary(statement: Statement[TiledNest]) -> Summary:
+    match statement:
+        case Evaluate():
+            return Summary(statement.origins, "clock")
+        case CheckIndices():
+            return Summary(statement.origins, "check")
+        case TiledNest():
+            name = statement.calls[0].kernel.name
+            return Summary(statement.nest.origins, name, statement.multiply_adds, statement.weight_bytes)
+        case Loop(kind):
+            name = "scan" if isinstance(kind, Scanning) else "overlap-add"
+            name = "boundary" if isinstance(kind, Padding) else f"{name} of {statement.iterations}"
+            body = [summary(inner) for inner in statement.body]
+            multiply_adds = statement.iterations * sum(inner.multiply_adds for inner in body)
+            return Summary(statement.origins, name, multiply_adds, sum(inner.weight_bytes for inner in body))

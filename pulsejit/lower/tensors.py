@@ -1,26 +1,38 @@
 """Tensors that are not computed yet. Moving their elements only changes strides."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, pairwise
 from operator import mul
-from typing import Any
 
 import numpy as np
 
-from pulsejit.lower.expressions import Buffer, Literal, Load, loads, rewritten
+from pulsejit.lower.expressions import (
+    Buffer,
+    Expression,
+    Literal,
+    Load,
+    LoopIndex,
+    RingPlace,
+    loads,
+    with_loads,
+)
+from pulsejit.lower.statements import Padding
 
 
 @dataclass(frozen=True)
 class Tensor:
     """Each axis is a product of factors, outermost first, and each Load has one stride per factor.
 
-    So axes merge even where memory does not. An axis of extent 1 has no factors.
+    So axes merge even where memory does not: a [2, 3] tensor, transposed and flattened, has the one axis (3, 2)
+    with the strides (1, 3). An axis of extent 1 has no factors.
     """
 
     axes: tuple[tuple[int, ...], ...]
-    expression: Any
+    expression: Expression[Load]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,63 +50,77 @@ class Tensor:
     def stored(self) -> bool:
         return isinstance(self.expression, Load | Literal)
 
+    @property
+    def place(self) -> Load:
+        """Of a tensor that is known to be a view of a buffer."""
+        assert isinstance(self.expression, Load)
+        return self.expression
+
+    def shifted(self, frame: LoopIndex | RingPlace, stride: int) -> Tensor:
+        return Tensor(self.axes, self.place.shifted(frame, stride))
+
     def first_factor(self, axis: int) -> int:
         return sum(map(len, self.axes[:axis]))
 
-    def _respaced(
+    def _with_axes(
         self,
         axis: int,
         count: int,
         axes: Sequence[Sequence[int]],
         strides: Callable[..., Sequence[int]],
         skip: int = 0,
-    ) -> "Tensor":
-        """Replace `count` axes by `axes`, with new strides from the old; start `skip` outermost steps in."""
+    ) -> Tensor:
+        """Replace `count` axes, from `axis` on, by `axes`.
+
+        `strides` takes a Load's strides for the old factors, and gives those for the new. The result starts `skip`
+        indices into the outermost old factor.
+        """
         start, stop = self.first_factor(axis), self.first_factor(axis + count)
-        kept = [extent != 1 for extent in chain(*axes)]
+        is_factor = [extent != 1 for extent in chain(*axes)]
 
         def move(load: Load) -> Load:
             old = load.strides[start:stop]
-            new = (stride for stride, keep in zip(strides(*old), kept, strict=True) if keep)
-            offset = load.offset + (skip and skip * old[0])
+            new = (stride for stride, keep in zip(strides(*old), is_factor, strict=True) if keep)
+            offset = load.offset + (skip * old[0] if skip else 0)
             return replace(load, offset=offset, strides=(*load.strides[:start], *new, *load.strides[stop:]))
 
         spliced = (tuple(extent for extent in factors if extent != 1) for factors in axes)
-        (expression,) = rewritten([self.expression], move)
+        expression = with_loads(self.expression, move)
         return Tensor((*self.axes[:axis], *spliced, *self.axes[axis + count :]), expression)
 
-    def transposed(self, order: Sequence[int]) -> "Tensor":
+    def transposed(self, order: Sequence[int]) -> Tensor:
         picks = [self.first_factor(axis) + i for axis in order for i in range(len(self.axes[axis]))]
-        return self._respaced(
+        return self._with_axes(
             0, len(order), [self.axes[axis] for axis in order], lambda *s: [s[i] for i in picks]
         )
 
-    def broadcast(self, axis: int, factors: Sequence[int]) -> "Tensor":
-        return self._respaced(axis, 1, [factors], lambda: [0] * len(factors))
+    def broadcast(self, axis: int, factors: Sequence[int]) -> Tensor:
+        return self._with_axes(axis, 1, [factors], lambda: [0] * len(factors))
 
-    def coalesced(self, axis: int) -> "Tensor":
+    def coalesced(self, axis: int) -> Tensor:
         """With the factors of `axis` merged wherever every Load allows."""
         factors, start = self.axes[axis], self.first_factor(axis)
         found = loads([self.expression]) if len(factors) > 1 else []
         for i, inner in enumerate(factors[1:]):
             if all(load.strides[start + i] == load.strides[start + i + 1] * inner for load in found):
                 merged = (*factors[:i], factors[i] * inner, *factors[i + 2 :])
-                return self._respaced(axis, 1, [merged], lambda *s, i=i: (*s[:i], *s[i + 1 :])).coalesced(
+                return self._with_axes(axis, 1, [merged], lambda *s, i=i: (*s[:i], *s[i + 1 :])).coalesced(
                     axis
                 )
         return self
 
-    def refined(self, axis: int, factors: Sequence[int]) -> "Tensor":
+    def refined(self, axis: int, factors: Sequence[int]) -> Tensor:
         """With `axis` cut into `factors`, which must only subdivide those that it has."""
         if self.axes[axis] == tuple(factors):
             return self
-        old, new = _steps(self.axes[axis]), _steps(factors)
-        owners = [next(i for i, size in enumerate(old) if size <= step) for step in new]
-        return self._respaced(
-            axis, 1, [factors], lambda *s: [s[i] * (step // old[i]) for i, step in zip(owners, new)]
+        old, new = _spacings(self.axes[axis]), _spacings(factors)
+        # Each new factor is part of the outermost old one whose spacing is no wider.
+        owners = [next(i for i, size in enumerate(old) if size <= spacing) for spacing in new]
+        return self._with_axes(
+            axis, 1, [factors], lambda *s: [s[i] * (spacing // old[i]) for i, spacing in zip(owners, new)]
         )
 
-    def reshaped(self, axis: int, count: int, extents: Sequence[int]) -> "Tensor | None":
+    def reshaped(self, axis: int, count: int, extents: Sequence[int]) -> Tensor | None:
         """None where the new axes cut across factors that cannot merge."""
         merged = tuple(chain(*self.axes[axis : axis + count]))
         flat = Tensor((*self.axes[:axis], merged, *self.axes[axis + count :]), self.expression).coalesced(
@@ -111,8 +137,8 @@ class Tensor:
             axes.append(tuple(taken))
         return Tensor((*flat.axes[:axis], *axes, *flat.axes[axis + 1 :]), flat.expression)
 
-    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "Tensor | None":
-        """None unless the slice takes whole steps of the outermost factor."""
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> Tensor | None:
+        """None unless the slice takes whole indices of the outermost factor."""
         if (start, count, step) == (0, self.shape[axis], 1):
             return self
         tensor = self.coalesced(axis)
@@ -120,24 +146,24 @@ class Tensor:
         size = math.prod(inner)
         if inner and (step != 1 or start % size or count % size):
             return None
-        return tensor._respaced(
+        return tensor._with_axes(
             axis, 1, [(count // size, *inner)], lambda s=0, *rest: (s * step, *rest), start // size
         )
 
-    def windowed(self, axis: int, count: int, size: int, stride: int, dilation: int) -> "Tensor | None":
+    def windowed(self, axis: int, count: int, size: int, stride: int, dilation: int) -> Tensor | None:
         tensor = self.coalesced(axis)
         if len(tensor.axes[axis]) > 1:
             return None
-        return tensor._respaced(axis, 1, [(count,), (size,)], lambda s=0: (s * stride, s * dilation))
+        return tensor._with_axes(axis, 1, [(count,), (size,)], lambda s=0: (s * stride, s * dilation))
 
-    def unmerged(self) -> "Tensor":
+    def unmerged(self) -> Tensor:
         """With each factor as an axis of its own."""
         return Tensor(tuple((extent,) for extent in self.factors), self.expression)
 
 
-def _steps(factors: Sequence[int]) -> list[int]:
-    """How far along the axis one step of each factor goes."""
-    return list(accumulate(reversed(factors), mul, initial=1))[-2::-1] if factors else []
+def _spacings(factors: Sequence[int]) -> list[int]:
+    """How far along the axis each factor's indices are apart: (2, 3, 4) gives 12, 4 and 1."""
+    return [math.prod(factors[index + 1 :]) for index in range(len(factors))]
 
 
 def common_factors(factorings: Sequence[Sequence[int]]) -> tuple[int, ...] | None:
@@ -150,10 +176,15 @@ def common_factors(factorings: Sequence[Sequence[int]]) -> tuple[int, ...] | Non
 
 def dense_strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:
     """The strides of a tensor whose axes lie in memory in `order`, outermost first."""
-    strides, step = [0] * len(shape), 1
+    strides, stride = [0] * len(shape), 1
     for axis in reversed(order):
-        strides[axis], step = step, step * shape[axis]
+        strides[axis] = stride
+        stride *= shape[axis]
     return strides
+
+
+def with_extent(shape: Sequence[int], axis: int, extent: int) -> tuple[int, ...]:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
 def _unfactored(shape: Sequence[int]) -> tuple[tuple[int, ...], ...]:
@@ -164,8 +195,8 @@ def view(
     buffer: Buffer, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int = 0
 ) -> Tensor:
     strides = dense_strides(shape, range(len(shape))) if strides is None else strides
-    kept = tuple(stride for stride, extent in zip(strides, shape) if extent != 1)
-    return Tensor(_unfactored(shape), Load(buffer, buffer.dtype, offset, kept))
+    by_factor = tuple(stride for stride, extent in zip(strides, shape) if extent != 1)
+    return Tensor(_unfactored(shape), Load(buffer, buffer.dtype, offset, by_factor))
 
 
 def uniform(shape: Sequence[int], value: Literal) -> Tensor:
@@ -177,13 +208,14 @@ class Joined:
     """A concatenation. Each piece is computed straight into its part of the destination."""
 
     axis: int
-    pieces: tuple[Any, ...]
+    pieces: tuple[Lazy, ...]
     stored = False
 
     @property
     def shape(self) -> tuple[int, ...]:
-        first, extent = self.pieces[0].shape, sum(piece.shape[self.axis] for piece in self.pieces)
-        return (*first[: self.axis], extent, *first[self.axis + 1 :])
+        return with_extent(
+            self.pieces[0].shape, self.axis, sum(piece.shape[self.axis] for piece in self.pieces)
+        )
 
     @property
     def dtype(self) -> np.dtype:
@@ -191,14 +223,13 @@ class Joined:
 
 
 @dataclass(frozen=True)
-class Masked:
-    """A pulse whose frames outside [0, length) are overwritten once it is stored."""
+class Padded:
+    """A pulse whose frames outside the signal are overwritten once it is stored."""
 
-    inner: Any
+    inner: Lazy
     axis: int
-    first: Any  # formulas of the stream's clock
-    length: Any
-    fill: Any  # a Literal, or a function from a frame's place to that of the frame that it copies
+    padding: Padding
+    fill: Literal  # for a constant pad
     stored = False
 
     @property
@@ -210,4 +241,4 @@ class Masked:
         return self.inner.dtype
 
 
-Lazy = Tensor | Joined | Masked
+Lazy = Tensor | Joined | Padded

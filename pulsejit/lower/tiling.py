@@ -1,147 +1,66 @@
 """Choosing, by estimated cycles, which axis of a nest fills the vectors and how results tile the registers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
+
+from pulsejit_kernels.language import SLOTS
 
 from pulsejit.artifact.abi import LANES_PER_TILE
 from pulsejit.artifact.machine import Machine
+from pulsejit.lower import costs
+from pulsejit.lower.costs import CALL_CYCLES
 from pulsejit.lower.expressions import Fold, Load, Lookup, arithmetic, parts
-from pulsejit.lower.steps import Nest
+from pulsejit.lower.statements import Nest
 
-TILE_SLOTS = 32  # as many accumulators as the contraction kernel has
-_IN_FLIGHT = 8  # independent multiply-adds that keep the units busy: two pipes, four cycles
-_CALL = 12.0
-_STREAMING = 1.3  # cycles per vector of weights that come from a far cache
-_HEAVY = 12  # arithmetic past which latency, not memory, bounds a map
-_CACHED_BYTES = 16 << 10
+TRANSPOSED_ROWS = 4  # a tile of this many rows can be loaded along them, and transposed in registers
 
-_Shape = tuple[bool, bool]  # whether a side of a product varies by row, and by lane
+
+class Kind(StrEnum):
+    SWEEP = "sweep"  # no Fold
+    CONTRACT = "contract"  # a sum of products
+    REDUCE = "reduce"  # any Fold, with a result in each element of a vector
+    DOT = "dot"  # any Fold, with a term in each element of a vector
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A tile has `rows` steps of the `row` axis by `lanes` of the `lane` axis; an axis may be None."""
+    """A tile is `rows` along one axis of the nest by `elements` along another. None stands for no axis."""
 
-    kernel: str  # "sweep", "contract", "reduce", or "dot": a reduction whose vectors run along `across`
-    cost: float
-    lane: int | None
-    lanes: int
-    row: int | None = None
+    kind: Kind
+    cycles: float
+    vector_axis: int | None
+    elements: int
+    row_axis: int | None = None
     rows: int = 1
-    across: int = 0
+    dot_axis: int = 0  # the axis of the Fold along which a dot's vectors run
 
 
-def vector_count(lanes: int, width: int) -> int:
-    return -(-lanes // width)
+class _Varies(NamedTuple):
+    """Whether a side of a product differs within a tile. Where it does not, one load serves."""
+
+    by_row: bool
+    by_element: bool
 
 
-def _axes(nest: Nest, besides: int | None = None) -> list[int | None]:
-    """The axes that a tile may run along; None alone if there is none."""
-    return [axis for axis in range(len(nest.extents)) if axis != besides] or [None]
+def choose(nest: Nest, machine: Machine) -> Tiling:
+    if nest.fold is None:
+        options = [*_sweeps(nest, machine.width)]
+    else:
+        options = [*_contractions(nest, nest.fold, machine), *_reductions(nest, nest.fold, machine.width)]
+    return min(options, key=lambda tiling: tiling.cycles)
 
 
-def _extent(extents: Sequence[int], axis: int | None) -> int:
-    return 1 if axis is None else extents[axis]
-
-
-def stride(load: Load, axis: int | None) -> int:
-    return 0 if axis is None else load.strides[axis]
+def vector_count(elements: int, width: int) -> int:
+    return -(-elements // width)
 
 
 def contiguous(load: Load, axis: int | None) -> bool:
-    return load.packable or stride(load, axis) in (0, 1)
-
-
-def _access(step: int, lanes: int, by_tile: bool = False) -> float:
-    """Cycles to move one vector whose elements are `step` apart."""
-    if step in (0, 1) or lanes == 1:
-        return 0.5
-    if abs(step) <= 2:
-        return 1.5
-    return 0.5 + lanes / 4 if by_tile else lanes
-
-
-def _pointwise(nest: Nest, lane: int | None, width: int, row: int | None = None) -> float:
-    """Cycles for all that a nest does outside its Fold. Along `row`, loads are transposed by the tile."""
-    extent = _extent(nest.extents, lane)
-    lanes = min(width, extent)
-    cycles = arithmetic(nest.values) / 2.5
-    for part in parts(nest.values, folded=False):
-        if isinstance(part, Load):
-            cycles += _access(0 if part.packable else stride(part, lane), lanes, stride(part, row) == 1)
-        elif isinstance(part, Lookup):
-            scattered = any(isinstance(p, Load) and stride(p, lane) for p in parts([part.index]))
-            cycles += 2 * lanes if scattered else 2 + _access(stride(part.table, lane), lanes)
-    cycles += sum(1 if stride(target, lane) == 1 else 1.5 * lanes for target in nest.targets)
-    return cycles * vector_count(extent, width) * nest.size / extent
-
-
-def _even_tile(extent: int, width: int, most: int) -> int:
-    """Lanes per tile, of up to `most` vectors, leaving no remainder where that is possible."""
-    if extent <= most * width:
-        return extent
-    return width * next((n for n in range(most, 1, -1) if extent % (n * width) == 0), min(most, 4))
-
-
-def _sweeps(nest: Nest, width: int) -> Iterator[Tiling]:
-    axes = range(len(nest.extents))
-    heavy = arithmetic(nest.values) > _HEAVY
-    for lane in _axes(nest):
-        extent = _extent(nest.extents, lane)
-        lanes = _even_tile(extent, width, 4 if heavy else 6)
-        others = [axis for axis in axes if axis != lane]
-        row = max(others, key=nest.extents.__getitem__, default=None)
-        wanted = max(1, (4 if heavy else 2) // vector_count(lanes, width))
-        rows = next(n for n in range(wanted, 0, -1) if _extent(nest.extents, row) % n == 0)
-        yield Tiling("sweep", _CALL + _pointwise(nest, lane, width), lane, lanes, row, rows)
-        for row in others:
-            transposed = any(stride(load, row) == 1 and not contiguous(load, lane) for load in nest.loads)
-            if transposed and min(extent, nest.extents[row]) >= 4:
-                cost = _CALL + _pointwise(nest, lane, width, row)
-                yield Tiling("sweep", cost, lane, min(extent, width), row, 4)
-
-
-@lru_cache(maxsize=8192)
-def _best_tile(
-    rows: int, vectors: int, depth: int, shapes: tuple[_Shape, ...], streamed: _Shape | None, registers: int
-) -> tuple[float, int, int]:
-    """Cycles, rows and vectors for a product of `rows` by `vectors`.
-
-    `shapes` has each side's, and `streamed` that of weights too large for the nearest cache.
-    """
-    used_once = streamed == (True, True)
-
-    def cycles(height: int, span: int) -> float:
-        """For one tile of `height` rows by `span` vectors."""
-        sums = height * span
-        fetched = sum((height if by_row else 1) * (span if by_lane else 1) for by_row, by_lane in shapes)
-        chains = chain_count(sums, depth)
-        # A step of depth is bound by its multiply-adds, its loads, their latency, or the weights' arrival.
-        step = max(sums / 2, fetched / 2, _IN_FLIGHT / 2 / chains) + 0.08 * fetched + 0.3 / chains
-        far_rows = height if used_once else bool(streamed) and height == rows
-        step = max(step, _STREAMING * span * far_rows)
-        return depth * (step + 0.25 * (sums * chains <= _IN_FLIGHT)) + sums * chains / 2 + 6
-
-    def total(height: int, span: int) -> float:
-        regions = product(tile_runs(rows, height), tile_runs(vectors, span))
-        tiled = sum(down * across * cycles(high, wide) + _CALL for (high, down), (wide, across) in regions)
-        # A last, shorter run of rows walks the weights once more.
-        again = bool(streamed) and not used_once and rows % height != 0
-        return tiled + 0.7 * depth * vectors * again
-
-    def fits(height: int, span: int) -> bool:
-        operands = (span if height > 1 else 1) + 1
-        return height * span <= min(registers - operands, TILE_SLOTS)
-
-    return min(
-        (total(height, span), height, span)
-        for height in range(1, min(rows, 16) + 1)
-        for span in range(1, min(vectors, 12 if height == 1 else 6) + 1)
-        if fits(height, span)
-    )
+    return load.packable or load.stride(axis) in (0, 1)
 
 
 def tile_runs(extent: int, tile: int) -> list[tuple[int, int]]:
@@ -149,70 +68,189 @@ def tile_runs(extent: int, tile: int) -> list[tuple[int, int]]:
     return [(size, count) for size, count in ((tile, extent // tile), (extent % tile, 1)) if size and count]
 
 
-def chain_count(accumulators: int, depth: int) -> int:
-    """Into how many interleaved sums a small tile splits its depth, to hide the latency of each."""
-    wanted = -(-_IN_FLIGHT // accumulators)
-    return next(n for n in range(wanted, 0, -1) if depth % n == 0 and (n == 1 or accumulators * n <= 12))
+def chain_count(sums: int, depth: int) -> int:
+    """Into how many interleaved chains a tile of so few `sums` splits its depth, to hide the latency of each."""
+    wanted = -(-costs.SUMS_IN_FLIGHT // sums)
+    fitting = (n for n in range(wanted, 1, -1) if depth % n == 0 and sums * n <= costs.MOST_CHAINED_SUMS)
+    return next(fitting, 1)
 
 
-def _far(side: Load) -> bool:
-    return side.packable and side.buffer.size * side.dtype.itemsize > _CACHED_BYTES
+def _axes(nest: Nest, besides: int | None = None) -> list[int | None]:
+    """The axes that a tile may run along; None alone if there is none."""
+    return [axis for axis in range(len(nest.extents)) if axis != besides] or [None]
 
 
-def _contractions(nest: Nest, fold: Fold, machine: Machine) -> Iterator[Tiling]:
-    sides, axes = nest.sides, range(len(nest.extents))
-    depth = math.prod(fold.extents)
-    for lane in axes if sides else ():
-        if not all(contiguous(side, lane) for side in sides):
+def _load_cycles(stride: int, elements: int, transposed: bool = False) -> float:
+    """For one vector whose elements are `stride` apart."""
+    plain = 1 / costs.LOADS_PER_CYCLE
+    if stride in (0, 1) or elements == 1:
+        return plain
+    if abs(stride) <= 2:
+        return costs.SHUFFLED_LOAD_CYCLES
+    return plain + elements / costs.TRANSPOSED_ELEMENTS_PER_CYCLE if transposed else elements
+
+
+def _pointwise_cycles(nest: Nest, axis: int | None, width: int, row_axis: int | None = None) -> float:
+    """For all that a nest does outside its Fold. What is contiguous along `row_axis` is transposed by the tile."""
+    extent = nest.extent(axis)
+    elements = min(width, extent)
+    cycles = arithmetic(nest.values) / costs.INSTRUCTIONS_PER_CYCLE
+    for part in parts(nest.values, folded=False):
+        if isinstance(part, Load):
+            cycles += _load_cycles(
+                0 if part.packable else part.stride(axis), elements, part.stride(row_axis) == 1
+            )
+        elif isinstance(part, Lookup):
+            if any(isinstance(index, Load) and index.stride(axis) for index in parts([part.index])):
+                cycles += costs.LOOKUP_CYCLES * elements
+            else:  # one index serves the whole vector
+                cycles += costs.LOOKUP_CYCLES + _load_cycles(part.table.stride(axis), elements)
+    scattered = costs.SCATTERED_STORE_CYCLES * elements
+    cycles += sum(costs.STORE_CYCLES if target.stride(axis) == 1 else scattered for target in nest.targets)
+    return cycles * vector_count(extent, width) * nest.size / extent
+
+
+def _even_tile(extent: int, width: int, most: int) -> int:
+    """Elements per tile, of up to `most` vectors, leaving no remainder where that is possible."""
+    if extent <= most * width:
+        return extent
+    even = (vectors for vectors in range(most, 1, -1) if extent % (vectors * width) == 0)
+    return width * next(even, min(most, costs.UNEVEN_TILE_VECTORS))
+
+
+def _sweeps(nest: Nest, width: int) -> Iterator[Tiling]:
+    if arithmetic(nest.values) > costs.HEAVY_MAP_INSTRUCTIONS:
+        least_vectors = most_vectors = costs.HEAVY_MAP_VECTORS
+    else:
+        least_vectors, most_vectors = costs.LIGHT_MAP_VECTORS, costs.MOST_VECTORS
+    for axis in _axes(nest):
+        extent = nest.extent(axis)
+        elements = _even_tile(extent, width, most_vectors)
+        others = [other for other in range(len(nest.extents)) if other != axis]
+        longest = max(others, key=nest.extent, default=None)
+        wanted = max(1, least_vectors // vector_count(elements, width))
+        rows = next(n for n in range(wanted, 0, -1) if nest.extent(longest) % n == 0)
+        yield Tiling(
+            Kind.SWEEP, CALL_CYCLES + _pointwise_cycles(nest, axis, width), axis, elements, longest, rows
+        )
+        for row_axis in others:
+            transposed = any(load.stride(row_axis) == 1 and not contiguous(load, axis) for load in nest.loads)
+            if transposed and min(extent, nest.extents[row_axis]) >= TRANSPOSED_ROWS:
+                cycles = CALL_CYCLES + _pointwise_cycles(nest, axis, width, row_axis)
+                yield Tiling(Kind.SWEEP, cycles, axis, min(extent, width), row_axis, TRANSPOSED_ROWS)
+
+
+@lru_cache(maxsize=8192)
+def _best_tile(
+    rows: int, vectors: int, depth: int, sides: tuple[_Varies, ...], far: _Varies | None, registers: int
+) -> tuple[float, int, int]:
+    """The cycles for a product of `rows` by `vectors`, and the rows and vectors of its best tile.
+
+    `far` describes the side, if there is one, whose weights are too large for the nearest cache.
+    """
+    used_once = far is not None and far.by_row and far.by_element
+
+    def tile_cycles(height: int, span: int) -> float:
+        """For one tile of `height` rows by `span` vectors."""
+        sums = height * span
+        loads = sum((height if side.by_row else 1) * (span if side.by_element else 1) for side in sides)
+        chains = chain_count(sums, depth)
+        # Each term is bound by its multiply-adds, by its loads, or by waiting for the term before.
+        term = max(
+            sums / costs.MULTIPLY_ADDS_PER_CYCLE,
+            loads / costs.LOADS_PER_CYCLE,
+            costs.MULTIPLY_ADD_CYCLES / chains,
+        )
+        term = term + costs.LOAD_PRESSURE_CYCLES * loads + costs.ITERATION_CYCLES / chains
+        # Or by the arrival of far weights, unless further tiles of rows find them in the cache.
+        if used_once:
+            term = max(term, costs.FAR_WEIGHTS_CYCLES * span * height)
+        elif far and height == rows:
+            term = max(term, costs.FAR_WEIGHTS_CYCLES * span)
+        if sums * chains <= costs.SUMS_IN_FLIGHT:
+            term += costs.FEW_SUMS_CYCLES
+        return depth * term + sums * chains / costs.MULTIPLY_ADDS_PER_CYCLE + costs.TILE_CYCLES
+
+    def total_cycles(height: int, span: int) -> float:
+        regions = product(tile_runs(rows, height), tile_runs(vectors, span))
+        cycles = sum(
+            down * across * tile_cycles(high, wide) + CALL_CYCLES for (high, down), (wide, across) in regions
+        )
+        if far and not used_once and rows % height:
+            cycles += costs.SECOND_PASS_CYCLES * depth * vectors
+        return cycles
+
+    def fits(height: int, span: int) -> bool:
+        operands = (span if height > 1 else 1) + 1
+        return height * span <= min(registers - operands, SLOTS)
+
+    return min(
+        (total_cycles(height, span), height, span)
+        for height in range(1, min(rows, costs.MOST_ROWS) + 1)
+        for span in range(
+            1, min(vectors, costs.MOST_VECTORS_ALONE if height == 1 else costs.MOST_VECTORS) + 1
+        )
+        if fits(height, span)
+    )
+
+
+def _contractions(nest: Nest, fold: Fold[Load], machine: Machine) -> Iterator[Tiling]:
+    sides, depth = nest.sides, math.prod(fold.extents)
+    far_sides = [side.packable and side.buffer.nbytes > costs.NEAR_WEIGHTS_BYTES for side in sides]
+    for axis, extent in enumerate(nest.extents if sides else ()):
+        if not all(contiguous(side, axis) for side in sides):
             continue
-        rest = _pointwise(nest, lane, machine.width)
-        vectors = vector_count(nest.extents[lane], machine.width)
-        for row in _axes(nest, besides=lane):
-            shapes = tuple((stride(side, row) != 0, stride(side, lane) != 0) for side in sides)
-            rows = _extent(nest.extents, row)
-            streamed = next((shape for shape, side in zip(shapes, sides) if _far(side)), None)
-            cycles, height, span = _best_tile(rows, vectors, depth, shapes, streamed, machine.registers)
-            repeats = nest.size / rows / nest.extents[lane]
-            # Vectors of weights are aligned; vectors of activations may straddle cache lines.
-            straddle = 1.04 if any(stride(side, lane) and not side.packable for side in sides) else 1
-            cost = (cycles - _CALL) * repeats * straddle + _CALL + rest
-            yield Tiling("contract", cost, lane, min(span * machine.width, nest.extents[lane]), row, height)
+        epilogue = _pointwise_cycles(nest, axis, machine.width)
+        vectors = vector_count(extent, machine.width)
+        unaligned = any(side.stride(axis) and not side.packable for side in sides)
+        for row_axis in _axes(nest, besides=axis):
+            rows = nest.extent(row_axis)
+            varies = tuple(_Varies(side.stride(row_axis) != 0, side.stride(axis) != 0) for side in sides)
+            far = next((side for side, is_far in zip(varies, far_sides) if is_far), None)
+            cycles, height, span = _best_tile(rows, vectors, depth, varies, far, machine.registers)
+            repeats = nest.size / rows / extent  # along the other axes, within the same call
+            cycles = (cycles - CALL_CYCLES) * repeats * (costs.UNALIGNED_FACTOR if unaligned else 1)
+            elements = min(span * machine.width, extent)
+            yield Tiling(Kind.CONTRACT, cycles + CALL_CYCLES + epilogue, axis, elements, row_axis, height)
 
 
-def _reductions(nest: Nest, fold: Fold, width: int) -> Iterator[Tiling]:
+def _reductions(nest: Nest, fold: Fold[Load], width: int) -> Iterator[Tiling]:
     inside = [part for part in parts([fold.operand]) if isinstance(part, Load) and not part.packable]
-    work = 0.5 + arithmetic([fold.operand]) / 2.5
+    work = costs.COMBINE_CYCLES + arithmetic([fold.operand]) / costs.INSTRUCTIONS_PER_CYCLE
     depth = math.prod(fold.extents)
-    for lane in _axes(nest):
-        extent = _extent(nest.extents, lane)
-        rest, repeats = _CALL + _pointwise(nest, lane, width), nest.size / extent
-        lanes = _even_tile(extent, width, 6)
-        each = work + sum(_access(stride(load, lane), min(width, extent)) for load in inside)
-        each = max(each, 4 / vector_count(lanes, width))
-        yield Tiling("reduce", rest + repeats * vector_count(extent, width) * depth * each, lane, lanes)
-        for across, length in enumerate(fold.extents):
-            each = work + sum(_access(load.depth[across], min(width, length)) for load in inside)
-            cycles = depth / length * vector_count(length, width) * each + 5
-            lanes = extent if extent <= 6 else 4
-            yield Tiling("dot", rest * max(1, width / 4) + nest.size * cycles, lane, lanes, across=across)
+    for axis in _axes(nest):
+        extent = nest.extent(axis)
+        rest, repeats = CALL_CYCLES + _pointwise_cycles(nest, axis, width), nest.size / extent
+        elements = _even_tile(extent, width, costs.MOST_VECTORS)
+        term = work + sum(_load_cycles(load.stride(axis), min(width, extent)) for load in inside)
+        term = max(
+            term, costs.MULTIPLY_ADD_CYCLES / vector_count(elements, width)
+        )  # it waits for the one before
+        yield Tiling(Kind.REDUCE, rest + repeats * vector_count(extent, width) * depth * term, axis, elements)
+        # A dot finishes only a few results at a time, however wide the vectors are.
+        results = extent if extent <= costs.MOST_VECTORS else costs.DOT_VECTORS
+        rest *= max(1, width / costs.DOT_VECTORS)
+        for dot_axis, length in enumerate(fold.extents):
+            term = work + sum(_load_cycles(load.depth[dot_axis], min(width, length)) for load in inside)
+            each = depth / length * vector_count(length, width) * term + costs.ACROSS_VECTOR_CYCLES
+            yield Tiling(Kind.DOT, rest + nest.size * each, axis, results, dot_axis=dot_axis)
 
 
-def choose(nest: Nest, machine: Machine) -> Tiling:
-    if nest.fold is None:
-        return min(_sweeps(nest, machine.width), key=lambda tiling: tiling.cost)
-    options = [*_contractions(nest, nest.fold, machine), *_reductions(nest, nest.fold, machine.width)]
-    return min(options, key=lambda tiling: tiling.cost)
-
-
-def for_seats(nest: Nest, tiling: Tiling, machine: Machine) -> Tiling:
-    """The tiling of a product whose rows are different streams."""
-    assert tiling.lane is not None and nest.fold
-    extent = nest.extents[tiling.lane]
+def for_lanes(nest: Nest, alone: Tiling, machine: Machine) -> Tiling:
+    """The tiling of a product that the lanes of a pool share, each as one row, from its tiling for one stream."""
+    assert nest.fold
+    extent = nest.extent(alone.vector_axis)
     vectors, depth = vector_count(extent, machine.width), math.prod(nest.fold.extents)
-    most = (machine.registers - 1) // (LANES_PER_TILE + 1)
 
-    def cycles(v: int) -> float:
-        return sum(n * (max(size * 2, 4.5) + 0.5) * depth + _CALL for size, n in tile_runs(vectors, v))
+    def cycles(span: int) -> float:
+        total = 0.0
+        for size, count in tile_runs(vectors, span):
+            term = max(size * LANES_PER_TILE / costs.MULTIPLY_ADDS_PER_CYCLE, costs.SHARED_LEAST_CYCLES)
+            total += count * (term + costs.SHARED_ITERATION_CYCLES) * depth + CALL_CYCLES
+        return total
 
-    best = min(range(1, most + 1), key=cycles)
-    return Tiling("contract", 0, tiling.lane, min(extent, best * machine.width), None, LANES_PER_TILE)
+    most = (machine.registers - 1) // (LANES_PER_TILE + 1)  # a vector of weights, and a sum for each lane
+    span = min(range(1, most + 1), key=cycles)
+    return Tiling(
+        Kind.CONTRACT, 0, alone.vector_axis, min(extent, span * machine.width), None, LANES_PER_TILE
+    )

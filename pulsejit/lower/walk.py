@@ -1,10 +1,10 @@
-"""Walking a pulsed graph into steps. A value stays lazy until two readers, a ring or a loop need it."""
+"""Walking a pulsed graph into statements. A value stays lazy until two readers, a history or a loop need it."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
-from pulsejit.artifact.formula import ENDLESS, Formula
+from pulsejit_kernels.pad import NO_END
+
+from pulsejit.artifact.formula import Formula
 from pulsejit.errors import ModelError
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Cast, DimValue
@@ -13,34 +13,46 @@ from pulsejit.graph.movement import Take
 from pulsejit.graph.op import INT, State
 from pulsejit.graph.pulsed import Delay, PulsePad, StepIndex
 from pulsejit.graph.scan import Scan
+from pulsejit.lower import costs, operations
 from pulsejit.lower.emitter import Emitter, buffers_read
-from pulsejit.lower.expressions import arithmetic, fold_in, literal
-from pulsejit.lower.memories import Kept, Ring, carry, dense
-from pulsejit.lower.operations import RULES, pointwise
-from pulsejit.lower.steps import CheckIndices, Evaluate
-from pulsejit.lower.tensors import Lazy, Masked, Tensor
+from pulsejit.lower.expressions import Literal, LoopIndex, arithmetic, fold_in, literal
+from pulsejit.lower.memories import History, PlannedMemory, carry, dense
+from pulsejit.lower.statements import CheckIndices, Evaluate, Padding, Scanning
+from pulsejit.lower.tensors import Lazy, Padded, Tensor
 
-_CHEAP = 2  # vector instructions: no more than storing a value and loading it again
-_MOST_ORIGINS = 8  # nodes that a step is named after
-_UNBOUNDED = ENDLESS << 14  # frames, past the end of a wire of any rate
+_MOST_ORIGINS = 8  # nodes that a statement is named after
+
+# Delays of one wire along one axis share a history, if they start from the same fill.
+_HistoryKey = tuple[Wire, int, Literal]
+
+
+def _history_key(wire: Wire, op: Delay) -> _HistoryKey:
+    return wire, op.axis, literal(op.fill, wire.dtype)
+
+
+def _shape(wire: Wire) -> tuple[int, ...]:
+    """A pulsed graph that is compiled has no symbol in its shapes."""
+    return tuple(map(int, wire.shape))
 
 
 class Walk:
+    """Emits a whole step, and keeps the ports and memories that it needed."""
+
     def __init__(self, emitter: Emitter, graph: Graph) -> None:
         assert graph.schedule
         self.emitter, self.schedule = emitter, graph.schedule
-        self.memories: list[Kept] = []
+        self.memories: list[PlannedMemory] = []
         self.index_checks: list[str] = []
-        self._rings: dict[Any, Ring] = {}
-        self._states: dict[Wire, Tensor] = {}
-        self.inputs = [dense(wire.shape, wire.dtype) for wire in graph.inputs.values()]
-        self.outputs = [dense(wire.shape, wire.dtype) for wire in graph.outputs.values()]
+        self._histories: dict[_HistoryKey, History] = {}
+        self._carries: dict[Wire, Tensor] = {}
+        self.inputs = [dense(_shape(wire), wire.dtype) for wire in graph.inputs.values()]
+        self.outputs = [dense(_shape(wire), wire.dtype) for wire in graph.outputs.values()]
         values = self._values(graph, self.inputs)
         for port, (name, wire) in zip(self.outputs, graph.outputs.items()):
             emitter.origins = (name,)
             emitter.store([port], values[wire])
         emitter.origins = ("(state)",)
-        self._replace([*self._states.values()], [values[graph.feedback[wire]] for wire in self._states])
+        self._assign([*self._carries.values()], [values[graph.feedback[wire]] for wire in self._carries])
 
     def _values(self, graph: Graph, inputs: Sequence[Tensor]) -> dict[Wire, Lazy]:
         emitter, readers = self.emitter, graph.readers()
@@ -51,8 +63,10 @@ class Walk:
             emitter.origins = tuple(dict.fromkeys([*origins, node.origin]))[:_MOST_ORIGINS]
             if node.outputs[0] in values:
                 results: Sequence[Lazy] = [values[node.outputs[0]]]
+            elif isinstance(node.op, Scan):
+                results = self._scan(node.op, [values[wire] for wire in node.inputs])
             else:
-                results = self._lowered(node, [values[wire] for wire in node.inputs])
+                results = [self._lowered(node, [values[wire] for wire in node.inputs])]
             for wire, value in zip(node.outputs, results):
                 value = self._remembered(wire, value, readers[wire])
                 values[wire] = emitter.realized(value) if len(readers[wire]) > 1 else value
@@ -60,119 +74,104 @@ class Walk:
         return values
 
     def _remembered(self, wire: Wire, value: Lazy, readers: Sequence[Node | None]) -> Lazy:
-        """Compute a wire that Delays read straight into their ring."""
-        histories: dict[Any, Delay] = {}
+        """Compute a wire that Delays read straight into its history, which is as long as the longest of them."""
+        longest: dict[_HistoryKey, Delay] = {}
         for reader in readers:
             if reader and isinstance(reader.op, Delay) and reader.op.history:
-                key = _ring_key(wire, reader.op)
-                histories[key] = max(histories.get(key, reader.op), reader.op, key=lambda op: op.history)
-        for index, (key, op) in enumerate(histories.items()):
-            ring = Ring(
-                self.emitter, f"{wire.name}.history{index or ''}", value, op.axis, op.history, op.fill
-            )
-            self._rings[key], value = ring, ring.now
-            self.memories.append(ring.kept)
+                key = _history_key(wire, reader.op)
+                longest[key] = max(longest.get(key, reader.op), reader.op, key=lambda op: op.history)
+        for number, (key, op) in enumerate(longest.items()):
+            name = f"{wire.name}.history{number or ''}"
+            self._histories[key] = history = History(self.emitter, name, value, op.axis, op.history, op.fill)
+            self.memories.append(history.memory)
+            value = history.now
         return value
 
-    def _lowered(self, node: Node, inputs: list[Lazy]) -> Sequence[Lazy]:
-        op, emitter, output = node.op, self.emitter, node.outputs[0]
-        if isinstance(op, Take) and may_stray(op, node.inputs) and 0 not in output.shape:
-            inputs = [inputs[0], self._checked(node, inputs[1])]
-        if type(op) in RULES:
-            return [RULES[type(op)](emitter, op, *inputs)]
-        if isinstance(op, Scan):
-            return self._scan(op, inputs)
-        if isinstance(op, StepIndex | DimValue):
-            scalar = emitter.scratch((), INT)
-            value = "turn" if isinstance(op, StepIndex) else self.schedule.in_length(op.value)
-            emitter.steps.append(Evaluate(scalar.expression.buffer, value, emitter.origins))
-            return [scalar]
-        if isinstance(op, PulsePad):
-            first = ("+", ("*", "turn", op.pulse), -op.delay)
-            length = _UNBOUNDED if op.length is None else self.schedule.in_length(op.length)
-            fill: Any = literal(op.value, output.dtype)
-            if op.mode != "constant":
-                fill = partial(_copied_frame, op, first, length, output.shape[op.axis])
-            return [Masked(inputs[0], op.axis, first, length, fill)]
-        if emitter.in_loop:
-            raise ModelError(f"node {node.origin!r}: {op} cannot keep state inside a Scan's body")
-        if isinstance(op, Delay):
-            ring = self._rings.get(_ring_key(node.inputs[0], op))
-            return [ring.frames(op.history, output.shape[op.axis]) if ring else inputs[0]]
-        if isinstance(op, State):
-            self._states[output] = state = dense(output.shape, output.dtype)
-            self.memories.append(carry(node.name, state, op.initial))
-            return [state]
-        raise ModelError(f"node {node.origin!r}: {op} has neither a kernel nor an expansion")
+    def _lowered(self, node: Node, inputs: list[Lazy]) -> Lazy:
+        op, output = node.op, node.outputs[0]
+        shape = _shape(output)
+        match op:
+            case StepIndex():
+                return self._evaluated("step")
+            case DimValue():
+                return self._evaluated(self.schedule.in_length(op.value))
+            case PulsePad():
+                length = NO_END if op.length is None else self.schedule.in_length(op.length)
+                padding = Padding(shape[op.axis], int(op.pulse), op.delay, length, op.mode)
+                return Padded(inputs[0], op.axis, padding, literal(op.value, output.dtype))
+            case Delay() | State() if self.emitter.in_loop:
+                raise ModelError(f"node {node.origin!r}: {op} cannot keep state inside a Scan's body")
+            case Delay():
+                history = self._histories.get(_history_key(node.inputs[0], op))
+                return history.frames(op.history, shape[op.axis]) if history else inputs[0]
+            case State():
+                self._carries[output] = tensor = dense(shape, output.dtype)
+                self.memories.append(carry(node.name, tensor, op.initial))
+                return tensor
+            case Take() if may_stray(op, node.inputs) and 0 not in shape:
+                table, indices = inputs
+                inputs = [table, self._checked(indices, table.shape[op.axis], node.origin)]
+        value = operations.lowered(self.emitter, op, inputs)
+        if value is None:
+            raise ModelError(f"node {node.origin!r}: {op} has neither a kernel nor an expansion")
+        return value
 
-    def _checked(self, take: Node, indices: Lazy) -> Tensor:
+    def _evaluated(self, formula: Formula) -> Tensor:
+        scalar = self.emitter.scratch((), INT)
+        self.emitter.statements.append(Evaluate(scalar.place.buffer, formula, self.emitter.origins))
+        return scalar
+
+    def _checked(self, indices: Lazy, size: int, origin: str) -> Tensor:
         """The indices of a Take, stored as int64 and checked against the size of its table."""
-        emitter, size = self.emitter, take.inputs[0].shape[take.op.axis]
-        stored = emitter.copied(indices if indices.dtype == INT else pointwise(emitter, Cast(INT), indices))
-        number = len(self.index_checks)
-        emitter.steps.append(CheckIndices(stored.expression.buffer, size, number, emitter.origins))
-        self.index_checks.append(f"node {take.origin!r} got an index outside its table of {size} entries")
+        emitter = self.emitter
+        stored = emitter.copied(
+            indices if indices.dtype == INT else operations.pointwise(emitter, Cast(INT), indices)
+        )
+        emitter.statements.append(
+            CheckIndices(stored.place.buffer, size, len(self.index_checks), emitter.origins)
+        )
+        self.index_checks.append(f"node {origin!r} got an index outside its table of {size} entries")
         return stored
 
-    def _replace(self, targets: Sequence[Tensor], values: Sequence[Lazy]) -> None:
+    def _assign(self, targets: Sequence[Tensor], values: Sequence[Lazy]) -> None:
         """Store all values as if at once, though they may read each other's targets."""
-        changing = {target.expression.buffer for target in targets}
-        safe = []
-        for target, value in zip(targets, values):
-            if value != target and buffers_read(value) & changing:
-                copy = self.emitter.scratch(value.shape, value.dtype)
-                self.emitter.store([copy], value)
-                value = copy
-            safe.append(value)
+        changing = {target.place.buffer for target in targets}
+        safe = [
+            self.emitter.copied_in_order(value)
+            if value != target and buffers_read(value) & changing
+            else value
+            for target, value in zip(targets, values)
+        ]
         for target, value in zip(targets, safe):
             self.emitter.store([target], value)
 
     def _scan(self, op: Scan, inputs: list[Lazy]) -> list[Lazy]:
         emitter, origins = self.emitter, self.emitter.origins
         initial, scanned, full = op.split(inputs)
-        count = scanned[0].shape[0]
+        frames, results = scanned[0].shape[0], list(op.body.outputs.values())
         carries = [emitter.scratch(value.shape, value.dtype) for value in initial]
         for target, value in zip(carries, initial):
             emitter.store([target], value)
-        scanned, full = [self._by_iteration(value) for value in scanned], [emitter.realized(v) for v in full]
-        results = list(op.body.outputs.values())
-        stacks = [emitter.scratch((count, *wire.shape), wire.dtype) for wire in results[op.carries :]]
-        with emitter.loop(count) as counter:
-            index = ("+", ("*", counter, -1), count - 1) if op.reverse else counter
+        sliceable = [self._sliceable(value) for value in scanned]
+        whole = [emitter.realized(value) for value in full]
+        stacks = [emitter.scratch((frames, *_shape(wire)), wire.dtype) for wire in results[op.carries :]]
+        with emitter.loop(Scanning(frames, op.reverse)) as depth:
 
             def current(tensor: Tensor) -> Tensor:
-                frame = emitter.stepping(tensor, 0, index)
+                frame = emitter.picked(tensor, 0, LoopIndex(depth))
                 return Tensor(frame.axes[1:], frame.expression)
 
-            values = self._values(op.body, [*carries, *map(current, scanned), *full])
+            values = self._values(op.body, [*carries, *map(current, sliceable), *whole])
             emitter.origins = origins
             for stack, wire in zip(stacks, results[op.carries :]):
                 emitter.store([current(stack)], values[wire])
-            self._replace(carries, [values[wire] for wire in results[: op.carries]])
+            self._assign(carries, [values[wire] for wire in results[: op.carries]])
         return [*carries, *stacks]
 
-    def _by_iteration(self, value: Lazy) -> Tensor:
-        """With one stride from each iteration's elements to the next's. What is cheap is left for the loop."""
+    def _sliceable(self, value: Lazy) -> Tensor:
+        """With one stride from each frame to the next. What is cheap to compute is left for the loop."""
         if isinstance(value, Tensor) and len(value.coalesced(0).axes[0]) <= 1:
             roots = [value.expression]
-            if not fold_in(roots) and arithmetic(roots) <= _CHEAP:
+            if not fold_in(roots) and arithmetic(roots) <= costs.RECOMPUTED_INSTRUCTIONS:
                 return value.coalesced(0)
-        copy = self.emitter.scratch(value.shape, value.dtype)
-        self.emitter.store([copy], value)
-        return copy
-
-
-def _copied_frame(op: PulsePad, first: Formula, length: Formula, count: int, place: Formula) -> Formula:
-    """Which of `count` frames from `first` an edge or a reflection copies to `place`."""
-
-    def minus(a: Formula, b: Formula) -> Formula:
-        return ("+", a, ("*", b, -1))
-
-    index, last = ("+", first, place), ("+", length, -1)
-    index = ("max", index, 0 if op.mode == "edge" else minus(0, index))
-    index = ("min", index, last if op.mode == "edge" else minus(("*", last, 2), index))
-    return ("min", ("max", minus(index, first), 0), count - 1)
-
-
-def _ring_key(wire: Wire, op: Delay) -> Any:
-    return wire, op.axis, literal(op.fill, wire.dtype)
+        return self.emitter.copied_in_order(value)

@@ -1,6 +1,7 @@
-"""A stream's block of memory, and its histories and carries in their logical form."""
+"""A stream's state as bytes, and its histories and carries in their logical form."""
 
 import numpy as np
+from pulsejit_kernels import ring
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Memory, Port
@@ -14,55 +15,55 @@ def allocate(size: int) -> np.ndarray:
 
 
 def fresh(artifact: Artifact) -> np.ndarray:
-    block = allocate(artifact.state_bytes)
-    reset(block, artifact)
-    return block
+    state = allocate(artifact.state_bytes)
+    reset(state, artifact)
+    return state
 
 
-def reset(block: np.ndarray, artifact: Artifact) -> None:
-    block[: len(artifact.initial)] = np.frombuffer(artifact.initial, np.uint8)
+def reset(state: np.ndarray, artifact: Artifact) -> None:
+    state[: len(artifact.initial)] = np.frombuffer(artifact.initial, np.uint8)
 
 
-def clock(block: np.ndarray) -> np.ndarray:
-    return block[: 8 * abi.CLOCK_WORDS].view(np.int64)
+def clock(state: np.ndarray) -> np.ndarray:
+    return state[: 8 * abi.CLOCK_WORDS].view(np.int64)
 
 
-def header(block: np.ndarray) -> np.ndarray:
+def header(state: np.ndarray) -> np.ndarray:
     """The clock, then the status and the other words that `abi` lists."""
-    return block[: 8 * abi.HEADER_WORDS].view(np.int64)
+    return state[: 8 * abi.HEADER_WORDS].view(np.int64)
 
 
-def port_array(block: np.ndarray, port: Port) -> np.ndarray:
-    return np.ndarray(port.shape, port.dtype, block, port.address)
+def port_array(state: np.ndarray, port: Port) -> np.ndarray:
+    return np.ndarray(port.shape, port.dtype, state, port.address)
 
 
-def _stored(block: np.ndarray, memory: Memory) -> np.ndarray:
+def _stored(state: np.ndarray, memory: Memory) -> np.ndarray:
     """With time first, if it is a ring."""
     shape, strides = list(memory.shape), [stride * memory.dtype.itemsize for stride in memory.strides]
     if memory.slots:
-        shape[memory.axis] = (2 * memory.slots - 1) * memory.pulse
-    array = np.ndarray(shape, memory.dtype, block, memory.address, strides)
+        shape[memory.axis] = ring.frames_in(memory.slots, memory.pulse)
+    array = np.ndarray(shape, memory.dtype, state, memory.address, strides)
     return np.moveaxis(array, memory.axis, 0) if memory.slots else array
 
 
-def _history(block: np.ndarray, memory: Memory) -> np.ndarray:
-    """Where in a ring its history lies, oldest first."""
-    end = (memory.slots - 1 + int(clock(block)[abi.STEPS_RUN]) % memory.slots) * memory.pulse
-    return np.arange(end - memory.shape[memory.axis], end)
+def read_memory(state: np.ndarray, memory: Memory) -> np.ndarray:
+    """A copy of a carry, or of a history with its oldest frame first."""
+    stored = _stored(state, memory)
+    if not memory.slots:
+        return stored.copy()
+    history = memory.shape[memory.axis]
+    start = ring.read_at(int(clock(state)[abi.STEPS_RUN]), memory.slots, memory.pulse, history)
+    return np.moveaxis(stored[start : start + history], 0, memory.axis).copy()
 
 
-def read_memory(block: np.ndarray, memory: Memory) -> np.ndarray:
-    stored = _stored(block, memory)
-    return (np.moveaxis(stored[_history(block, memory)], 0, memory.axis) if memory.slots else stored).copy()
-
-
-def write_memory(block: np.ndarray, memory: Memory, value: np.ndarray) -> None:
-    """The block's clock must be set first."""
-    stored = _stored(block, memory)
+def write_memory(state: np.ndarray, memory: Memory, value: np.ndarray) -> None:
+    """The clock must be set first, because a history goes where the steps before would have written it."""
+    stored = _stored(state, memory)
     if not memory.slots:
         stored[...] = value
         return
-    for rings in (-1, 0, 1):
-        places = _history(block, memory) + rings * memory.slots * memory.pulse
-        inside = (places >= 0) & (places < len(stored))
-        stored[places[inside]] = np.moveaxis(value, memory.axis, 0)[inside]
+    frames = np.moveaxis(value, memory.axis, 0)
+    steps_ago, within_pulse = np.divmod(np.arange(-len(frames), 0), memory.pulse)
+    steps = int(clock(state)[abi.STEPS_RUN]) + steps_ago
+    for place in (ring.write_at, ring.second_write_at):
+        stored[place(steps, memory.slots, memory.pulse) + within_pulse] = frames  # type: ignore[arg-type]
