@@ -18,7 +18,7 @@ _Item = TypeVar("_Item")
 
 
 class Fields:
-    """A JSON value and its place. An object remembers which of its keys were asked for."""
+    """A JSON value, of any type, and its place. An object remembers which of its keys were asked for."""
 
     def __init__(self, value: Any, place: str = "") -> None:
         self.value, self.place = value, place

@@ -45,25 +45,25 @@ def _nnef():
     return tract.nnef().with_pulse().with_tract_transformers().with_tract_extra()
 
 
-def _turns(model, turns):
+def _run_steps(model, steps):
     state = model.into_runnable().spawn_state()
-    return [[output.to_numpy().copy() for output in state.run(list(inputs))] for inputs in turns]
+    return [[output.to_numpy().copy() for output in state.run(list(inputs))] for inputs in steps]
 
 
-def _load_and_step(path, turns):
-    return _turns(_nnef().load(path), turns)
+def _load_and_step(path, steps):
+    return _run_steps(_nnef().load(path), steps)
 
 
-def tract_steps(path, turns):
-    """The outputs of each turn, from one state."""
-    return _in_child(_load_and_step, str(path), [[np.array(x, order="C") for x in turn] for turn in turns])
+def tract_steps(path, steps):
+    """The outputs of each step, from one state."""
+    return _in_child(_load_and_step, str(path), [[np.array(x, order="C") for x in step] for step in steps])
 
 
 def tract_run(path, inputs):
     return tract_steps(path, [inputs])[0]
 
 
-def _convert(source, target, shapes, pulse, symbol, turns):
+def _convert(source, target, shapes, pulse, symbol, steps):
     import tract
 
     if shapes is None:
@@ -84,36 +84,36 @@ def _convert(source, target, shapes, pulse, symbol, turns):
     if pulse:
         model.transform(tract.Pulse(pulse, symbol=symbol))
     _nnef().write_model_to_tar(model, target)
-    return _turns(model, turns)
+    return _run_steps(model, steps)
 
 
-def tract_convert(source, target, turns, shapes=None, pulse=None, symbol="T"):
-    """Have tract write an NNEF model, or with `shapes` an ONNX one, as a tar; and run it on `turns`."""
-    return _in_child(_convert, str(source), str(target), shapes, pulse, symbol, turns)
+def tract_convert(source, target, steps, shapes=None, pulse=None, symbol="T"):
+    """Have tract write an NNEF model, or with `shapes` an ONNX one, as a tar; and run it on `steps`."""
+    return _in_child(_convert, str(source), str(target), shapes, pulse, symbol, steps)
 
 
 def cut_into_pulses(program, arrays):
-    """The inputs of as many whole turns as `arrays` hold."""
+    """The inputs of as many whole steps as `arrays` hold."""
     ports = list(zip(program.inputs, arrays, strict=True))
     count = min(x.shape[port.axis] // port.shape[port.axis] for port, x in ports if port.axis is not None)
 
-    def pulse(port, x, turn):
+    def pulse(port, x, step):
         size = port.shape[port.axis or 0] if port.axis is not None else 0
-        return x.take(range(turn * size, (turn + 1) * size), port.axis) if size else x
+        return x.take(range(step * size, (step + 1) * size), port.axis) if size else x
 
-    return [[pulse(port, x, turn) for port, x in ports] for turn in range(count)]
+    return [[pulse(port, x, step) for port, x in ports] for step in range(count)]
 
 
-def real_frames(program, outputs_by_turn):
-    """Each output's turns joined, without its delay."""
+def real_frames(program, outputs_by_step):
+    """Each output's steps joined, without its delay."""
     joined = []
-    for port, turns in zip(program.outputs, zip(*outputs_by_turn), strict=True):
-        frames = np.concatenate(turns, port.axis)
+    for port, steps in zip(program.outputs, zip(*outputs_by_step), strict=True):
+        frames = np.concatenate(steps, port.axis)
         assert frames.shape[port.axis] > port.delay
         joined.append(frames.take(range(port.delay, frames.shape[port.axis]), port.axis))
     return joined
 
 
-def stepped(program, turns):
+def stepped(program, steps):
     stream = program.stream()
-    return [[output.copy() for output in stream.step(*inputs)] for inputs in turns]
+    return [[output.copy() for output in stream.step(*inputs)] for inputs in steps]

@@ -2,29 +2,32 @@
 
 import inspect
 import math
+import operator
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.contents import blaming, guarded
+from pulsejit.formats.nnef import expressions
 from pulsejit.formats.nnef.container import Files
+from pulsejit.formats.nnef.expressions import Expression
 from pulsejit.formats.nnef.lengths import bounded
-from pulsejit.formats.nnef.syntax import Assignment, Document, Expression, Fragment, Target
-from pulsejit.formats.nnef.values import Budget, Values, described, hints, is_dim
+from pulsejit.formats.nnef.syntax import Assignment, Document, Fragment, Target
+from pulsejit.formats.nnef.values import Budget, Value, Values, described, hints, is_dim
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import Const, Fact
 
-Scope = MutableMapping[str, Any]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+Scope = MutableMapping[str, Value]
+_Function = TypeVar("_Function", bound=Callable[..., Value])
 
-OPERATIONS: dict[str, Callable[..., Any]] = {}
+OPERATIONS: dict[str, Callable[..., Value]] = {}
 OWN_PREFIX = "pulsejit_"  # fragments that the operation of this name wires, whatever their bodies say
 
 _CONSTANTS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
@@ -75,7 +78,7 @@ class Interpreter(Values):
         with blaming(f"line {assignment.line}"), naming, guarded():
             _unpack(assignment.target, self.evaluate(assignment.value, scope), scope)
 
-    def results(self, fragment: Fragment, scope: Scope, outermost: bool = False) -> list[Any]:
+    def results(self, fragment: Fragment, scope: Scope, outermost: bool = False) -> list[Value]:
         if fragment.body is None:
             raise ModelError(f"the operation {fragment.name!r} is declared but has no body")
         self.source.depth += 1
@@ -107,14 +110,44 @@ class Interpreter(Values):
             raise ModelError(f"the loop body {fragment.name!r} keeps a state of its own")
         return graph
 
-    def evaluate(self, expression: Expression, scope: Scope) -> Any:
+    def evaluate(self, expression: Expression, scope: Scope) -> Value:
         self.budget.spend()
-        return getattr(self, f"_{expression[0]}")(scope, *expression[1:])
+        match expression:
+            case expressions.Literal(value):
+                return value
+            case expressions.Variable(name):
+                return self._variable(scope, name)
+            case expressions.Invocation():
+                return self._call(scope, expression)
+            case expressions.Array(items):
+                return [self.evaluate(item, scope) for item in items]
+            case expressions.Group(items):
+                return tuple(self.evaluate(item, scope) for item in items)
+            case expressions.Choice(chosen, condition, otherwise):
+                return self.evaluate(chosen if self._holds(condition, scope) else otherwise, scope)
+            case expressions.Item(sequence, index):
+                return self._item(self.evaluate(sequence, scope), self._integer(index, scope))
+            case expressions.Span(sequence, start, stop):
+                whole = self.evaluate(sequence, scope)
+                ends = slice(*(None if end is None else self._integer(end, scope) for end in (start, stop)))
+                return whole[ends] if isinstance(whole, str) else self.items(whole)[ends]
+            case expressions.Comprehension():
+                return self._comprehension(scope, expression)
+            case expressions.Membership(item, sequence):
+                sought = self.plain(self.evaluate(item, scope))
+                return sought in [self.plain(value) for value in self.items(self.evaluate(sequence, scope))]
+            case expressions.Unary(sign, operand):
+                return self._unary(scope, sign, operand)
+            case expressions.Binary(left, sign, right):
+                return self._binary(scope, left, sign, right)
 
-    def _literal(self, scope: Scope, value: Any) -> Any:
-        return value
+    def _holds(self, condition: Expression, scope: Scope) -> bool:
+        return self.convert(self.evaluate(condition, scope), bool)
 
-    def _variable(self, scope: Scope, name: str) -> Any:
+    def _integer(self, expression: Expression, scope: Scope) -> int:
+        return self.convert(self.evaluate(expression, scope), int)
+
+    def _variable(self, scope: Scope, name: str) -> Value:
         for names in (scope, _CONSTANTS, self.source.symbols):
             if name in names:
                 return names[name]
@@ -122,45 +155,25 @@ class Interpreter(Values):
             raise ModelError(f"{name!r} is not defined")
         return self.source.symbols.setdefault(name, dims.symbol(name))
 
-    def _array(self, scope: Scope, *items: Expression) -> list[Any]:
-        return [self.evaluate(item, scope) for item in items]
-
-    def _group(self, scope: Scope, *items: Expression) -> tuple[Any, ...]:
-        return tuple(self._array(scope, *items))
-
-    def _choice(self, scope: Scope, chosen: Expression, condition: Expression, otherwise: Expression) -> Any:
-        return self.evaluate(chosen if self._as(bool, condition, scope) else otherwise, scope)
-
-    def _as(self, kind: Any, expression: Expression, scope: Scope) -> Any:
-        return self.convert(self.evaluate(expression, scope), kind)
-
-    def _item(self, scope: Scope, sequence: Expression, index: Expression) -> Any:
-        value, position = self.evaluate(sequence, scope), self._as(int, index, scope)
+    def _item(self, value: Value, position: int) -> Value:
         if isinstance(value, Wire):
             return self.lengths.simplified(self.graph.index(value, 0, position))
         if not isinstance(value, list | tuple | str) or not -len(value) <= position < len(value):
             raise ModelError(f"{described(value)} has no item {position}")
         return value[position]
 
-    def _span(self, scope: Scope, sequence: Expression, *ends: Expression | None) -> Any:
-        value = self.evaluate(sequence, scope)
-        items = value if isinstance(value, str) else self.convert(value, list[object])
-        start, stop = (None if end is None else self._as(int, end, scope) for end in ends)
-        return items[start:stop]
+    def _comprehension(self, scope: Scope, loop: expressions.Comprehension) -> list[Value]:
+        sequences = [self.items(self.evaluate(sequence, scope)) for sequence in loop.sequences.values()]
+        results = []
+        for values in zip(*sequences, strict=True):
+            inner = ChainMap(dict(zip(loop.sequences, values)), scope)
+            if loop.test is None or self._holds(loop.test, inner):
+                results.append(self.evaluate(loop.item, inner))
+        return results
 
-    def _comprehension(
-        self, scope: Scope, loops: list[Any], test: Expression | None, item: Expression
-    ) -> Any:
-        rows = zip(*(self._as(list[object], sequence, scope) for sequence in loops[1::2]), strict=True)
-        scopes = (ChainMap(dict(zip(loops[::2], row)), scope) for row in rows)
-        return [self.evaluate(item, inner) for inner in scopes if test is None or self._as(bool, test, inner)]
-
-    def _membership(self, scope: Scope, item: Expression, sequence: Expression) -> bool:
-        return self.plain(self.evaluate(item, scope)) in self.plain(self._as(list[object], sequence, scope))
-
-    def _unary(self, scope: Scope, sign: str, operand: Expression) -> Any:
+    def _unary(self, scope: Scope, sign: str, operand: Expression) -> Value:
         match operand:
-            case ("binary", ("literal", base), "^", _) if sign == "-" and self.source.tract:
+            case expressions.Binary(expressions.Literal(base), "^", _) if sign == "-" and self.source.tract:
                 raise ModelError(f"tract reads -{base} ^ x as (-{base}) ^ x, unlike NNEF: add parentheses")
         value = self.evaluate(operand, scope)
         if sign == "+":
@@ -169,32 +182,34 @@ class Interpreter(Values):
             return -value
         return self.apply("neg" if sign == "-" else "not", value)
 
-    def _binary(self, scope: Scope, left: Expression, sign: str, right: Expression) -> Any:
+    def _binary(self, scope: Scope, left: Expression, sign: str, right: Expression) -> Value:
         a, b = self.evaluate(left, scope), self.evaluate(right, scope)
         # To tract an array is a tensor, on which operators work element by element.
-        is_sequence = isinstance(a, str if self.source.tract else str | list | tuple)
-        result = self._on_sequence(a, sign, b) if is_sequence else None
+        result = None
+        if isinstance(a, str) or (isinstance(a, list | tuple) and not self.source.tract):
+            result = self._on_sequence(a, sign, b)
         return self.apply(_BINARY[sign], a, b) if result is None else result
 
-    def _on_sequence(self, a: Any, sign: str, b: Any) -> Any:
+    def _on_sequence(self, a: str | Sequence[Value], sign: str, b: Value) -> Value | None:
         """Compare, join or repeat; None if the operator does none of these."""
         if isinstance(b, Wire) and b.rank == 0 and b.value is not None:
             b = b.value.item()
         if sign in ("==", "!=") and type(a) is type(b):
             return (self.plain(a) == self.plain(b)) == (sign == "==")
-        if sign == "+" and type(a) is type(b):
+        if sign == "+" and isinstance(b, type(a)):
             self.budget.spend(len(a) + len(b))
-            return a + b
+            return operator.add(a, b)
         if sign == "*" and type(b) is int:
             self.budget.spend(len(a) * max(b, 0))
-            return a * b
+            return operator.mul(a, b)
         return None
 
-    def _call(self, scope: Scope, name: str, generic: str | None, arguments: list[Any]) -> Any:
+    def _call(self, scope: Scope, call: expressions.Invocation) -> Value:
+        name, generic = call.name, call.generic
         outer, self._declaring = self._declaring, self._declaring or name in _SYMBOL_SOURCES
-        unnamed, named = self._arguments(scope, name, arguments)
+        unnamed, named = self._arguments(scope, call)
         self._declaring = outer
-        self.generic = scope.get(_GENERIC, _GENERIC) if generic == _GENERIC else generic
+        self.generic = str(scope.get(_GENERIC, _GENERIC)) if generic == _GENERIC else generic
         if self.source.own and name.startswith(OWN_PREFIX):
             return OPERATIONS[OWN_PREFIX](self, name, unnamed, named)
         fragment = self.source.document.fragments.get(name)
@@ -202,18 +217,18 @@ class Interpreter(Values):
             return self.apply(name, *unnamed, **named)
         return self._expand(fragment, self._bound(name, list(fragment.parameters), unnamed, named))
 
-    def _arguments(self, scope: Scope, name: str, arguments: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    def _arguments(self, scope: Scope, call: expressions.Invocation) -> tuple[list[Value], dict[str, Value]]:
         unnamed, named = [], {}
-        for key, expression in arguments:
+        for key, expression in call.arguments:
             if key in named:
-                raise ModelError(f"{name} is given the argument {key!r} twice")
+                raise ModelError(f"{call.name} is given the argument {key!r} twice")
             if key is None:
                 unnamed.append(self.evaluate(expression, scope))
             else:
                 named[key] = self.evaluate(expression, scope)
         return unnamed, named
 
-    def _expand(self, fragment: Fragment, scope: Scope) -> Any:
+    def _expand(self, fragment: Fragment, scope: Scope) -> Value:
         """Call a fragment whose given arguments are in `scope`."""
         scope[_GENERIC] = self.generic or fragment.default_generic or _GENERIC
         for key, default in fragment.parameters.items():
@@ -224,7 +239,7 @@ class Interpreter(Values):
         results = self.results(fragment, scope)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _bound(self, name: str, keys: list[str], unnamed: Sequence[Any], named: dict[str, Any]) -> Scope:
+    def _bound(self, name: str, keys: list[str], unnamed: Sequence[Value], named: dict[str, Value]) -> Scope:
         # tract ignores unknown arguments, and exporters rely on it; but on its own operations
         # they come from a later version, and mean something.
         lenient = self.source.tract and not (name.startswith("tract_") and name in OPERATIONS)
@@ -241,7 +256,7 @@ class Interpreter(Values):
         if self.source.tract:
             raise ModelError(f"tract ignores {argument}, unlike NNEF: remove it, or spell out its effect")
 
-    def apply(self, name: str, /, *unnamed: Any, **named: Any) -> Any:
+    def apply(self, name: str, /, *unnamed: Value, **named: Value) -> Value:
         """Call a built-in operation."""
         if name not in OPERATIONS or name == OWN_PREFIX:
             raise ModelError(f"the operation {name!r} is not supported")
@@ -267,7 +282,7 @@ def _first_name(target: Target) -> str:
     return target if isinstance(target, str) else _first_name(target[0])
 
 
-def _unpack(target: Target, value: Any, scope: Scope) -> None:
+def _unpack(target: Target, value: Value, scope: Scope) -> None:
     if isinstance(target, str):
         scope[target] = value
     elif len(target) == 1 and isinstance(value, Wire):

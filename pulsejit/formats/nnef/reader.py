@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from pulsejit.formats.nnef.header import HEADER_FRAGMENT, PROPERTIES_FRAGMENT, V
 from pulsejit.formats.nnef.interpreter import Interpreter, Source
 from pulsejit.formats.nnef.schedules import adopt_tract_schedule, check_schedule
 from pulsejit.formats.nnef.syntax import Document, parse
-from pulsejit.formats.nnef.values import Budget
+from pulsejit.formats.nnef.values import Budget, Value
 from pulsejit.formats.nnef.version import FORMAT_VERSION
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
+
+_Kind = TypeVar("_Kind")
 
 
 def read(path: str | os.PathLike[str]) -> Graph:
@@ -52,7 +54,7 @@ def _source(document: Document, files: Files, budget: Budget) -> Source:
     return Source(document, files, budget, symbols, tract, own=bool(versions))
 
 
-def _constant(source: Source, name: str, kind: Any) -> Any:
+def _constant(source: Source, name: str, kind: type[_Kind]) -> _Kind:
     """The result of a fragment that takes no arguments."""
     nnef = Interpreter(source, nested=True)
     with blaming(name):
@@ -74,11 +76,11 @@ def _header(source: Source) -> Header:
 
 def _graph(source: Source) -> Graph:
     definition, header = source.document.graph, _header(source)
-    properties: dict[str, Any] = dict(header.properties)
+    properties: dict[str, object] = dict(header.properties)
     source.ports = dict(zip(definition.parameters, header.inputs, strict=True))
     source.pulsed = "pulse.delay" in properties
     nnef = Interpreter(source)
-    graph, scope = nnef.graph, dict[str, Any]()
+    graph, scope = nnef.graph, dict[str, Value]()
     results = nnef.results(definition, scope, outermost=True)
     if missing := [name for name in header.inputs if name not in graph.inputs]:
         raise ModelError(f"the input {missing[0]!r} is never declared as external")

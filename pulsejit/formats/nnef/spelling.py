@@ -1,8 +1,7 @@
 """The ops that NNEF or tract has a word for, which the reader turns back into the same op."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -30,11 +29,11 @@ class Call(Op):
     """An NNEF invocation. Its unnamed arguments are by default the node's inputs."""
 
     name: str
-    named: dict[str, Any]
-    unnamed: list[Any] | None = None
+    named: Mapping[str, object]
+    unnamed: Sequence[object] | None = None
     results: Fact | tuple[Fact, ...] = ()
 
-    def infer(self, *facts: Fact) -> Any:
+    def infer(self, *facts: Fact) -> Fact | tuple[Fact, ...]:
         return self.results
 
 
@@ -54,7 +53,7 @@ def _pointwise(function: str, dtype: np.dtype) -> str | None:
     return "select" if function == "where" else _first(FUNCTION_OF, function)
 
 
-def are_widths(pads: Any) -> bool:
+def are_widths(pads: Sequence[tuple[dims.Dim, dims.Dim]]) -> bool:
     return all(isinstance(width, int) and width >= 0 for pair in pads for width in pair)
 
 
@@ -108,7 +107,7 @@ def spelling(node: Node) -> Call | None:
             return Call("conv", {**geometry, "groups": op.groups})
         case Pool() if are_widths(op.pads) and x.dtype == FLOAT and op.kind in ("max", "sum"):
             sizes = {"size": op.kernel, "stride": op.strides, "dilation": op.dilations}
-            named: dict[str, Any] = {key: [1, 1, *values] for key, values in sizes.items()}
+            named: dict[str, object] = {key: [1, 1, *values] for key, values in sizes.items()}
             named |= {"padding": [(0, 0), (0, 0), *op.pads], "border": "ignore"}
             return Call("max_pool" if op.kind == "max" else "box", named)
         case Softmax():

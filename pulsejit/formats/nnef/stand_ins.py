@@ -6,7 +6,6 @@ A stand-in becomes the body of the op's fragment. pulsejit's own reader never lo
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from pulsejit.formats.nnef.operations.windows import swapped_channels
 from pulsejit.formats.nnef.spelling import BORDER_OF, Call, Operand, are_widths
@@ -24,12 +23,12 @@ _SERIES_BELOW = 0.01  # where three terms beat a difference that cancels
 _NEVER = 1 << 60  # a position that no stream reaches
 
 
-def _call(graph: Graph, name: str, result: Fact, *inputs: Wire, **named: Any) -> Wire:
+def _call(graph: Graph, name: str, result: Fact, *inputs: Wire, **named: object) -> Wire:
     return graph.add(Call(name, named, results=Fact(result.dtype, result.shape)), *inputs)
 
 
-def _map(op: Map, graph: Graph, a: Wire, b: Any = None) -> Wire | None:
-    real = a.dtype.kind == "f"
+def _map(op: Map, graph: Graph, *operands: Wire) -> Wire | None:
+    a, b, real = operands[0], operands[-1], operands[0].dtype.kind == "f"
     match op.function:
         case "min" | "max":  # of booleans
             return a & b if op.function == "min" else a | b
@@ -139,7 +138,7 @@ def _conv(op: Conv, graph: Graph, x: Wire, weights: Wire) -> Wire:
     return graph.add(replace(op, pads=((0, 0),) * len(op.pads)), x, weights)
 
 
-def _turn(op: StepIndex, graph: Graph) -> Wire:
+def _step_index(op: StepIndex, graph: Graph) -> Wire:
     one = graph.const([1])
     return graph.squeeze(_call(graph, "tract_pulse_cumsum", one.fact, one, axis=0, exclusive=True, skip=0), 0)
 
@@ -154,7 +153,7 @@ def _pulse_pad(op: PulsePad, graph: Graph, x: Wire) -> Wire | None:
         real = graph.full(x.shape, True, BOOL)
         return graph.where(graph.add(replace(op, value=False), real), x, op.value)
     frames = graph.cast(x, FLOAT)
-    # With `before` at zero, tract leaves alone the turns that do not hold the frame to be copied.
+    # With `before` at zero, tract leaves alone the steps that do not hold the frame to be copied.
     before = op.delay if op.mode == "constant" else 0
     named = {"axis": op.axis, "before": before, "begin_input": op.delay, "after": 0, "end_input": _NEVER}
     if op.length is not None:
@@ -169,19 +168,19 @@ def _delay(op: Delay, graph: Graph, x: Wire) -> Wire:
 
 
 def _deconv_delay(op: DeconvDelay, graph: Graph, x: Wire) -> Wire | None:
-    """The n-th pulse of each turn's sums belongs n turns later."""
+    """The n-th pulse of each step's sums belongs n steps later."""
     pulse = op.infer(x.fact).shape[op.axis]
     if not isinstance(pulse, int):
         return None
     whole_pulses = graph.pad(x, op.axis, 0, -op.overlap % pulse)
     total, *later = graph.chunks(whole_pulses, op.axis, 1 + math.ceil(op.overlap / pulse))
-    for turns, part in enumerate(later, 1):
-        total = total + graph.add(Delay(op.axis, turns * pulse), part)
+    for steps, part in enumerate(later, 1):
+        total = total + graph.add(Delay(op.axis, steps * pulse), part)
     return total
 
 
-def _expansion(op: Any, graph: Graph, *inputs: Wire) -> Any:
-    return op.expand(graph, *inputs)
+def _expansion(op: DiagGather | FFT | Pool, graph: Graph, x: Wire) -> Wire:
+    return op.expand(graph, x)
 
 
 # A stand-in returns None where tract has no way to compute the op.
@@ -203,7 +202,7 @@ STAND_INS: dict[type, Callable[..., Wire | None]] = {
     Scatter: _scatter,
     Slice: _slice,
     Take: _take,
-    StepIndex: _turn,
+    StepIndex: _step_index,
     Window: _window,
 }
 
@@ -219,7 +218,7 @@ def scan_step(op: Scan, body: str, graph: Graph, *inputs: Wire) -> list[Wire]:
 
 
 def scan(op: Scan, step: str, lasting: bool, graph: Graph, *inputs: Wire) -> tuple[Wire, ...]:
-    """`step` is the fragment of `scan_step`. A `lasting` loop keeps its carries from turn to turn."""
+    """`step` is the fragment of `scan_step`. A `lasting` loop keeps its carries from step to step."""
     chunk = -1 if op.reverse else 1
     # tract knows a mask's formula, and in a body would apply it to the chunk's own coordinates.
     inputs = tuple(

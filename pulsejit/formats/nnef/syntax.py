@@ -1,19 +1,20 @@
-"""From the text of `graph.nnef` to plain data.
-
-An expression is a tuple: its kind, which is a method of the interpreter, and then its parts.
-"""
+"""From the text of `graph.nnef` to its fragments and assignments."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TypeVar
 
 import lark
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
+from pulsejit.formats.nnef import expressions
+from pulsejit.formats.nnef.expressions import Expression
 
-Expression = tuple[Any, ...]
+_Part = TypeVar("_Part")
+Parameter = tuple[str, Expression | None]  # with its default
 Target = str | list["Target"]
 
 
@@ -47,8 +48,8 @@ def _unquoted(text: str) -> str:
     return re.sub(r"\\(.)", r"\1", text[1:-1], flags=re.DOTALL)
 
 
-def _distinct(pairs: list[tuple[str, Any]], what: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _distinct(pairs: Sequence[Parameter], what: str) -> dict[str, Expression | None]:
+    found: dict[str, Expression | None] = {}
     for name, value in pairs:
         if name in found:
             raise ModelError(f"two {what} are called {name!r}")
@@ -56,21 +57,24 @@ def _distinct(pairs: list[tuple[str, Any]], what: str) -> dict[str, Any]:
     return found
 
 
-def _tagged(kind: str) -> Any:
-    return lambda self, parts: (kind, *parts)
-
-
+@lark.v_args(inline=True)
 class _Builder(lark.Transformer):
-    """Called as the parser reduces each rule, so no tree is ever built."""
+    """Called with the parts of each rule as the parser reduces it, so no tree is ever built."""
 
-    names = body = targets = parameters = loops = staticmethod(list[Any])
-    parameter = staticmethod(tuple)
-    choice, binary, unary, item, span = map(_tagged, ("choice", "binary", "unary", "item", "span"))
-    variable, array, comprehension = map(_tagged, ("variable", "array", "comprehension"))
-    membership = _tagged("membership")
+    choice, binary, unary = expressions.Choice, expressions.Binary, expressions.Unary
+    item, span, variable = expressions.Item, expressions.Span, expressions.Variable
+    comprehension, membership = expressions.Comprehension, expressions.Membership
 
-    def start(self, parts: list[Any]) -> Document:
-        version, *items, graph = parts
+    def _listed(self, *parts: _Part) -> list[_Part]:
+        return list(parts)
+
+    def _paired(self, name: str, value: Expression | None) -> Parameter:
+        return name, value
+
+    definitions = names = body = targets = parameters = _listed
+    parameter = loop = named_argument = _paired
+
+    def start(self, version: lark.Token, items: list[str | Fragment], graph: Fragment) -> Document:
         if version.partition(".")[0] != "1":
             raise ModelError(f"line {version.line}: NNEF version {version} is not supported; 1.0 is")
         extensions = [re.findall(r"[^\s,;]+", item)[1:] for item in items if isinstance(item, str)]
@@ -78,44 +82,48 @@ class _Builder(lark.Transformer):
         # A fragment that is defined twice keeps its first meaning, as it does in tract.
         return Document(extensions, dict(reversed(fragments)), graph)
 
-    def fragment(self, parts: list[Any]) -> Fragment:
-        name, generic, parameters, results, *body = parts
-        return Fragment(
-            name,
-            _distinct(parameters, f"parameters of {name!r}"),
-            [result for result, _ in results],
-            body[0] if body else None,
-            generic and generic[:-1].partition("=")[2].strip(),
-        )
+    def fragment(
+        self, name: str, generic: str | None, parameters: list[Parameter], results: list[Parameter],
+        body: list[Assignment] | None = None,
+    ) -> Fragment:  # fmt: skip
+        default_generic = generic and generic[:-1].partition("=")[2].strip()
+        defaults = _distinct(parameters, f"parameters of {name!r}")
+        return Fragment(name, defaults, [result for result, _ in results], body, default_generic)
 
-    def graph(self, parts: list[Any]) -> Fragment:
-        name, inputs, outputs, body = parts
+    def graph(self, name: str, inputs: list[str], outputs: list[str], body: list[Assignment]) -> Fragment:
         return Fragment(name, _distinct([(port, None) for port in inputs], "inputs"), outputs, body)
 
-    def assignment(self, parts: list[Any]) -> Assignment:
-        target, equals, *values = parts
-        return Assignment(target, self.parentheses(values), equals.line)
+    def assignment(self, target: Target, equals: lark.Token, *values: Expression) -> Assignment:
+        return Assignment(target, _grouped(values), equals.line or 0)
 
-    def name(self, parts: list[lark.Token]) -> str:
-        return _unquoted(parts[0][1:]) if parts[0].type == "QUOTED_NAME" else str(parts[0])
+    def name(self, token: lark.Token) -> str:
+        return _unquoted(token[1:]) if token.type == "QUOTED_NAME" else str(token)
 
-    def number(self, parts: list[lark.Token]) -> Expression:
-        (text,) = parts
+    def number(self, text: str) -> Expression:
         whole = text.isdigit() and len(text) < 20 and int(text) <= 1 << 63
-        return ("literal", int(text) if whole else float(text))
+        return expressions.Literal(int(text) if whole else float(text))
 
-    def string(self, parts: list[lark.Token]) -> Expression:
-        return ("literal", _unquoted(parts[0]))
+    def string(self, text: str) -> Expression:
+        return expressions.Literal(_unquoted(text))
 
-    def parentheses(self, parts: list[Expression]) -> Expression:
-        return parts[0] if len(parts) == 1 else ("group", *parts)
+    def parentheses(self, *items: Expression) -> Expression:
+        return _grouped(items)
 
-    def argument(self, parts: list[Any]) -> tuple[str | None, Expression]:
-        return (parts[0] if len(parts) == 2 else None), parts[-1]
+    def array(self, *items: Expression) -> Expression:
+        return expressions.Array(items)
 
-    def call(self, parts: list[Any]) -> Expression:
-        name, generic, *arguments = parts
-        return ("call", name, generic and generic[1:-1].strip(), arguments)
+    def loops(self, *loops: tuple[str, Expression]) -> dict[str, Expression]:
+        return dict(loops)
+
+    def argument(self, value: Expression) -> tuple[None, Expression]:
+        return None, value
+
+    def call(self, name: str, generic: str | None, *arguments: tuple[str | None, Expression]) -> Expression:
+        return expressions.Invocation(name, generic and generic[1:-1].strip(), arguments)
+
+
+def _grouped(items: tuple[Expression, ...]) -> Expression:
+    return items[0] if len(items) == 1 else expressions.Group(items)
 
 
 @cache

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy
@@ -37,7 +36,7 @@ class Names:
         return name
 
 
-def literal(value: Any, symbols: Mapping[str, str], operands: Sequence[str] = ()) -> str:
+def literal(value: object, symbols: Mapping[str, str], operands: Sequence[str] = ()) -> str:
     """`symbols` gives the text of each symbol. None is (), and a record a list of its named fields."""
     match value:
         case np.generic() | np.ndarray():

@@ -1,12 +1,10 @@
-"""The values of NNEF expressions, and their conversion to the types that operations ask for.
-
-A value is a bool, an int, a symbolic dim, a float, a str, a Wire, or a list or tuple of values.
-"""
+"""The values of NNEF expressions, and their conversion to the types that operations ask for."""
 
 import types
 import typing
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard, TypeVar, overload
 
 import numpy as np
 import sympy
@@ -21,15 +19,18 @@ from pulsejit.graph import Graph, Wire
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import FLOAT
 
+Value: TypeAlias = bool | Dim | float | str | Wire | Sequence["Value"]  # a sequence is a list or a tuple
+_Kind = TypeVar("_Kind")
+
 # The ops' modules cannot import Graph, which some of their annotations name.
-hints = cache(partial(typing.get_type_hints, localns={"Graph": Graph}))
+hints: Callable[[object], dict[str, object]] = cache(partial(typing.get_type_hints, localns={"Graph": Graph}))
 
 
-def is_dim(value: Any) -> bool:
+def is_dim(value: object) -> TypeGuard[Dim]:
     return type(value) is int or isinstance(value, sympy.Expr)
 
 
-def described(value: Any) -> str:
+def described(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"{'an array' if isinstance(value, list) else 'a tuple'} of {len(value)}"
     return f"a tensor {value.fact}" if isinstance(value, Wire) else repr(value)[:60]
@@ -53,7 +54,11 @@ class Values:
     def __init__(self, graph: Graph, budget: Budget) -> None:
         self.graph, self.budget, self.lengths = graph, budget, Lengths(graph)
 
-    def convert(self, value: Any, kind: Any) -> Any:
+    @overload
+    def convert(self, value: object, kind: type[_Kind]) -> _Kind: ...
+    @overload
+    def convert(self, value: object, kind: object) -> Any: ...
+    def convert(self, value: object, kind: object) -> Any:
         """`value` as the annotation `kind`. `Dim` is a dim, and `object` is any value."""
         self.budget.spend()
         origin, parts = typing.get_origin(kind), typing.get_args(kind)
@@ -76,11 +81,17 @@ class Values:
             if len(kinds) != len(items):
                 raise ModelError(f"expected {len(kinds)} values, found {len(items)}")
             return origin(map(self.convert, items, kinds))
-        if kind in LAYOUTS:
+        if isinstance(kind, type) and kind in LAYOUTS:
             return self.instance(kind, dict(self.convert(value, list[tuple[str, object]])))
         return self._scalar(value, kind)
 
-    def instance(self, kind: Any, given: dict[str, Any]) -> Any:
+    def items(self, value: Value) -> list[Value]:
+        """The items of an array, a tuple or a small tensor."""
+        items = self._items(value, object)
+        self.budget.spend(len(items))
+        return items
+
+    def instance(self, kind: type[_Kind], given: Mapping[str, object]) -> _Kind:
         """An op or a record, from its fields under the names that they are saved by."""
         attributes = LAYOUTS[kind].attributes
         if unknown := [name for name in given if name not in attributes]:
@@ -91,7 +102,7 @@ class Values:
                 converted[attributes[name]] = self.convert(value, hints(kind)[attributes[name]])
         return kind(**converted)
 
-    def _items(self, value: Any, kind: Any) -> list[Any]:
+    def _items(self, value: object, kind: object) -> list[Value]:
         if isinstance(value, list | tuple):
             return list(value)
         if isinstance(value, Wire) and kind is not Wire and value.rank:
@@ -104,7 +115,7 @@ class Values:
             raise ModelError(f"{described(wire)} depends on data, where a number or a length is needed")
         return known
 
-    def _scalar(self, value: Any, kind: Any) -> Any:
+    def _scalar(self, value: object, kind: object) -> object:
         if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], list):
             value = value[0]
         if isinstance(value, Wire) and all(extent == 1 for extent in value.shape):
@@ -119,10 +130,15 @@ class Values:
             return value if isinstance(value, int) else truncate(value)
         if type(value) is kind or (kind is float and isinstance(value, int)):
             return value
-        wanted = {int: "an integer", float: "a number", bool: "true or false", str: "a string"}
+        wanted: dict[object, str] = {
+            int: "an integer",
+            float: "a number",
+            bool: "true or false",
+            str: "a string",
+        }
         raise ModelError(f"expected {wanted.get(kind, 'a dimension')}, found {described(value)}")
 
-    def tensor(self, value: Any, dtype: np.dtype | None = None) -> Wire:
+    def tensor(self, value: object, dtype: np.dtype | None = None) -> Wire:
         """`value` as a wire. Numbers take `dtype` directly, so that they keep their precision."""
         graph = self.graph
         if isinstance(value, list | tuple) and (array := self._numbers(value)) is not None:
@@ -133,18 +149,23 @@ class Values:
             wire = graph.concat([graph.unsqueeze(graph.cast(item, common), 0) for item in items], 0)
         elif isinstance(value, str):
             raise ModelError(f"expected a tensor, found {described(value)}")
+        elif isinstance(value, sympy.Expr):
+            wire = graph.dim_value(value)
         else:
-            wire = graph.dim_value(value) if isinstance(value, sympy.Expr) else graph.wire(value, dtype)
+            wire = value if isinstance(value, Wire) else graph.const(np.asarray(value), dtype)
         return graph.cast(wire, dtype or wire.dtype)
 
-    def _numbers(self, value: Any) -> np.ndarray | None:
-        level = [value]
-        while level and all(isinstance(item, list | tuple) for item in level):
-            self.budget.spend(sum(map(len, level)))
-            level = [inner for item in level for inner in item]
+    def _numbers(self, value: Sequence[object]) -> np.ndarray | None:
+        """Nested arrays as one, if they hold numbers alone."""
+        level: list[object] = [value]
+        while level and len(arrays := [item for item in level if isinstance(item, list | tuple)]) == len(
+            level
+        ):
+            self.budget.spend(sum(map(len, arrays)))
+            level = [item for array in arrays for item in array]
         return np.array(value) if all(isinstance(item, int | float) for item in level) else None
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: Value) -> Value:
         """A constant value as Python data."""
         self.budget.spend()
         if isinstance(value, Wire):

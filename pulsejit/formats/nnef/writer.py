@@ -6,11 +6,10 @@ rebuilds the op from those; tract runs the fragment's body.
 
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -41,12 +40,13 @@ def write(graph: Graph, path: str | os.PathLike[str]) -> None:
     container.save(Path(path), text, document.tensors)
 
 
-def _sketch(build: Callable[..., Any], facts: Sequence[Fact]) -> Graph | None:
-    """The graph that `build(graph, *inputs)` wires, or None if it gives nothing."""
+def _sketch(build: Callable[..., Wire | Sequence[Wire] | None], facts: Sequence[Fact]) -> Graph:
+    """The graph that `build(graph, *inputs)` wires. It has no outputs if that gives None."""
     graph = Graph()
     results = build(graph, *(graph.input(f"in{i}", fact.shape, fact.dtype) for i, fact in enumerate(facts)))
-    graph.outputs = {f"out{index}": wire for index, wire in enumerate(as_tuple(results))}
-    return None if results is None else graph
+    if results is not None:
+        graph.outputs = {f"out{index}": wire for index, wire in enumerate(as_tuple(results))}
+    return graph
 
 
 class _Document:
@@ -56,7 +56,7 @@ class _Document:
         self.graph, self.tensors = graph, dict[str, bytes]()
         self.for_tract = not (graph.schedule and graph.schedule.lead)  # tract cannot run the lead by itself
         self._fragments: list[str] = []
-        self._defined: dict[Any, str] = {}
+        self._defined: dict[Hashable, str] = {}
         self._fragment_numbers = itertools.count()
         self._labels: dict[Const, str] = {}
         # A symbol must not be hidden by a fragment's parameter or result.
@@ -167,7 +167,7 @@ class _Document:
         self._fragments.append(f"{signature};" if lines is None else _block(signature, lines))
         return name
 
-    def fragment(self, name: str, graph: Any, fields: Sequence[str] = ()) -> str:
+    def fragment(self, name: str, graph: Graph, fields: Sequence[str] = ()) -> str:
         """Define a fragment that computes `graph`, and that ignores the arguments `fields`."""
         inputs = [f"in{index}" for index in range(len(graph.inputs))]
         outputs = [f"out{index}" for index in range(len(graph.outputs))]
@@ -182,7 +182,8 @@ class _Document:
         key = (op, facts)
         if key not in self._defined:
             name = self._defined[key] = self.fresh(OWN_PREFIX + _STORED_NAMES[type(op)])
-            if graph := _sketch(partial(stand_ins.STAND_INS[type(op)], op), facts):
+            graph = _sketch(partial(stand_ins.STAND_INS[type(op)], op), facts)
+            if graph.outputs:
                 self.fragment(name, graph, list(fields))
             else:
                 self.for_tract = False
@@ -298,13 +299,12 @@ class _Body:
         if not isinstance(node.op, Composite):
             raise ModelError(f"NNEF has no spelling for {type(node.op).__name__}: make it a Composite")
 
-        def build(graph: Graph, *inputs: Wire) -> Any:
+        def build(graph: Graph, *inputs: Wire) -> Wire | Sequence[Wire]:
             # An expansion may look at the values of its constant inputs.
             given = [new if old.value is None else graph.add(old.op) for new, old in zip(inputs, node.inputs)]
             with graph.named(node.name, node.origin):
                 return node.op.expand(graph, *given)
 
         graph = _sketch(build, [wire.fact for wire in node.inputs])
-        assert graph is not None
         known = self.wire(graph, operands)
         return [known[wire] for wire in graph.outputs.values()]

@@ -22,9 +22,9 @@ def _mapped(function: str, *operands: Wire) -> Wire:
 
 def _atan2(y: Wire, x: Wire) -> Wire:
     graph = y.graph
-    turn = graph.where(x < 0, graph.where(y < 0, graph.const(-math.pi), math.pi), 0)
+    quadrant = graph.where(x < 0, graph.where(y < 0, graph.const(-math.pi), math.pi), 0)
     on_axis = graph.map("sign", y) * (math.pi / 2)
-    return graph.where(graph.map("equal", x, 0), on_axis, graph.map("atan", y / x) + turn)
+    return graph.where(graph.map("equal", x, 0), on_axis, graph.map("atan", y / x) + quadrant)
 
 
 _NAMED = {

@@ -86,6 +86,7 @@ class _Loop:
         operator, stack = self.producers.get(self.body.outputs[place]), self.body.inputs[place]
         if not operator or len(operator.inputs) != 3 or self.values[place].shape[:1] != (count,):
             return None
+        operands: Sequence[int]
         i, others = dims.position("round"), self.values[place].rank - 1
         if operator.name == "DYNAMIC_UPDATE_SLICE" and operator.inputs[0] == stack:
             operands, expected = operator.inputs[2:], [[i, *[0] * others]]

@@ -59,9 +59,9 @@ def test_attention_graphs_stream_to_their_answers(name):
     assert_law(streamed(pulsejit.compile(folder, pulse=2), inputs), expected)
 
 
-def converted(entry, path, turns, **options):
+def converted(entry, path, steps, **options):
     try:
-        return tract_convert(entry["path"], path, turns, shapes_of(entry), **options)
+        return tract_convert(entry["path"], path, steps, shapes_of(entry), **options)
     except TractFailure as failure:
         pytest.skip(f"tract cannot write or run this model: {str(failure).splitlines()[0][:60]}")
 
@@ -81,9 +81,9 @@ def test_tracts_pulsed_file_steps_as_in_tract(tmp_path, name):
     options = {"pulse": entry["pulse"], "symbol": entry["symbol"]}
     converted(entry, path, [], **options)
     program = pulsejit.compile(path)
-    turns = cut_into_pulses(program, inputs_of(entry, 6 * entry["pulse"]).values())
-    expected = converted(entry, path, turns, **options)
-    assert_law(real_frames(program, stepped(program, turns)), real_frames(program, expected))
+    steps = cut_into_pulses(program, inputs_of(entry, 6 * entry["pulse"]).values())
+    expected = converted(entry, path, steps, **options)
+    assert_law(real_frames(program, stepped(program, steps)), real_frames(program, expected))
 
 
 @needs_tract

@@ -169,9 +169,9 @@ def test_a_model_that_tract_pulsed_steps_as_it_does_there(tmp_path):
     tract_convert(source, path, [], pulse=4)
     program = pulsejit.compile(path)
     assert all(port.delay for port in program.outputs)
-    turns = cut_into_pulses(program, [x])
-    expected = real_frames(program, tract_convert(source, path, turns, pulse=4))
-    assert_law(real_frames(program, stepped(program, turns)), expected)
+    steps = cut_into_pulses(program, [x])
+    expected = real_frames(program, tract_convert(source, path, steps, pulse=4))
+    assert_law(real_frames(program, stepped(program, steps)), expected)
     stream, whole = program.stream(), graph_of(behind_a_delay).run(x)
     assert_law(stream.push(x), [y[..., : early.shape[2]] for y, early in zip(whole, expected)])
     with pytest.raises(pulsejit.Error, match="length"):

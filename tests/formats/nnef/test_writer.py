@@ -90,14 +90,14 @@ def test_pulsed_graphs_round_trip_and_step_in_tract(tmp_path, name):
     assert (loaded.schedule, loaded.properties) == (pulsed.schedule, pulsed.properties)
     program = pulsejit.compile(path)
     assert_law(streamed(program, [x]), graph.run(x))
-    turns = cut_into_pulses(program, [x])
+    steps = cut_into_pulses(program, [x])
     if HAS_TRACT and in_tract:
         assert_law(
-            *(real_frames(program, run) for run in (tract_steps(path, turns), stepped(program, turns)))
+            *(real_frames(program, run) for run in (tract_steps(path, steps), stepped(program, steps)))
         )
     elif HAS_TRACT:
         with pytest.raises(TractFailure, match="Registry not found"):
-            tract_steps(path, turns)
+            tract_steps(path, steps)
 
 
 @needs_tract

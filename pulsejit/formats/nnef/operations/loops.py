@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
@@ -16,9 +15,14 @@ from pulsejit.graph.op import DOUBLE, Fact
 
 
 def _scan(
-    nnef: Interpreter, body: Graph, inputs: Sequence[Any], yields: Sequence[Yield], skip: int, reset: bool
+    nnef: Interpreter,
+    body: Graph,
+    inputs: Sequence[Wire | Carried | Scanned],
+    yields: Sequence[Yield],
+    skip: int,
+    reset: bool,
 ) -> tuple[Wire, ...]:
-    # Only a stream has turns: a whole signal, and the body of a loop, always start afresh.
+    # Only a stream has steps: a whole signal, and the body of a loop, always start afresh.
     lasting = nnef.source.pulsed and not nnef.nested and not reset
     for wire in body.outputs.values() if lasting else ():
         size = nnef.convert(dims.product(wire.shape), int) * wire.dtype.itemsize
@@ -48,11 +52,13 @@ def tract_core_scan(
     nnef: Interpreter, body: str, scan: list[tuple[str, Wire, int, int]], full: list[tuple[str, Wire]],
     state: list[tuple[str, Wire, str]], output: list[list[object]], skip: int = 0,
     reset_every_turn: bool = False, external_state: bool = False,
-) -> Any:  # fmt: skip
+) -> Wire | tuple[Wire, ...]:  # fmt: skip
     if nnef.source.pulsed and skip and reset_every_turn and state:
-        raise ModelError("this loop runs over time but forgets its state every turn: load the model unpulsed")
+        raise ModelError(
+            "this loop runs over time but forgets its state at every step: load the model unpulsed"
+        )
     fragment, facts = nnef.fragment(body), {}
-    inputs: list[Any] = []
+    inputs: list[Wire | Carried | Scanned] = []
     for name, wire, _ in state:
         facts[_identifier(name, fragment.parameters)] = Fact(wire.dtype, wire.shape)
         inputs.append(Carried(_initial(wire)))
@@ -118,7 +124,7 @@ def tract_core_gru_seq(
     nnef: Interpreter, *, x: Wire, w: Wire | None = None, r: Wire, b: Wire | None = None, initial_h: Wire,
     hidden: int, chunk: int, has_bias: bool = False, reset_every_turn: bool = False, emit_y: bool = True,
     projected: bool = False,
-) -> Any:  # fmt: skip
+) -> Wire | tuple[Wire, ...]:  # fmt: skip
     """`x` is [batch, time, features]; `b` holds the input's bias and then the state's."""
     graph = nnef.graph
     if abs(chunk) != 1 or (w is None and not projected) or (b is None and has_bias):

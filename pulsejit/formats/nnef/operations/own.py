@@ -5,18 +5,19 @@
 
 import dataclasses
 import re
-from typing import Any
+from collections.abc import Callable
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.interpreter import OWN_PREFIX, Interpreter, operation
 from pulsejit.formats.nnef.stored import STORED_OPS
+from pulsejit.formats.nnef.values import Value
 from pulsejit.graph import Wire
 from pulsejit.graph.op import Fact, State
 from pulsejit.graph.scan import Scan
 
 
 @operation(OWN_PREFIX)
-def own(nnef: Interpreter, name: str, unnamed: list[Any], fields: dict[str, Any]) -> Any:
+def own(nnef: Interpreter, name: str, unnamed: list[Value], fields: dict[str, Value]) -> Value:
     kind = re.sub(r"_[0-9]+$", "", name.removeprefix(OWN_PREFIX))
     if kind == "settle":  # the reader keeps the property, and so needs no silence spelled out
         return unnamed[0]
@@ -41,16 +42,18 @@ def _feedback(nnef: Interpreter, state: Wire, value: Wire) -> Wire:
     return value
 
 
-def _scan(nnef: Interpreter, *inputs: Wire, body: Any, carries: Any, scanned: Any, reverse: Any) -> Any:
-    name, *layout = nnef.convert((body, carries, scanned, reverse), tuple[str, int, int, bool])
-    fragment, op = nnef.fragment(name), Scan(None, *layout)
+def _scan(
+    nnef: Interpreter, *inputs: Wire, body: Value, carries: Value, scanned: Value, reverse: Value
+) -> Value:
+    fragment = nnef.fragment(nnef.convert(body, str))
+    op = Scan(None, nnef.convert(carries, int), nnef.convert(scanned, int), nnef.convert(reverse, bool))
     if min(op.carries, op.scanned) < 0:
         raise ModelError(f"{op} has a negative count")
-    kept, frames, full = op.split([Fact(wire.dtype, wire.shape) for wire in inputs])
-    facts = [*kept, *(fact.spliced(0, 1) for fact in frames), *full]
+    carried, frames, full = op.split([Fact(wire.dtype, wire.shape) for wire in inputs])
+    facts = [*carried, *(fact.spliced(0, 1) for fact in frames), *full]
     inner = nnef.body(fragment, dict(zip(fragment.parameters, facts, strict=True)), fragment.results)
     results = nnef.graph.add(dataclasses.replace(op, body=inner), *inputs)
     return results[0] if len(results) == 1 else results
 
 
-_SPECIAL: dict[str, Any] = {"state": _state, "feedback": _feedback, "scan": _scan}
+_SPECIAL: dict[str, Callable[..., Value]] = {"state": _state, "feedback": _feedback, "scan": _scan}

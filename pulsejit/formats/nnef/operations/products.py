@@ -21,7 +21,7 @@ def matmul(nnef: Interpreter, A: Wire, B: Wire, transposeA: bool = False, transp
 
 @operation()
 def linear(nnef: Interpreter, input: Wire, filter: Wire, bias: object = 0.0) -> Wire:
-    return nnef.apply("add", matmul(nnef, input, filter, transposeB=True), bias)
+    return nnef.tensor(nnef.apply("add", matmul(nnef, input, filter, transposeB=True), bias))
 
 
 @operation()
@@ -35,7 +35,7 @@ def tract_core_einsum(nnef: Interpreter, inputs: list[Wire], expr: str, acc: str
     labels, total = terms[0], wires[0]
     for index in range(1, len(wires)):
         wanted = dict.fromkeys(result + "".join(terms[index + 1 :]))
-        kept = "".join(label for label in wanted if label in labels + terms[index])
-        labels, total = kept, graph.einsum(f"{labels},{terms[index]}->{kept}", total, wires[index])
+        remaining = "".join(label for label in wanted if label in labels + terms[index])
+        labels, total = remaining, graph.einsum(f"{labels},{terms[index]}->{remaining}", total, wires[index])
     # A label that only the result has is a new axis of extent 1.
     return graph.unsqueeze(total, *(axis for axis, label in enumerate(result) if label not in labels))

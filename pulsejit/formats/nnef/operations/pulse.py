@@ -31,9 +31,9 @@ def tract_pulse_pulse_pad(
     if mode == "reflect" or dims.bounds(pulse)[0] < 1:
         raise ModelError(f"a {border!r} border with an overlap of {overlap} does not fit {input.fact}")
     # The last real frame must still be at hand while the frames after it are made.
-    kept = dims.bounds(after)[1] if mode == "edge" else 0
-    if kept and overlap:
+    history = dims.bounds(after)[1] if mode == "edge" else 0
+    if history and overlap:
         raise ModelError("a replicated border on overlapping pulses is not supported")
-    frames = graph.add(Delay(axis, 0, kept), input) if kept else input
-    padded = graph.add(PulsePad(axis, pulse, begin_input + kept, length, mode, value), frames)
-    return graph.slice(padded, axis, kept, count)
+    frames = graph.add(Delay(axis, 0, history), input) if history else input
+    padded = graph.add(PulsePad(axis, pulse, begin_input + history, length, mode, value), frames)
+    return graph.slice(padded, axis, history, count)

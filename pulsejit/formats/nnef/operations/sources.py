@@ -1,7 +1,6 @@
 """Operations that make tensors or give them a type: inputs, weights, shapes, casts and ranges."""
 
 import posixpath
-from typing import Any
 
 import numpy as np
 import sympy
@@ -73,7 +72,7 @@ def constant(nnef: Interpreter, shape: list[Dim], value: object) -> Wire:
 
 
 @operation("tract_core_shape_of", "shape_of")
-def shape_of(nnef: Interpreter, input: Wire) -> Any:
+def shape_of(nnef: Interpreter, input: Wire) -> Wire | list[Dim]:
     return nnef.tensor(list(input.shape), INT) if nnef.source.tract else list(input.shape)
 
 
@@ -98,10 +97,11 @@ def tract_core_cast(nnef: Interpreter, input: object, to: str) -> Wire:
 @operation()
 def tract_core_range(nnef: Interpreter, start: Wire, end: Wire, step: Wire) -> Wire:
     graph, dtype = nnef.graph, promoted([start, end, step])
-    known: list[Any] = [nnef.lengths.of(wire) for wire in (start, end, step)]
-    if any(value is None or value.size != 1 for value in known) or step.value is None or not step.value.all():
+    known = [nnef.lengths.of(wire) for wire in (start, end, step)]
+    ends = [value.item() for value in known if value is not None and value.size == 1]
+    if len(ends) != 3 or step.value is None or not step.value.all():
         raise ModelError("a range needs ends that do not depend on data, and a constant step other than 0")
-    first, last, stride = (value.item() for value in known)
+    first, last, stride = ends
     count = ceil((last - first) / sympy.Rational(stride))
     count = max(count, 0) if isinstance(count, int) else count
     if dtype.kind != "f":
