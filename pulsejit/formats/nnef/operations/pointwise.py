@@ -144,17 +144,17 @@ for _names, _composed in _COMPOSED.items():
 
 @operation()
 def gt(nnef: Interpreter, x: object, y: object) -> Wire:
-    return nnef.apply("lt", y, x)
+    return nnef.tensor(nnef.apply("lt", y, x))
 
 
 @operation()
 def ge(nnef: Interpreter, x: object, y: object) -> Wire:
-    return nnef.apply("le", y, x)
+    return nnef.tensor(nnef.apply("le", y, x))
 
 
 @operation()
 def ne(nnef: Interpreter, x: object, y: object) -> Wire:
-    return ~nnef.apply("eq", x, y)
+    return ~nnef.tensor(nnef.apply("eq", x, y))
 
 
 @operation("round")
@@ -175,7 +175,7 @@ def select(nnef: Interpreter, condition: Wire, true_value: object, false_value: 
 
 @operation()
 def clamp(nnef: Interpreter, x: object, a: object, b: object) -> Wire:
-    return nnef.apply("max", nnef.apply("min", x, b), a)
+    return nnef.tensor(nnef.apply("max", nnef.apply("min", x, b), a))
 
 
 @operation("prelu", "leaky_relu")
