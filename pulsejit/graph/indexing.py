@@ -1,9 +1,11 @@
 """The builder's operations that read and write by index, resize, and draw noise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.graph import dims, exact, resampling
 from pulsejit.graph.builder import Builder, axis_of
@@ -15,6 +17,12 @@ from pulsejit.graph.wires import Wire, WireLike
 
 
 class Indexing(Builder):
+    def formula_wire(self, value: Dim, wires: Mapping[str, Wire]) -> Wire:
+        """Compute a dim, as int64, from a wire for each of its symbols."""
+        names = {"+": "add", "*": "mul", "//": "floordiv", "min": "min", "max": "max"}
+        operators = {sign: partial(self.map, name) for sign, name in names.items()}
+        return formula.interpret(dims.to_formula(value), wires, operators, self.const)
+
     def check_indices(self, index: Wire, extent: Dim) -> None:
         """Raise if `index` is a constant that does not fit an axis. Computed indices are checked as they run."""
         known = index.value

@@ -107,6 +107,14 @@ def memory(g):
     return g.einsum("hij,hjd->hid", g.weigh(scores), v)
 
 
+def sliced_mask(g):
+    """A mask that was made for twice the frame rate."""
+    at = g.range(0, 2 * T)
+    back = g.unsqueeze(at, 1) - at
+    mask = (back >= 0) & ((back < 4) | (g.unsqueeze(at, 1) < 9))
+    return g.attend(g.slice(g.slice(mask, 0, 1, T, 2), 1, 0, T, 2))
+
+
 def shifted_scores(g, rows, columns):
     """Scores moved by slices and pads before they are masked, so that the band lies elsewhere in them."""
     moved = g.pad(g.pad(g.scores, 1, rows, -rows, value=0.5), 2, columns, -columns, value=0.25)
@@ -151,6 +159,16 @@ STREAMABLE = {
     "sliding": (lambda g: g.attend(g.near()), 1, 0),
     "look_ahead": (lambda g: g.attend(g.near(2, 3), fill=-1e4), 1, 3),
     "only_itself": (lambda g: g.attend(g.near(0, 0)), 1, 0),
+    "mildest_fill": (lambda g: g.attend(g.chunked(), fill=-1000), 4, 3),
+    "mildest_addend": (lambda g: g.mix(g.weigh(g.scores + g.real(~g.near()) * -1000)), 1, 0),
+    "triangular": (lambda g: g.mix(g.scores * g.real(g.map("max", 3 - g.map("abs", g.i - g.j), 0))), 1, 2),
+    "sliced_mask": (sliced_mask, 1, 0),
+    "chosen_distance": (lambda g: g.attend(g.where(g.i < g.j, 3 * (g.j - g.i), g.i - g.j) < 5), 1, 1),
+    "counted_from_the_end": (
+        lambda g: g.attend(g.map("abs", (g.dim_value(T) - g.i) - (g.dim_value(T) - g.j)) < 2),
+        1,
+        1,
+    ),
     "dilated": (lambda g: g.attend(g.near(8) & g.map("equal", (g.i - g.j) % 2, 0)), 1, 0),
     "block_diagonal": (lambda g: g.attend(g.map("equal", g.i / 3, g.j / 3)), 3, 2),
     "chunked": (lambda g: g.attend(g.chunked()), 4, 3),
@@ -258,7 +276,15 @@ TABLED = {
 # name: (model, part of the message)
 REFUSED = {
     "full": (lambda g: g.mix(g.weigh(g.scores)), "far ahead"),
-    "causal": (lambda g: g.attend(g.j <= g.i), "far back"),
+    "causal": (lambda g: g.attend(g.j <= g.i), "can depend on frames arbitrarily far back"),
+    "window_by_a_logarithm": (
+        lambda g: g.attend((g.j <= g.i) & (g.map("log", g.real(g.i - g.j)) < 2)),
+        "cannot prove .* far back.* no pattern",
+    ),
+    "chunks_by_a_rounded_factor": (
+        lambda g: g.attend(g.map("equal", *(g.map("floor", g.real(x) * (1 / 41)) for x in (g.i, g.j)))),
+        "cannot prove",
+    ),
     "causal_table": (lambda g: g.attend(g.corner(table_of(lambda i, j: j <= i))), "far back"),
     "causal_linear": (lambda g: g.mix(g.scores * g.real(g.j <= g.i)), "far back"),
     "all_past_chunks": (lambda g: g.attend(g.j // 4 <= g.i // 4), "far back"),
@@ -272,7 +298,7 @@ REFUSED = {
     "opens_late": (lambda g: g.attend(g.near() | (g.i - g.j > 10**7)), "far back"),
     "growing_window": (lambda g: g.attend((g.j <= g.i) & (2 * g.j >= g.i)), "far back"),
     "last_key": (lambda g: g.attend(g.near() | g.map("equal", g.j, g.dim_value(T - 1))), "far ahead"),
-    "mask_from_data": (lambda g: g.attend(g.scores > 0), "far ahead"),
+    "mask_from_data": (lambda g: g.attend(g.scores > 0), "cannot prove .* far ahead.* on the data"),
     "empty_first_row": (lambda g: g.attend(g.near() & (g.j < g.i), fill=-1e9), "finite fill"),
     "empty_last_row": (lambda g: g.attend(g.near(0, 2) & (g.j > g.i), fill=-1e9), "finite fill"),
     "rows_that_data_may_empty": (lambda g: g.attend(key_mask(g), fill=-1e9), "finite fill"),
@@ -295,6 +321,6 @@ REFUSED = {
     "wrapping_skew": (lambda g: g.attend(g.chunked(), g.skewed(g.by_offset(g.sinusoids(T - 1, T)))), "wraps"),
     "offsets_from_the_end": (
         lambda g: g.attend(g.near(), g.skewed(g.by_offset(g.sinusoids(0, 2 * T - 1, 1)))),
-        "depends on the length",
+        "cannot rule out .* depends on the length",
     ),
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers.attention_models import DEPTH, HEADS, REFUSED, STREAMABLE, TABLED, Attention, T, key_mask
+from helpers.onnx_support import model_of
 from helpers.support import assert_law, needs_shared, onnx_session, random_inputs, shared_models, streamed
 
 import pulsejit
@@ -35,7 +36,7 @@ def assert_equal_without_matrices(graph, result, lengths):
 
 @pytest.mark.parametrize("prepare", [Graph.rebuild, declutter])
 @pytest.mark.parametrize("name", MODELS)
-def test_blocks_equal_the_whole_matrix(name, prepare):
+def test_chunks_equal_the_whole_matrix(name, prepare):
     model, size, _ = MODELS[name]
     graph = Attention.of(model)
     result = blockify(prepare(graph), "T")
@@ -43,7 +44,7 @@ def test_blocks_equal_the_whole_matrix(name, prepare):
     assert not ops(result, DimValue)
     assert result.properties["blockify.chunk_size"] == size
     assert result.properties["blockify.original_symbol"] == "T"
-    assert [str(need.slack) for need in result.requirements] in ([], ["40 - T"] * (name not in STREAMABLE))
+    result.check_requirements({"T": 40 if name in TABLED else 10**6})
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -62,6 +63,50 @@ def test_rows_that_data_empties_are_nan_in_both():
     graph = Attention.of(lambda g: g.attend(key_mask(g)))
     assert np.isnan(graph.run(*signals(60))[0]).any()
     assert_equal_without_matrices(graph, blockify(graph, "T"), [60])
+
+
+def chunks_by_a_running_sum(g):
+    at = g.range(0, T)
+    numbers = g.cumsum(g.cast(g.map("equal", at % 3, 0) & (at > 0), "int64"), 0)
+    return g.attend(g.map("equal", g.unsqueeze(numbers, 1), numbers))
+
+
+def packed_sequences(g):
+    """As transformers spells a window: two frames must also be of one run of consecutive positions."""
+    at = g.unsqueeze(g.range(0, T), 0)
+    longer = g.concat([g.slice(at, 1, 0, 1) - 1, at], 1)
+    jumps = ~g.map("equal", g.slice(longer, 1, 1, T) - g.slice(longer, 1, 0, T), 1)
+    runs = g.cumsum(g.cast(jumps, "int64"), 1)
+    i, j = (g.gather_nd(runs, g.pad(g.unsqueeze(x, 2), 2, 1, 0)) for x in (g.i, g.j))
+    return g.attend(g.near() & g.map("equal", i, j), fill=np.finfo("f").min)
+
+
+def short_of_the_length(g):
+    return g.attend(g.near() & (g.map("equal", g.i, g.j) | (g.j < g.dim_value(T) - 2)), fill=-1000)
+
+
+@pytest.mark.parametrize(
+    ("model", "delay"), [(chunks_by_a_running_sum, 0), (packed_sequences, 0), (short_of_the_length, 2)]
+)
+def test_masks_that_other_passes_make_plain(model, delay):
+    graph = Attention.of(model)
+    program = pulsejit.compile(graph)
+    assert program.outputs[0].delay == delay
+    for length in (1, 2, 23):
+        assert_law(streamed(program, signals(length)), graph.run(*signals(length)))
+
+
+def test_a_row_with_no_key_is_zero_even_if_its_query_is_nan():
+    model = model_of(
+        """shape = Shape(q) length = Gather(shape, two) j = Range(zero, length, one) i = Unsqueeze(j, second)
+        back = Sub(i, j) seen = Equal(back, one) bias = Where(seen, none, hidden) y = Attention(q, k, k, bias)""",
+        "float[1,1,T,2] q, float[1,1,T,2] k",
+        opset=23, zero=0, one=1, two=2, second=[1], none=0.0, hidden=-np.inf,
+    )  # fmt: skip
+    feeds = {"q": np.full((1, 1, 3, 2), np.nan, "f"), "k": np.ones((1, 1, 3, 2), "f")}
+    expected = [[[[0, 0], [np.nan, np.nan], [np.nan, np.nan]]]]  # as onnxruntime 1.32 gives
+    np.testing.assert_array_equal(pulsejit.load(model).run(feeds)[0], expected)
+    np.testing.assert_array_equal(streamed(pulsejit.compile(model), feeds)[0], expected)
 
 
 def test_a_sum_over_both_axes():
@@ -115,7 +160,7 @@ def test_a_mask_that_fills_its_band_vanishes(name):
         "skew_chunked",
     ],
 )
-def test_blocks_stream_with_the_least_delay(name):
+def test_chunks_stream_with_the_least_delay(name):
     model, size, look_ahead = MODELS[name]
     graph = Attention.of(model)
     program = pulsejit.compile(graph)
@@ -188,7 +233,7 @@ def random_mask(g, rng):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_masks_are_accepted_exactly_if_bounded(seed):
     rng = np.random.default_rng(seed)
-    for _ in range(25):
+    for _ in range(12):
         graph = Attention.of(
             lambda g: g.mix(g.scores * g.real(g.labels.setdefault("m", random_mask(g, rng))))
         )

@@ -46,11 +46,11 @@ class Strides(NamedTuple):
             return None
         return result if dims.bounds(low, long=True)[0] >= 0 else None
 
-    def require_inside(self, graph: Graph, extent: Dim) -> None:
-        """Require that each index, if there is any, lies from 0 to below `extent`."""
+    def require_inside(self, graph: Graph, extent: Dim, lowest: Dim = 0) -> None:
+        """Require that each index, if there is any, lies from `lowest` to below `extent`."""
         low, high = self.ends()
-        for slack in (low, extent - 1 - high):
-            for count in self.shape:
+        for slack in (low - lowest, extent - 1 - high):
+            for count in self.shape:  # with none, there is no index to be wrong
                 slack = dims.maximum(slack, -count) if dims.bounds(count)[0] <= 0 else slack
             graph.require(slack, index_reason(graph, extent))
 

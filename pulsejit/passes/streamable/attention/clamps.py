@@ -1,42 +1,46 @@
 """Masks whose edges are clamped to the length, such as j < min(end, T).
 
-The clamp depends on the length, which a stream does not know. Split into j < end and j < T, neither
-half does.
+The clamp depends on the length, which a stream does not know. So the test is split into j < end, which does not,
+and j < T, which always holds.
 """
 
-from pulsejit.graph import Graph, Node, Wire
-from pulsejit.graph.compute import DimValue, Map
+from pulsejit.graph import Graph, Wire
+from pulsejit.graph.compute import Map
 from pulsejit.graph.movement import Broadcast, Reshape
+from pulsejit.passes.rewriting import apply
+from pulsejit.passes.simplify.comparisons import decided_comparison
 
 _MOVES = (Reshape, Broadcast)
 
 
-def split_clamped_comparisons(graph: Graph) -> Graph:
-    if not any(_compares(node) and any(map(_clamp_of, node.inputs)) for node in graph.live_nodes()):
-        return graph
-    return graph.rebuild(lambda new, node, inputs: _split(new, node.op, inputs) if _compares(node) else None)
+def without_the_length(graph: Graph) -> Graph:
+    """The graph with clamped comparisons split, and those that have one answer replaced by it."""
+    return apply(graph, {Map: [_split_clamped, decided_comparison]})
 
 
-def _compares(node: Node) -> bool:
-    return node.op in (Map("less"), Map("less_equal"))
+def _split_clamped(graph: Graph, op: Map, *operands: Wire) -> Wire | None:
+    if op.function not in ("less", "less_equal"):
+        return None
+    for side, wire in enumerate(operands):
+        if clamp := _clamp_of(graph, wire):
+            bounds = (_moved_like(graph, wire, graph.broadcast(x, clamp.shape)) for x in clamp.node.inputs)
+            a, b = (graph.add(op, operands[0], x) if side else graph.add(op, x, operands[1]) for x in bounds)
+            # x < min(a, b) needs both, as does max(a, b) < x. The other two need either.
+            return a & b if (clamp.op == Map("min")) == (side == 1) else a | b
+    return None
 
 
-def _clamp_of(wire: Wire) -> Wire | None:
+def _clamp_of(graph: Graph, wire: Wire) -> Wire | None:
     """The min or max behind `wire`, if one of its bounds is a length."""
     clamp = wire.behind(*_MOVES)
     if clamp.op not in (Map("min"), Map("max")):
         return None
-    bounded = any(isinstance(x.behind(*_MOVES).op, DimValue) or _clamp_of(x) for x in clamp.node.inputs)
-    return clamp if bounded else None
+    return clamp if any(_is_length(graph, x) or _clamp_of(graph, x) for x in clamp.node.inputs) else None
 
 
-def _split(graph: Graph, op: Map, operands: list[Wire]) -> Wire:
-    for side, wire in enumerate(operands):
-        if clamp := _clamp_of(wire):
-            bounds = (_moved_like(graph, wire, graph.broadcast(x, clamp.shape)) for x in clamp.node.inputs)
-            a, b = (_split(graph, op, [operands[0], x] if side else [x, operands[1]]) for x in bounds)
-            return a & b if (clamp.op.function == "min") == (side == 1) else a | b
-    return graph.add(op, *operands)
+def _is_length(graph: Graph, wire: Wire) -> bool:
+    wire = wire.behind(*_MOVES)
+    return wire.fact.concrete and wire in graph.data_free() and graph.constant_value(wire) is None
 
 
 def _moved_like(graph: Graph, wire: Wire, source: Wire) -> Wire:

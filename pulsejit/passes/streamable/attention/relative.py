@@ -1,4 +1,4 @@
-"""Relative positions: the skew idiom, and the part of a relative table that a band reads.
+"""Relative positions: the pads and reshapes that shift each row by its number, and the table that they read.
 
 A relative table has an axis that grows with the signal, on which offset j - i lies at
 `centre + j - i`. A band reads a fixed run around the centre, from which the length cancels.
@@ -65,14 +65,14 @@ def find_diagonal(forms: Forms, view: View) -> Diagonal | None:
 def _appends(node: Node, axis: int) -> bool:
     """Whether the node leaves its first input's elements at their flat addresses."""
     op = node.op
-    return op.axis == axis and (isinstance(op, Concat) or (isinstance(op, Pad) and op.before == 0))
+    return (isinstance(op, Concat) or (isinstance(op, Pad) and op.before == 0)) and op.axis == axis
 
 
 def mirrored(run: range) -> range:
     return range(1 - run.stop, 1 - run.start)
 
 
-class Narrower:
+class RelativeTables:
     """Rebuilds runs of relative tables in a new graph, in which `wires` gives the old wires."""
 
     def __init__(self, forms: Forms, graph: Graph, wires: Mapping[Wire, Wire], blamed: Node) -> None:
@@ -145,5 +145,5 @@ class Narrower:
         return low
 
     def _refusal(self) -> StreamError:
-        reason = "the relative position of two frames depends on the length of the signal or on its data"
+        reason = "pulsejit cannot rule out that the relative position of two frames depends on the length"
         return refusal(self.blamed, reason, "compute the table from offsets, or slice it around its centre")
