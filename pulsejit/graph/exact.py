@@ -70,6 +70,10 @@ def fraction(value: Ratio) -> tuple[Dim, Dim]:
     """Numerator and denominator."""
     if isinstance(value, int):
         return value, 1
+    if not value.has(sympy.Pow):  # no symbol divides it, which is usual, and far quicker
+        value = dims.dim(value)
+        common = math.lcm(*(factor.q for factor in sympy.S(value).as_coefficients_dict().values()))
+        return dims.dim(value * common), common
     above, below = sympy.fraction(sympy.together(value))
     return dims.dim(above), dims.dim(below)
 

@@ -13,9 +13,10 @@ from pulsejit.graph.compute import Cast, Map, Range, Reduce
 from pulsejit.graph.movement import REARRANGING, Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
 from pulsejit.graph.scan import Scan
 from pulsejit.passes.rewriting import Rewrites, apply, rewrite
-from pulsejit.passes.simplify import comparisons, gathers, loops, scatters
+from pulsejit.passes.simplify import comparisons, counts, gathers, loops, scatters
 
 REWRITES: Rewrites = {
+    CumSum: [counts.count_periodic],
     Map: [comparisons.decided_comparison],
     Scan: [loops.inline_single_iteration, loops.shed_ports, loops.hoist],
     Scatter: [scatters.scatter_as_views],
@@ -235,8 +236,8 @@ def count_along_uniform(graph: Graph, op: CumSum, x: Wire) -> Wire | None:
     """The running sum of a mask that is all ones is the position."""
     if op.reverse or x.fact.concrete or (value := uniform_value(x)) is None:
         return None
-    counts = graph.along(graph.range(1, x.shape[op.axis]), op.axis, x.rank)
-    return graph.broadcast(graph.cast(counts, x.dtype) * value, x.shape)
+    ordinals = graph.along(graph.range(1, x.shape[op.axis]), op.axis, x.rank)
+    return graph.broadcast(graph.cast(ordinals, x.dtype) * value, x.shape)
 
 
 @rewrite(REWRITES, Map, Cast)

@@ -27,7 +27,7 @@ def _angles(graph: Graph) -> set[Wire]:
     return found
 
 
-def _inexact(graph: Graph, free: Container[Wire]) -> set[Wire]:
+def fed_by_rounded_constants(graph: Graph, free: Container[Wire]) -> set[Wire]:
     """The data-free wires that a rounded constant feeds, such as 0.7, which float32 holds as 0.69999999."""
     found: set[Wire] = set()
     for node in graph.nodes:
@@ -48,7 +48,7 @@ def _is_stepped(node: Node) -> bool:
 
 def widen_positions(graph: Graph) -> Graph:
     free, angles = graph.data_free(), _angles(graph)
-    inexact = _inexact(graph, free)
+    inexact = fed_by_rounded_constants(graph, free)
     wide: dict[Wire, Wire] = {}  # a float32 wire of the old graph, and its float64 twin in the new
     literal: dict[Wire, Wire] = {}  # the same wire computed as the model does, in float32
 

@@ -60,7 +60,7 @@ REFUSED = {
     "kernel_shape": model_of("y = Conv<kernel_shape=[2]>(x, w)", w=normal(1, 2, 3)),
     "5 units": model_of("y = RNN<hidden_size=5>(x, w, w)", "float[T,1,2] x", w=normal(1, 2, 2)),
     "2 outputs": model_of("y, z = Split<axis=1, num_outputs=1>(x)"),
-    "index does not fit": model_of("y = GatherND(n, at)", n=INTEGERS, at=[[0, 3]]),
+    "do not fit an axis": model_of("y = GatherND(n, at)", n=INTEGERS, at=[[0, 3]]),
     "position 2": model_of(
         "s = SequenceConstruct(x) t = SequenceInsert(s, x, two) y = ConcatFromSequence<axis=0>(t)", two=2
     ),
