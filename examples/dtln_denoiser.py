@@ -15,10 +15,9 @@ OVERLAP = SIZE - HOP
 
 
 def stage(path: str) -> pulsejit.Graph:
-    """A whole-signal graph, [1, frame, feature] on both sides. The file's second ports are its state."""
-    call = pulsejit.load(path)
-    (frame, state), (_, next_state) = call.inputs, call.outputs
-    return pulsejit.load(call, state={state: next_state}, axes={frame: 1})
+    """A whole-signal graph, [1, frame, feature] on both sides. The file's first input takes one frame."""
+    frame, _ = pulsejit.load(path).inputs
+    return pulsejit.load(path, axes={frame: 1})
 
 
 def denoiser(first: str, second: str) -> pulsejit.Graph:

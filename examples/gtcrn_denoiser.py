@@ -10,12 +10,10 @@ import argparse
 import pulsejit
 from pulsejit import audio
 
-CACHES = ("conv_cache", "tra_cache", "inter_cache")
-
 
 def denoiser(path: str) -> pulsejit.Graph:
-    state = {name: f"{name}_out" for name in CACHES}
-    return audio.spectral(path, 512, 256, "sqrt-hann", state=state, rate=16000)
+    """The three caches are found by their names, so this suits a retrained copy too."""
+    return audio.spectral(path, 512, 256, "sqrt-hann", rate=16000)
 
 
 if __name__ == "__main__":

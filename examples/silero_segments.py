@@ -3,7 +3,7 @@
 python examples/silero_segments.py silero_vad.onnx speech.wav
 
 The model, from github.com/snakers4/silero-vad, wants 64 old samples before each 512 new ones.
-`context=` keeps them, so the stream takes blocks of any length.
+Its preset keeps them, so the stream takes blocks of any length.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import soxr
 
 import pulsejit
 
-RATE, HOP, CONTEXT = 16000, 512, 64
+RATE, HOP = 16000, 512
 BLOCK = 4000  # samples a push, as a microphone might deliver them
 STARTS, ENDS = 0.5, 0.35  # two thresholds, so that a score near one of them does not flicker
 PAUSE = 4  # calls below ENDS that close a segment
@@ -22,14 +22,7 @@ PAUSE = 4  # calls below ENDS that close a segment
 
 def scores(model: str, recording: str) -> Iterator[float]:
     """The probability of speech in each hop."""
-    stream = pulsejit.compile(
-        model,
-        shapes={"input": (1, CONTEXT + HOP), "state": (2, 1, 128)},
-        constants={"sr": RATE},
-        state={"state": "stateN"},
-        axes={"input": 1},
-        context={"input": CONTEXT},
-    ).stream()
+    stream = pulsejit.compile(model).stream()
     wave, rate = soundfile.read(recording, dtype="float32", always_2d=True)
     mono = soxr.resample(wave.mean(1), rate, RATE)
     for start in range(0, len(mono), BLOCK):

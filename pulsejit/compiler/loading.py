@@ -89,6 +89,8 @@ def _assembled(source: Opened, options: Options, symbol: str | None, path: Path 
     if not stft:
         _timed(graph, options)
     state = {**options.get("state", {})}
+    if "state" in options:
+        state |= {name: output for name, output in source.outline.variables.items() if name in graph.inputs}
     if "counters" in options or "masks" in options:
         graph, kept_up = by_hand.with_bookkeeping(
             graph, options.get("counters", {}), options.get("masks", {})

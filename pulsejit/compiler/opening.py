@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -24,19 +24,17 @@ class Opened:
     outline: Outline
     reader: Callable[..., Graph]  # takes `_READING_OPTIONS`
     is_pulsed: bool = False
-    _graphs: dict[str, Graph | ModelError] = field(default_factory=dict)
+    _latest: tuple[str, Graph] | None = None  # only one, since each may hold its own copy of the weights
 
     def read(self, options: Options) -> Graph:
         """The model's own graph, with its states still as ports. Only `shapes` and `dims` may vary between calls."""
         key = repr([sorted(options.get(name, {}).items()) for name in ("shapes", "dims")])
-        if key not in self._graphs:
-            try:
-                self._graphs[key] = self.reader(**{n: options[n] for n in _READING_OPTIONS if n in options})
-            except ModelError as error:
-                self._graphs[key] = error
-        if isinstance(graph := self._graphs[key], ModelError):
-            raise graph
-        return graph
+        if self._latest is None or self._latest[0] != key:
+            self._latest = (
+                key,
+                self.reader(**{name: options[name] for name in _READING_OPTIONS if name in options}),
+            )
+        return self._latest[1]
 
 
 def opened(model: object, options: Options) -> Opened:

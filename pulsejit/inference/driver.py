@@ -19,31 +19,35 @@ def inferred(
     symbols = Symbols(inputs, lambda options: read(_completed(given, options)))
     if symbol is not None and symbols.all and symbol not in symbols.all:
         read(given).time_symbol(symbol)  # raises, and lists the symbols
-    driven = [*given.get("counters", ()), *given.get("masks", ())]
+    kept_up = [*given.get("counters", ()), *given.get("masks", ())]
     certain = {name: output for name, output in outline.variables.items() if name in inputs}
-    known = {**certain, **given["state"]} if "state" in given else certain | _named_states(inputs, outline)
+    # What is known of the states before the model is read, which may not be possible until its symbols are bound.
+    known = {**certain, **given.get("state", _named_states(inputs, outline))}
     known = {name: output for name, output in known.items() if name in inputs}
 
     def is_calls() -> bool:
-        if known or "axes" in given:
+        if any(known.values()) or "axes" in given:
             return True
-        may_have_state = "state" not in given and len(inputs) > 1
-        graph = symbols.attempt(symbols.reading([])) if may_have_state else None
-        return graph is not None and bool(pair_states(graph, certain, driven).sure)
+        if "state" in given or len(inputs) < 2 or symbols.has_open_signal():
+            return False
+        graph = symbols.attempt(symbols.reading([]))
+        return graph is not None and bool(pair_states(graph, certain, kept_up).sure)
 
     symbol = symbol or _symbol_on_axes(inputs, given.get("axes", {}))
     if symbol is None and len(symbols.all) == 1 and (pulse or 1) > 1 and not is_calls():
         symbol = symbols.all[0]  # only a time axis has a pulse, whatever its name
-    time = symbols.time([*known, *driven], symbol, is_calls)
+    time = symbols.time([*known, *kept_up], symbol, is_calls)
     options = _completed(given, symbols.reading(time))
-    graph = symbols.attempt(symbols.reading(time))
+    try:
+        graph = read(options)
+    except ModelError as error:
+        symbols.require_no_open_cache(known, time, None)
+        _add_assumptions(error, options, given, has_state=bool(known))
+        raise
     symbols.require_no_open_cache(known, time, graph)
-    if graph is None:
-        _explain_failure(read, options, given, has_state=bool(known))
-    graph = read(options)
 
     state = (
-        {**certain, **given["state"]} if "state" in given else pair_states(graph, certain, driven).decided()
+        {**certain, **given["state"]} if "state" in given else pair_states(graph, certain, kept_up).decided()
     )
     if state != known:
         symbols.require_no_open_cache({name: state[name] for name in inputs if name in state}, time, graph)
@@ -79,19 +83,19 @@ def _open_inputs(outline: Outline, read: Callable[[Options], Graph], given: Opti
 
 
 def _named_states(inputs: Mapping[str, Fact], outline: Outline) -> dict[str, str]:
-    """The inputs that are states by their names alone, each with its output's name if that is as plain."""
+    """The inputs that are states by their names alone, each with its output's name, or "" if that is not as plain."""
     namesakes, found = names.namesakes(inputs, outline.outputs), {}
-    of_signal = dims.symbols(*(extent for fact in list(inputs.values())[:1] for extent in fact.shape))
-    for index, (name, fact) in enumerate(inputs.items()):
-        has_time = any(map(names.is_time, dims.symbols(*fact.shape)))
-        if (
-            name in namesakes
-            and namesakes[name].says_state
-            and (index or not (has_time or names.is_signal(name)))
-        ):
-            found[name] = namesakes[name].output
-        elif index and names.is_memory(name) and not (has_time and dims.symbols(*fact.shape) & of_signal):
-            found[name] = ""
+    first = next(iter(inputs), "")
+    for name, fact in inputs.items():
+        own = dims.symbols(*fact.shape)
+        if name in namesakes and namesakes[name].says_state:
+            if name != first or not (names.is_signal(name) or any(map(names.is_time, own))):
+                found[name] = namesakes[name].output
+        elif names.is_memory(name) and name != first and len(outline.outputs) > 1:
+            # One that is as long as the signal is a second signal, as a transformer's "hidden_states" is.
+            shared = own & dims.symbols(*inputs[first].shape)
+            if all(map(names.is_batch, shared)):
+                found[name] = ""
     return found if len(found) < len(inputs) else {}
 
 
@@ -103,23 +107,17 @@ def _symbol_on_axes(inputs: Mapping[str, Fact], axes: Mapping[str, int]) -> str 
     )
 
 
-def _explain_failure(
-    read: Callable[[Options], Graph], options: Options, given: Options, has_state: bool
-) -> None:
-    """Raises the reader's own error, with what was assumed, since that may be the cause."""
-    try:
-        read(options)
-    except ModelError as error:
-        notes = []
-        if options.get("dims") != given.get("dims"):
-            notes.append(f"This was assumed:\n{spelled_both_ways({'dims': options['dims']})}")
-        if has_state:
-            notes.append(
-                "If a call or a cache has a fixed length that the file leaves open, give it with shapes="
-            )
-        if "unsupported op" not in str(error):
-            error.args = ("\n".join([str(error), *notes]),)
-        raise
+def _add_assumptions(error: ModelError, options: Options, given: Options, has_state: bool) -> None:
+    """They may be why the model cannot be read, unless it has an op that never can."""
+    notes = []
+    if options.get("dims") != given.get("dims"):
+        notes.append(f"This was assumed:\n{spelled_both_ways({'dims': options['dims']})}")
+    if has_state:
+        notes.append(
+            "If a call or a cache has a fixed length that the file leaves open, give it with shapes="
+        )
+    if "unsupported op" not in str(error):
+        error.args = ("\n".join([str(error), *notes]),)
 
 
 def _require_frames_out(graph: Graph, state: Mapping[str, str]) -> None:

@@ -63,13 +63,18 @@ def is_signal(port: str) -> bool:
     return not is_memory(port) and (plain or not _SIGNALS.isdisjoint(_words(port)))
 
 
+def _symbol_words(symbol: str) -> list[str]:
+    """None for a symbol such as `frames_0`, which a tool made from an input's name and an axis."""
+    return [] if re.search(r"_\d+$", symbol) else _words(symbol)
+
+
 def is_batch(symbol: str) -> bool:
-    words = _words(symbol)
+    words = _symbol_words(symbol)
     return "batch" in words or "".join(words) in _BATCHES
 
 
 def is_time(symbol: str) -> bool:
-    return not is_batch(symbol) and not _TIMES.isdisjoint(_words(symbol))
+    return not is_batch(symbol) and not _TIMES.isdisjoint(_symbol_words(symbol))
 
 
 def namesakes(inputs: Iterable[str], outputs: Iterable[str]) -> dict[str, Namesake]:

@@ -26,6 +26,12 @@ class Symbols:
         """Whether it stands where a batch usually does: on the first of several axes."""
         return any(fact.rank > 1 and fact.axis_with(symbol) == 0 for fact in self.inputs.values())
 
+    def has_open_signal(self) -> bool:
+        """Whether the first input has an open extent that neither stands nor is named as a batch does."""
+        return not all(
+            self.leads(symbol) or names.is_batch(symbol) for symbol in self.within([*self.inputs][:1])
+        )
+
     def reading(self, time: Sequence[str]) -> Options:
         """The options under which the symbols of `time` are one and the same, and all others are 1."""
         ones = {symbol: 1 for symbol in self.all if symbol not in time}
@@ -50,13 +56,13 @@ class Symbols:
         `states` are the inputs known so far to be states, and `chosen` the user's own symbol=. `is_calls` says
         whether the model is known to be called again and again, so that it need have no time axis.
         """
-        in_states = self.within(states)
+        shared = [
+            symbol for symbol in self.within(states) if self.leads(symbol)
+        ]  # a batch of signal and state
         candidates = [
             symbol
             for symbol in self.within(self.inputs.keys() - set(states))
-            if symbol == chosen
-            or names.is_time(symbol)
-            or not (self._is_batch(symbol) or symbol in in_states)
+            if symbol == chosen or names.is_time(symbol) or not (self._is_batch(symbol) or symbol in shared)
         ]
         if len(candidates) > _MOST_TRIALS:
             candidates = [s for s in candidates if s == chosen or names.is_time(s) or not self.leads(s)]
@@ -76,12 +82,17 @@ class Symbols:
         raise undecided(f"the model does not show which of the unbound symbols is time ({ports}).", readings)
 
     def _is_batch(self, symbol: str) -> bool:
-        """ "N" counts samples when it is alone."""
+        """A lone N may count samples."""
         return names.is_batch(symbol) or (symbol in ("N", "n") and len(self.all) > 1 and self.leads(symbol))
 
     def _is_worked_along(self, symbol: str) -> bool:
-        graph = self.attempt(self.reading([symbol]))
-        return graph is not None and works_along(graph, symbol)
+        if (graph := self.attempt(self.reading([symbol]))) is not None:
+            return works_along(graph, symbol)
+        # A length may be readable only as a number. A batch could not be 2 while the other batches are 1.
+        return (
+            not self.leads(symbol)
+            and self.attempt({"dims": dict.fromkeys(self.all, 1) | {symbol: 2}}) is not None
+        )
 
     def _in_separate_inputs(self, group: Collection[str]) -> bool:
         return all(len(dims.symbols(*fact.shape) & set(group)) < 2 for fact in self.inputs.values())
@@ -94,12 +105,12 @@ class Symbols:
         return self.attempt(together) is not None and self.attempt({"dims": together.get("dims", {})}) is None
 
     def require_no_open_cache(
-        self, states: Mapping[str, str], time: Sequence[str], outputs_of: Graph | None
+        self, states: Mapping[str, str], time: Sequence[str], at_one: Graph | None
     ) -> None:
         """An open extent of a state may be its batch, or the length of a cache, which only the user knows.
 
         A batch cannot be 2 while the signal's is 1, unless it is broadcast to the outputs. A length can.
-        `outputs_of` is the model with all of them at 1, if it can be read so.
+        `at_one` is the model with all of them at 1, if it can be read so.
         """
         in_signals = self.within(self.inputs.keys() - states.keys())
         places = {
@@ -109,8 +120,8 @@ class Symbols:
             if names.is_time(symbol) or not (names.is_batch(symbol) or symbol in in_signals)
         }
         lengths = [symbol for symbol in places if names.is_time(symbol)]
-        if places and not lengths and outputs_of is not None:
-            lengths = self._cache_lengths(places, time, outputs_of, states.values())
+        if places and not lengths and at_one is not None:
+            lengths = self._cache_lengths(places, time, at_one, states.values())
         if lengths:
             name, axis = places[lengths[0]]
             raise UsageError(

@@ -79,3 +79,11 @@ def test_a_cache_whose_length_is_left_open_is_not_taken_as_one(extent, body, sta
     with pytest.raises(pulsejit.UsageError, match="length of state 'cache' open"):
         pulsejit.compile(model, state=state)
     assert shapes(model, state=state, shapes={"cache": (1, 6)}) == [(1, 4)]
+
+
+@pytest.mark.parametrize(("first", "second"), [("batch_audio", "b"), ("x", "hidden_states")])
+@pytest.mark.parametrize("extents", ["?,2,?", "1,2,S"])
+def test_the_names_of_inputs_do_not_turn_time_into_a_batch(first, second, extents):
+    text = f"""(float[{extents}] {first}, float[{extents}] {second}) => (float[?,?,?] y) {{
+        c = Concat<axis = 1>({first}, {second}) y = Conv<pads = [2, 0]>(c, w) }}"""
+    assert shapes(parsed(text, w=(2, 4, 3))) == [(1, 2, "time")] * 2
