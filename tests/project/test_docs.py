@@ -29,7 +29,7 @@ def test_code_runs(page, tmp_path):
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("page", "model"), [("streaming", "silero_vad.onnx"), ("wave-to-wave", "dtln_1.onnx")]
+    ("page", "model"), [("published-models", "silero_vad.onnx"), ("wave-to-wave", "dtln_1.onnx")]
 )
 def test_code_that_needs_a_model_runs(page, model, tmp_path):
     shutil.copy(SHARED / "models" / "trained" / model, tmp_path)
