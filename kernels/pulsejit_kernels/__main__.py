@@ -15,7 +15,7 @@ def _compiled() -> llvm.ModuleRef:
     import numba
     from numba.extending import register_jitable
 
-    from pulsejit_kernels import calling, nests, overlap_add, pad, process, ring, scan, status  # noqa: F401
+    from pulsejit_kernels import calling, ending, nests, overlap_add, pad, process, ring, scan, status  # noqa: F401
     from pulsejit_kernels.intrinsics import signature_of
     from pulsejit_kernels.language import KERNELS
 

@@ -42,7 +42,9 @@ def _numba_type(annotation: object) -> types.Type:
     container, items = typing.get_origin(annotation), typing.get_args(annotation)
     if container is collections.abc.Callable:  # a constant pointer makes the call direct, and LLVM inlines it
         parameters, result = items
-        return types.ExternalFunctionPointer(_numba_type(result)(*map(_numba_type, parameters)), None)
+        return types.ExternalFunctionPointer(
+            _numba_type(result)(*map(_numba_type, parameters)), get_pointer=id
+        )
     if container is language.Array:
         return types.CPointer(_numba_type(items[0]))
     if container is tuple:

@@ -12,7 +12,9 @@ SLOTS = 32  # vectors in a stack array
 
 Pointer = NewType("Pointer", int)  # untyped memory
 Int32 = NewType("Int32", int)  # a plain `int` has 64 bits
-_Item, _Result, _Parameters = TypeVar("_Item"), TypeVar("_Result"), ParamSpec("_Parameters")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_Parameters = ParamSpec("_Parameters")
 
 
 class Vector:

@@ -11,15 +11,27 @@ The pulse is already stored, so in the middle of a signal a pad costs one compar
 """
 
 from collections.abc import Callable
+from typing import Protocol, Self, TypeVar
 
 from pulsejit_kernels.language import Pointer, kernel
 
 NO_END = 1 << 60  # a length that no wire reaches, at any rate
 
 
+class _Integers(Protocol):
+    def __neg__(self) -> Self: ...
+
+    def __rmul__(self, other: int, /) -> Self: ...
+
+    def __sub__(self, other: Self, /) -> Self: ...
+
+
+_Frame = TypeVar("_Frame", bound=_Integers)
+
+
 def source_frame(
-    frame: int, last: int, reflect: bool, smaller: Callable[..., int], larger: Callable[..., int]
-) -> int:
+    frame: _Frame, last: _Frame, reflect: bool, smaller: Callable[..., _Frame], larger: Callable[..., _Frame]
+) -> _Frame:
     """The frame of a signal that an edge or a reflection puts at `frame`.
 
     Graphs share this rule: they pass wires for the numbers, and their own functions for `min` and `max`.

@@ -4,16 +4,19 @@ void pulsejit_step(void *state, const void *weights)
 void pulsejit_process(void *state, const void *weights, void **inputs, void **outputs, int64 ticks, int64 unit)
 void pulsejit_process_live(the same)
 void pulsejit_pool(void **states, int64 count, const void *weights)
+int64 pulsejit_end(void *state, const int64 *input_frames, int64 *output_frames)
 PyObject *pulsejit_call(PyObject *table, PyObject **arguments, int64 count)
 
 `pulsejit_process` takes one contiguous array per streamed port, each `ticks` long. `unit` is a number of ticks
 that divides both the pulse and every block. `pulsejit_process_live` also replaces each NaN or infinite input
 sample with zero, and counts it. It leaves the caller's arrays as they are.
 
+`pulsejit_end` is `pulsejit_kernels.ending.end`. A program that has no lengths lacks it.
+
 `pulsejit_call` gives True if it stepped and the status is still OK. It does not step once the status is set.
 """
 
-STEP, POOL, CALL = "pulsejit_step", "pulsejit_pool", "pulsejit_call"
+STEP, POOL, END, CALL = "pulsejit_step", "pulsejit_pool", "pulsejit_end", "pulsejit_call"
 PROCESS, PROCESS_LIVE = "pulsejit_process", "pulsejit_process_live"
 
 # A state begins with a header of int64 words. The first three are its clock.

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from llvmlite import ir
-from pulsejit_kernels import calling, process
+from pulsejit_kernels import calling, ending, process
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Port
+from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import Machine
+from pulsejit.codegen.formulas import by_number
 from pulsejit.codegen.library import (
     I32,
     I64,
@@ -71,6 +73,24 @@ def _process(module: ir.Module, artifact: Artifact, step: ir.Function) -> None:
             call_kernel(b, process.process, *pointers, *map(len, sides), ticks, total, unit, live)
 
 
+def _end(module: ir.Module, artifact: Artifact) -> None:
+    b = define(module, abi.END, I64, [POINTER] * 3, "external")
+    state, fed, due = b.function.args
+    inputs, outputs, slacks = artifact.inputs, artifact.outputs, lengths.slacks(artifact)
+    clock = (
+        word(b, state, abi.LENGTH),
+        b.load(word(b, state, abi.STEPS_RUN), typ=I64),
+        artifact.lead,
+        ENDLESS,
+    )
+    pulses = constants(module, "pulses", [port.frames for port in inputs])
+    taken = (by_number(module, [port.length or 0 for port in inputs]), pulses, fed, len(inputs))
+    required = (by_number(module, slacks), len(slacks))
+    given = (by_number(module, [port.total for port in outputs]), due, len(outputs))
+    steps = by_number(module, [lengths.steps_in_all(artifact)])
+    b.ret(call_kernel(b, ending.end, *clock, *taken, *required, *given, steps))
+
+
 def generate(plan: Plan, artifact: Artifact, timed: bool) -> ir.Module:
     """The code of an artifact that has none yet: every function that `abi` lists."""
     module, longest = ir.Module("pulsejit"), lengths.longest(artifact)
@@ -85,6 +105,8 @@ def generate(plan: Plan, artifact: Artifact, timed: bool) -> ir.Module:
     b.ret(call_kernel(b, calling.checked_step, public_step, abi.STATUS, *b.function.args))
 
     _process(module, artifact, step)
+    if lengths.can_end(artifact):
+        _end(module, artifact)
     if artifact.pooled:
         b = define(module, abi.POOL, VOID, [POINTER, I64, POINTER], "external")
         with _flushing_denormals(b, artifact.machine):

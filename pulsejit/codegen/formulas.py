@@ -1,11 +1,11 @@
 """Integer formulas as instructions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
 from pulsejit.artifact.formula import Formula
-from pulsejit.codegen.library import I64
+from pulsejit.codegen.library import I64, define
 
 
 def compute(b: ir.IRBuilder, formula: Formula, variable: Callable[[str], ir.Value]) -> ir.Value:
@@ -25,6 +25,20 @@ def compute(b: ir.IRBuilder, formula: Formula, variable: Callable[[str], ir.Valu
         case "%":
             return b.sub(x, b.mul(_floor_quotient(b, x, y), y))
     return b.select(b.icmp_signed({"min": "<", "max": ">"}[operator], x, y), x, y)
+
+
+def by_number(module: ir.Module, formulas: Sequence[Formula]) -> ir.Function:
+    """A function `of(number, length)`, which gives one of these formulas of "length"."""
+    b = define(module, "of_length", I64, [I64, I64])
+    wanted, length = b.function.args
+    cases = b.switch(wanted, otherwise := b.append_basic_block())
+    for number, formula in enumerate(formulas):
+        b.position_at_end(b.append_basic_block())
+        cases.add_case(number, b.block)
+        b.ret(compute(b, formula, lambda _: length))
+    b.position_at_end(otherwise)
+    b.ret(I64(0))
+    return b.function
 
 
 def _floor_quotient(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:

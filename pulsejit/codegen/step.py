@@ -116,7 +116,7 @@ class StepWriter:
     def __init__(self, module: ir.Module, plan: Plan, steps_allowed: int | None) -> None:
         self.module, self.plan, self.steps_allowed = module, plan, steps_allowed
         self._kernels: dict[Kernel, ir.Function] = {}
-        loops = [
+        loops: _Statements = [
             statement for statement in plan.statements if isinstance(statement, Loop) and statement.iterations
         ]
         nests = [statement for statement in leaves(loops) if isinstance(statement, TiledNest)]

@@ -15,10 +15,19 @@ from pulsejit.compiler.pipeline import optimize
 from pulsejit.compiler.ports import describe_ports
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
+from pulsejit.graph.timing import Schedule
 from pulsejit.lower import Plan, lower
 from pulsejit.lower.plan import summary
 from pulsejit.runtime import blocks
 from pulsejit.runtime.native import Native
+
+
+def require_numeric_pulse(pulsed: Graph) -> Schedule:
+    schedule = pulsed.schedule
+    assert schedule
+    if not isinstance(schedule.pulse, int):
+        raise UsageError(f"the pulse {schedule.pulse} is symbolic: bind it with dims= to compile")
+    return schedule
 
 
 def build(
@@ -29,11 +38,7 @@ def build(
     report: Callable[[str], object] = lambda stage: None,
 ) -> Artifact:
     """`report` hears of each stage as it begins."""
-    schedule = pulsed.schedule
-    assert schedule
-    if not isinstance(schedule.pulse, int):
-        raise UsageError(f"the pulse {schedule.pulse} is symbolic: bind it with dims= to compile")
-
+    schedule = require_numeric_pulse(pulsed)
     report("lowering")
     graph = optimize(pulsed)
     plan = lower(graph, machine, pooled)
@@ -44,7 +49,7 @@ def build(
     artifact = Artifact(
         identity=f"{pulsed.fingerprint()[:24]}-{cache.compiler_digest()[:12]}",
         machine=machine,
-        pulse=schedule.pulse,
+        pulse=int(schedule.pulse),
         smallest_pulse=schedule.smallest_pulse,
         inputs=inputs,
         outputs=outputs,

@@ -37,8 +37,8 @@ def positions(graph: "Builder", axis: int, rank: int, pulse: Dim, delay: int, co
 def copied_frames(graph: "Graph", index: Wire, last: Wire | None, mode: str) -> Wire:
     """The frames that an "edge" or a "reflect" puts at `index`, for a signal that ends with frame `last`."""
     larger = partial(graph.map, "max")
-    if last is None:  # it has no end
-        return source_frame(index, 0, mode == "reflect", lambda frame, _: frame, larger)
+    if last is None:  # it has no end, so nothing is made smaller
+        return source_frame(index, index, mode == "reflect", lambda frame, _: frame, larger)
     return source_frame(index, last, mode == "reflect", partial(graph.map, "min"), larger)
 
 

@@ -185,6 +185,7 @@ def leaves(statements: Sequence[Statement[Work]]) -> Iterator[Work | Evaluate | 
     """Every statement that is not a loop, in order."""
     for statement in statements:
         if isinstance(statement, Loop):
-            yield from leaves(statement.body)
+            body: list[Statement[Work]] = statement.body
+            yield from leaves(body)
         else:
             yield statement
