@@ -10,10 +10,13 @@ from fractions import Fraction
 from typing import Any
 
 from pulsejit.artifact.artifact import Port
+from pulsejit.artifact.machine import select
 from pulsejit.cli import display, measuring
 from pulsejit.cli.model import Model
+from pulsejit.compiler import stages
+from pulsejit.compiler.cached import within_means
 from pulsejit.compiler.opening import opened
-from pulsejit.errors import Error
+from pulsejit.errors import Error, UsageError
 from pulsejit.formats.outline import Declared, Outline
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.dims import Dim
@@ -27,6 +30,15 @@ _LONGEST_VALUE = 80  # characters of a metadata entry
 
 def main(arguments: Namespace) -> None:
     model = Model(arguments)
+    if arguments.stage is not None:
+        if arguments.transform or arguments.json:
+            raise UsageError("--stage prints text, and takes neither --transform nor --json")
+        with within_means():
+            graph = model.load()
+            print(
+                stages.listing(graph, arguments.stage, select(), model.pulse, model.symbol, bool(model.lanes))
+            )
+        return
     if arguments.transform:
         graph = _transformed(model, arguments.transform)
         print(json.dumps({"nodes": _nodes(graph)}, indent=2) if arguments.json else graph)

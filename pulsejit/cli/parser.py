@@ -170,6 +170,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     flag = command("inspect", "describe a model: whether it streams, how late and why")
     flag("--transform", action="append", metavar="NAME", help="only print the graph after this transform")
+    flag("--stage", metavar="NAME", help="only print graph, streamable, pulsed, optimized, plan or llvm")
     flag("--json", action="store_true", help="print JSON")
 
     flag = command(

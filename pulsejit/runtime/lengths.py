@@ -1,6 +1,8 @@
 """What the length of a signal means for its stream: whether it is legal, and when everything is out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+from pulsejit_kernels import ending
 
 from pulsejit.artifact import formula
 from pulsejit.artifact.artifact import Artifact
@@ -9,6 +11,11 @@ from pulsejit.errors import UsageError
 
 def _value(value: formula.Formula, length: int) -> int:
     return int(formula.evaluate(value, {"length": length}))
+
+
+def _by_number(formulas: Sequence[formula.Formula]) -> Callable[[int, int], int]:
+    """As the kernels of `ending` take formulas. Here those run as plain Python."""
+    return lambda number, length: _value(formulas[number], length)
 
 
 def longest(artifact: Artifact) -> tuple[int, str] | None:
@@ -21,12 +28,15 @@ def longest(artifact: Artifact) -> tuple[int, str] | None:
     return min(found, default=None)
 
 
+def slacks(artifact: Artifact) -> list[formula.Formula]:
+    """For each requirement, a formula of "length" that is negative where it is not met."""
+    return [("min", slack, ("*", slack, -1)) if exact else slack for slack, exact, _ in artifact.requirements]
+
+
 def unmet(artifact: Artifact, length: int) -> str | None:
     """Why the whole-signal model has no output at this length, if it has none."""
-    for slack, exact, reason in artifact.requirements:
-        if _value(slack, length) < 0 or (exact and _value(slack, length)):
-            return reason
-    return None
+    number = ending.first_unmet(_by_number(slacks(artifact)), len(artifact.requirements), length)
+    return None if number == ending.NONE else artifact.requirements[number][2]
 
 
 def gives_nothing(artifact: Artifact, length: int) -> bool:
@@ -46,13 +56,13 @@ def signal_length(artifact: Artifact, totals: Sequence[int]) -> int:
     ports = artifact.streamed
     if not can_end(artifact):
         raise UsageError("this model was saved already pulsed, with no lengths, so it cannot be flushed")
-    length = max(formula.solve(port.length, "length", total) for port, total in zip(ports, totals))
-    for port, total in zip(ports, totals):
-        if port.total_frames(length) != total and any(totals):
-            fed = ", ".join(f"{port.name!r} has {total}" for port, total in zip(ports, totals))
-            raise UsageError(
-                f"the inputs' frames ({fed}) are not one signal: {port.name!r} needs {port.total_frames(length)}"
-            )
+    frames, pulses = _by_number([port.length or 0 for port in ports]), [port.frames for port in ports]
+    length = ending.signal_length(frames, pulses, [*totals], len(ports), formula.ENDLESS)
+    misfit = ending.first_misfit(frames, pulses, [*totals], len(ports), length)
+    if misfit != ending.NONE and any(totals):
+        fed = ", ".join(f"{port.name!r} has {total}" for port, total in zip(ports, totals))
+        needs = f"{ports[misfit].name!r} needs {ports[misfit].total_frames(length)}"
+        raise UsageError(f"the inputs' frames ({fed}) are not one signal: {needs}")
     return length
 
 
@@ -67,8 +77,8 @@ def steps_in_all(artifact: Artifact) -> formula.Formula:
     return formula.greatest([*fed, *drained])
 
 
-def last_step(artifact: Artifact, length: int) -> int:
-    return _value(steps_in_all(artifact), length)
+def steps_left(artifact: Artifact, length: int, steps_run: int) -> int:
+    return ending.steps_left(_value(steps_in_all(artifact), length), steps_run)
 
 
 def steps_allowed(artifact: Artifact, length: int | None) -> int:

@@ -46,7 +46,7 @@ def flush(engine: Engine) -> tuple[np.ndarray, ...]:
         raise UsageError(
             f"the stream cannot end a signal of {totals[0]} frames: {reason}; push more, or reset"
         )
-    steps = max(1, lengths.last_step(artifact, length) - engine.header[abi.STEPS_RUN])
+    steps = lengths.steps_left(artifact, length, engine.header[abi.STEPS_RUN])
     signals = [np.zeros(port.with_frames(steps * port.frames), port.dtype) for port in ports]
     for port, signal, waiting in zip(ports, signals, engine.waiting):
         if waiting is not None:

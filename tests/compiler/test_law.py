@@ -17,7 +17,7 @@ SEEDS = range(*map(int, os.environ.get("PULSEJIT_TEST_SEEDS", "0:144").split(":"
 def stepped_with_nan_filler(program, x):
     """The outputs of `step`, when the length is declared as late as possible and the filler is NaN."""
     stream, length, pulse = program.stream(), x.shape[2], program.pulse
-    turns = max(lengths.last_step(program.artifact, length), length // pulse + 1)
+    turns = max(lengths.steps_left(program.artifact, length, 0), length // pulse + 1)
     x = np.pad(x, [(0, 0), (0, 0), (0, turns * pulse - length)], constant_values=np.nan)
     steps = []
     for turn in range(turns):

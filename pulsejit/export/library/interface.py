@@ -9,7 +9,6 @@ from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.codegen.library import I8, I32, I64, POINTER, VOID, byte, declare, define, stack, word
 from pulsejit.export.library.emitting import clear, copy, gcd, loop, require
-from pulsejit.export.library.ending import emit_end
 from pulsejit.runtime.adapter import latencies
 from pulsejit.runtime.lengths import can_end
 from pulsejit.runtime.status import describe_fault
@@ -44,7 +43,8 @@ class Interface:
             self._latency_ms(self._latency())
             self._replaced_samples()
         if can_end(artifact):
-            emit_end(self._public("end", I64, *[POINTER] * 3), artifact)
+            b = self._public("end", I64, *[POINTER] * 3)
+            b.ret(b.call(declare(self.module, PRIVATE + abi.END, I64, [POINTER] * 3), b.function.args))
 
     def _public(self, name: str, result: ir.Type, *arguments: ir.Type) -> ir.IRBuilder:
         return define(self.module, f"{self.name}_{name}", result, list(arguments), "external")

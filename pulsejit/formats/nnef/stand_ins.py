@@ -16,7 +16,7 @@ from pulsejit.graph.composite.scatter import Scatter
 from pulsejit.graph.compute import Map, OverlapAdd, Range, Reduce
 from pulsejit.graph.movement import Pad, Slice, Take, Window
 from pulsejit.graph.op import BOOL, FLOAT, Fact
-from pulsejit.graph.pulsed import DeconvDelay, Delay, PulsePad, StepIndex
+from pulsejit.graph.pulsed import DeconvDelay, Delay, PulsePad, StepIndex, copied_frames
 from pulsejit.graph.scan import Scan
 
 _SERIES_BELOW = 0.01  # where three terms beat a difference that cancels
@@ -83,9 +83,11 @@ def _pad(op: Pad, graph: Graph, x: Wire) -> Wire:
         )
         return graph.concat([before, x, after], op.axis)
     index, last = graph.range(-op.before, op.before + extent + op.after), graph.dim_value(extent - 1)
-    if op.mode == "reflect":
-        index = last - graph.map("abs", index % graph.map("max", 2 * last, 1) - last)
-    return graph.gather(x, index % (last + 1) if op.mode == "wrap" else graph.clip(index, 0, last), op.axis)
+    if op.mode == "wrap":
+        return graph.gather(x, index % (last + 1), op.axis)
+    if op.mode == "reflect":  # a border wider than the signal reflects again
+        index %= graph.map("max", 2 * last, 1)
+    return graph.gather(x, copied_frames(graph, index, last, op.mode), op.axis)
 
 
 def _window(op: Window, graph: Graph, x: Wire) -> Wire:
