@@ -11,11 +11,12 @@ from pulsejit.artifact.machine import host_triple, select
 from pulsejit.compiler.cached import artifact_of
 from pulsejit.errors import UsageError
 from pulsejit.runtime.executable import Executable
-from pulsejit.system.memory import needing_memory
+from pulsejit.system.memory import needing_memory, require_headroom
 
 LIBRARIES = (".so", ".o")
 NNEF = (".nnef", ".nnef.tar", ".nnef.tgz", ".nnef.tar.gz")
 _SUFFIXES = (*LIBRARIES, ".onnx", *NNEF)
+_WORKING_BYTES = 64 << 20  # for loading a writer and running LLVM, whatever the weights
 
 
 def suffix_of(path: Path, options: Mapping[str, object]) -> str:
@@ -43,6 +44,7 @@ def export(program: Executable, path: str | os.PathLike[str], **options: str | N
         raise UsageError(f"export takes a path, not {path!r}")
     path, given = Path(path), {name: value for name, value in options.items() if value is not None}
     suffix = suffix_of(path, given)
+    require_headroom(_WORKING_BYTES)
     # Each writer is imported only when it is needed, since each takes a while.
     if suffix in NNEF:
         from pulsejit.formats import nnef

@@ -1,10 +1,10 @@
 """A pool behind plain values, as an actor in another process needs it."""
 
 import itertools
-from typing import Any
 
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
+from pulsejit.runtime.arguments import Argument
 from pulsejit.runtime.pool import Lane
 from pulsejit.runtime.snapshots import Snapshot
 from pulsejit.serving.front import Front
@@ -32,7 +32,7 @@ class Host:
         self._lanes[key] = lane
         return key
 
-    def call(self, key: int, method: str, *arguments: Any) -> Any:
+    def call(self, key: int, method: str, *arguments: Argument) -> object:
         """Call a lane's method. Steps that arrive together are batched."""
         lane = self._lanes.get(key)
         if lane is None:

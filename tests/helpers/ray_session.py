@@ -72,6 +72,13 @@ def a_dead_actor_is_avoided(cluster, program, ray):
     assert cluster.open().actor == 1
 
 
+def a_pending_actor_is_not_waited_for(program):
+    with Cluster(program, actors=1, timeout=0.3, num_cpus=64) as cluster:
+        for action in (cluster.loads, cluster.open, lambda: cluster.open(0)):
+            with pytest.raises(Error, match=r"actor 0 has not answered.*'num_cpus': 64.*'CPU': 2"):
+                action()
+
+
 def main(program, folder):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray starts only where there is no network"
     import ray
@@ -88,8 +95,9 @@ def main(program, folder):
         _temp_dir=folder,
     )
     try:
+        a_pending_actor_is_not_waited_for(program)
         exec(code_of("docs/serving.md", "Cluster"), {})
-        with Cluster(program, actors=2) as cluster:
+        with Cluster(program, actors=2, timeout=120) as cluster:
             for check in (a_stream_moves_mid_signal, threads_step_their_own_streams, errors_are_clear):
                 check(cluster, program)
             a_dead_actor_is_avoided(cluster, program, ray)

@@ -67,5 +67,7 @@ def test_bad_arguments_and_a_missing_extra(program, monkeypatch):
         Cluster(program)
     with pytest.raises(UsageError, match="actors=0"):
         Cluster(program, 0)
+    with pytest.raises(UsageError, match="timeout=0"):
+        Cluster(program, timeout=0)
     with pytest.raises(UsageError, match="lanes=16"):
         Cluster(pulsejit.compile(amp(), 16))

@@ -16,6 +16,7 @@ from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take
 from pulsejit.graph.op import BOOL, INT, Const
 from pulsejit.graph.pointwise import BITS, FUNCTIONS
 from pulsejit.graph.scan import Scan
+from pulsejit.system.memory import require_headroom
 
 OPSET = 18
 _PROTOBUF_BYTES = (1 << 31) - (1 << 26)  # with room for the nodes
@@ -122,6 +123,7 @@ def model_of(graph: Graph, metadata: Mapping[str, str]) -> onnx.ModelProto:
     body = writer.graph(graph, list(graph.inputs), list(graph.outputs))
     size = sum(constant.value.nbytes for constant in writer.constants)
     limits.require("the size in bytes of the ONNX file's weights", size, _PROTOBUF_BYTES)
+    require_headroom(3 * size)  # protobuf reports a lack of memory as a malformed message
     model = helper.make_model_gen_version(
         body, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="pulsejit"
     )
