@@ -142,7 +142,7 @@ class Artifact:
         values = _tuples(description)
         for name, kind in _RECORDS.items():
             values[name] = tuple(kind(**{**item, "dtype": np.dtype(item["dtype"])}) for item in values[name])
-        return cls(**{**values, "machine": Machine(**values["machine"])}, **blobs)
+        return cls(**{**values, **blobs, "machine": Machine(**values["machine"])})
 
 
 def _tuples(value: Any) -> Any:

@@ -50,8 +50,9 @@ def _load_word(_: object, address: types.Type) -> tuple[object, object]:
     return types.int64(types.intp), emit
 
 
-_as_samples: Callable[[np.ndarray], np.ndarray] = intrinsic(_cast_to_samples)
-_word_at: Callable[[int], int] = intrinsic(_load_word)
+# Numba's annotations do not know that an intrinsic drops its first parameter.
+_as_samples: Any = intrinsic(_cast_to_samples)
+_word_at: Any = intrinsic(_load_word)
 
 
 def audio_ports(adapter: Adapter) -> tuple[Port, Port]:
@@ -145,6 +146,6 @@ class Callback:
             return CONTINUE
 
         self.function = native(callback)
-        self.address, self.data = self.function.address, memory.ctypes.data
+        self.address, self.data = self.function.address or 0, memory.ctypes.data
         self.counters = memory[:source_at].view(np.int64)
         self._owners = adapter, targets, tables

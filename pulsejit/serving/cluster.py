@@ -79,7 +79,7 @@ class Cluster:
     def _answers(self, indices: list[int]) -> "list[ObjectRef]":
         """Ask these actors for their loads, and wait until each has answered or is known to be dead."""
         ray, deadline = _ray(), time.monotonic() + self.timeout
-        references = [self._actor(index).count.remote() for index in indices]
+        references: list[ObjectRef] = [self._actor(index).count.remote() for index in indices]
         for index, reference in zip(indices, references):
             _, pending = ray.wait([reference], timeout=max(0, deadline - time.monotonic()))
             if pending:

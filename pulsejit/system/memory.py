@@ -1,10 +1,9 @@
 """Running out of memory as an error that callers can catch."""
 
 import gc
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import numpy as np
 
 from pulsejit.errors import Error
 
@@ -20,8 +19,16 @@ def needing_memory(purpose: str) -> Iterator[None]:
 
 def require_headroom(size: int) -> None:
     """Raise `MemoryError` unless `size` more bytes can be had. LLVM aborts the process when it runs out."""
-    try:
-        np.empty(size, np.uint8)  # only addresses are taken, since no page is touched
-    except MemoryError:
+    if not _can_map(size):
         gc.collect()  # graphs are cycles, so those that are done with may still hold their weights
-        np.empty(size, np.uint8)
+        if not _can_map(size):
+            raise MemoryError(f"cannot map {size:,} bytes")
+
+
+def _can_map(size: int) -> bool:
+    """Only addresses are taken, since no page is touched."""
+    try:
+        mmap.mmap(-1, max(1, size), access=mmap.ACCESS_COPY).close()
+    except OSError:
+        return False
+    return True

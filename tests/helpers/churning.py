@@ -5,10 +5,10 @@ import numpy as np
 from helpers.support import assert_law
 
 
-def churn(program, turns=40, seed=0):
+def churn(program, steps=40, seed=0):
     """Lanes open, close, reset, end and step at random, each shadowed by a plain stream."""
     rng, pool, shadows = np.random.default_rng(seed), program.pool(), {}
-    for _ in range(turns):
+    for _ in range(steps):
         for _ in range(rng.integers(program.lanes - len(shadows) + 1)):
             shadows[pool.open()] = program.stream()
         some = [lane for lane in shadows if rng.random() < 0.8]

@@ -47,10 +47,10 @@ def random_array(rng, port, shape, scale=1):
     return np.asarray(rng.integers(-(port.indices or 2), port.indices or 2, shape), port.dtype)
 
 
-def pulses_for(program, turns, scale=1, seed=0):
-    """For each turn, one random array per input."""
+def pulses_for(program, steps, scale=1, seed=0):
+    """For each step, one random array per input."""
     rng = np.random.default_rng(seed)
-    return [[random_array(rng, port, port.shape, scale) for port in program.inputs] for _ in range(turns)]
+    return [[random_array(rng, port, port.shape, scale) for port in program.inputs] for _ in range(steps)]
 
 
 def signals_for(program, length, seed=0):

@@ -18,15 +18,15 @@ from pulsejit.embedding import borrow, step
 @numba.njit(nogil=True)
 def render(stream, pulses):
     results = np.empty_like(pulses)
-    for turn in range(len(pulses)):
-        stream.inputs[0][...] = pulses[turn]
+    for index in range(len(pulses)):
+        stream.inputs[0][...] = pulses[index]
         step(stream)
-        results[turn] = stream.outputs[0]
+        results[index] = stream.outputs[0]
     return results
 
 
-def noise(program, turns, seed=0):
-    return np.array(pulses_for(program, turns, seed=seed))[:, 0]
+def noise(program, steps, seed=0):
+    return np.array(pulses_for(program, steps, seed=seed))[:, 0]
 
 
 @pytest.mark.parametrize("function", [render, render.py_func], ids=["compiled", "plain"])

@@ -21,7 +21,7 @@ def test_lanes_come_and_go(pulse, lanes, width):
 
 @pytest.mark.parametrize("seed", range(1, 18, 3))
 def test_lanes_of_random_graphs(seed):
-    churn(pulsejit.compile(random_graph(seed)[0], lanes=6), turns=15)
+    churn(pulsejit.compile(random_graph(seed)[0], lanes=6), steps=15)
 
 
 @pytest.fixture
@@ -34,14 +34,14 @@ def test_lanes_end_alone_and_keep_nan_to_themselves(pool):
     signals[3][...] = np.nan
     lanes = [pool.open() for _ in signals]
     parts = [[] for _ in signals]
-    for turn in range(20):
-        live = [i for i, x in enumerate(signals) if turn < x.shape[2]]
+    for step in range(20):
+        live = [i for i, x in enumerate(signals) if step < x.shape[2]]
         for i in live:
-            lanes[i].inputs[0][...] = signals[i][..., turn : turn + 1]
+            lanes[i].inputs[0][...] = signals[i][..., step : step + 1]
         pool.step()
         for i in live:
             parts[i].append(lanes[i].outputs[0].copy())
-            parts[i] += lanes[i].flush() if turn + 1 == signals[i].shape[2] else ()
+            parts[i] += lanes[i].flush() if step + 1 == signals[i].shape[2] else ()
     for x, pieces in zip(signals[:3], parts):
         assert_law([np.concatenate(pieces, 2)[..., 1:]], network(size=67).run(x))
 
@@ -55,7 +55,7 @@ def test_a_lane_pickles_as_a_stream(pool):
 def test_a_default_step_follows_what_lanes_do_between_steps(pool):
     rng, shadows = np.random.default_rng(0), {}
     ended = set()
-    for turn in range(300):
+    for step in range(300):
         if len(shadows) < 4 and rng.random() < 0.2:
             shadows[pool.open()] = pool.program.stream()
         for lane in list(shadows):
@@ -77,7 +77,7 @@ def test_a_default_step_follows_what_lanes_do_between_steps(pool):
                 ended = ended | {lane} if donor in ended else ended - {lane}
         live = [lane for lane in shadows if lane not in ended]
         for lane in live:
-            lane.inputs[0][...] = noise(1, 3, 1, seed=4 * turn + lane.index)
+            lane.inputs[0][...] = noise(1, 3, 1, seed=4 * step + lane.index)
         pool.step()
         for lane in live:
             assert_law(lane.outputs, shadows[lane].step(lane.inputs[0]))
