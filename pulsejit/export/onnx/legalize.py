@@ -32,8 +32,8 @@ class _Factor(NamedTuple):
     @classmethod
     def of(cls, x: Wire, labels: str) -> "_Factor":
         """The operand from before any transposes."""
-        while isinstance(x.op, Transpose):
-            x, labels = x.node.inputs[0], "".join(labels[x.op.order.index(axis)] for axis in range(x.rank))
+        while isinstance(op := x.op, Transpose):
+            x, labels = x.node.inputs[0], "".join(labels[op.order.index(axis)] for axis in range(x.rank))
         return cls(x, labels)
 
     def varying(self) -> list[str]:

@@ -59,7 +59,8 @@ class _Writer:
         names = dict(zip(graph.inputs.values(), [*inputs, *captured], strict=True))
         for node in graph.ancestors(graph.outputs.values(), stop=names):
             operands = [names[wire] for wire in node.inputs]
-            results = self.scan(node, operands) if isinstance(node.op, Scan) else [self.node(node, operands)]
+            op = node.op
+            results = self.scan(op, operands) if isinstance(op, Scan) else [self.node(node, operands)]
             names.update(zip(node.outputs, results))
         for name, wire in zip(outputs, graph.outputs.values()):
             self.nodes.append(helper.make_node("Identity", [names[wire]], [name]))
@@ -67,8 +68,8 @@ class _Writer:
         ports = _declared(inputs, graph.inputs.values()), _declared(outputs, graph.outputs.values())
         return helper.make_graph(nodes, "step", *ports)
 
-    def scan(self, node: Node[Scan], operands: Sequence[str]) -> list[str]:
-        op, results = node.op, self.names(len(node.outputs))
+    def scan(self, op: Scan, operands: Sequence[str]) -> list[str]:
+        results = self.names(len(op.body.outputs))
         carries, scanned, full = op.split(operands)
         body = self.graph(op.body, self.names(op.carries + op.scanned), self.names(len(results)), full)
         scan = helper.make_node("Scan", carries + scanned, results, body=body, num_scan_inputs=op.scanned)
