@@ -78,4 +78,4 @@ def test_refused_because_of_time(entry):
 )
 def test_lanes_equal_streams(name):
     (entry,) = (entry for entry in shared_models() if entry["name"] == name)
-    churn(pulsejit.compile(entry["path"], entry.get("pulse"), lanes=7, **options_of(entry)), turns=40)
+    churn(pulsejit.compile(entry["path"], entry.get("pulse"), lanes=7, **options_of(entry)), steps=40)

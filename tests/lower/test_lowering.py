@@ -149,4 +149,4 @@ def test_compiled_equals_numpy(seed):
         x = rng.standard_normal(shape, np.float32)
         y, tap, *state = g.run(*state, x)
         assert_law(stream.step(x), [y, tap])
-    churn(program, turns=3)
+    churn(program, steps=3)
