@@ -1,10 +1,11 @@
 """Audio around a model: graph blocks that go from wave to wave, and streaming a file through it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pulsejit.audio.blocks import (
+    from pulsejit.audio.compose import chain, spectral
+    from pulsejit.audio.running import run
+    from pulsejit.graph.dsp import (
         complex_product,
         erb_bands,
         frames,
@@ -13,29 +14,10 @@ if TYPE_CHECKING:
         mel,
         mel_filters,
         overlap_add,
+        resample,
         smooth,
         stft,
     )
-    from pulsejit.audio.compose import chain, spectral
-    from pulsejit.audio.running import run
-
-# Names load on first use: building graphs needs sympy, and a warm `run` does not.
-_HOMES = {
-    "blocks": (
-        "complex_product",
-        "erb_bands",
-        "frames",
-        "istft",
-        "magnitude",
-        "mel",
-        "mel_filters",
-        "overlap_add",
-        "smooth",
-        "stft",
-    ),
-    "compose": ("chain", "spectral"),
-    "running": ("run",),
-}
 
 __all__ = [
     "chain",
@@ -47,6 +29,7 @@ __all__ = [
     "mel",
     "mel_filters",
     "overlap_add",
+    "resample",
     "run",
     "smooth",
     "spectral",
@@ -54,8 +37,18 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+def __getattr__(name: str) -> object:
+    """Names load on first use: building graphs needs sympy, and a warm `run` does not."""
+    if name == "run":
+        from pulsejit.audio.running import run
+
+        return run
+    if name in ("chain", "spectral"):
+        from pulsejit.audio import compose
+
+        return getattr(compose, name)
+    if name in __all__:
+        from pulsejit.graph import dsp
+
+        return getattr(dsp, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,6 +13,7 @@ from pulsejit.graph import dims
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.wires import Wire
+from pulsejit.runtime import polyphase
 
 # Periodic windows, as functions of each point's number and of the size.
 _WINDOWS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
@@ -57,13 +58,20 @@ def overlap_add(framed: Wire, hop: int) -> Wire:
 def stft(wave: Wire, size: int, hop: int, window: str | np.ndarray = "hann", center: bool = True) -> Wire:
     """With `center`, the wave is reflected at both ends, so that frame n is centred on sample n*hop."""
     _require_hop(size, hop)
-    graph, taper = wave.graph, window_values(window, size)
-    with graph.named("stft"):
-        # The first sample of frame 0 is a reflection of sample size // 2, which may come a whole hop after
-        # the frame's others. Where the window is zero there, leaving it out saves that hop of latency.
-        unused = int(center and taper[0] == 0)
-        padded = graph.pad(wave, -1, size // 2 - unused, size // 2, "reflect") if center else wave
-        return graph.rfft(graph.pad(frames(padded, size - unused, hop) * taper[unused:], -1, unused, 0))
+    with wave.graph.named("stft"):
+        return wave.graph.rfft(
+            tapered_frames(wave, window_values(window, size), hop, "reflect" if center else None)
+        )
+
+
+def tapered_frames(wave: Wire, taper: np.ndarray, hop: int, padding: str | None) -> Wire:
+    """What an STFT transforms. `padding` is the mode in which half a frame is added at both ends, if it is."""
+    graph, size = wave.graph, len(taper)
+    # The first sample of frame 0 is a reflection of sample size // 2, which may come a whole hop after
+    # the frame's others. Where the window is zero there, leaving it out saves that hop of latency.
+    unused = int(padding == "reflect" and taper[0] == 0)
+    padded = graph.pad(wave, -1, size // 2 - unused, size // 2, padding) if padding else wave
+    return graph.pad(frames(padded, size - unused, hop) * taper[unused:], -1, unused, 0)
 
 
 def istft(
@@ -79,14 +87,20 @@ def istft(
     if center and np.bincount(np.arange(size) % hop, taper**2).min() < _UNCOVERED:
         raise UsageError(f"a hop of {hop} leaves samples that no window of {size} covers; use a smaller hop")
     with graph.named("istft"):
-        total = overlap_add(graph.irfft(spectrum, size) * taper, hop)
-        cover = overlap_add(graph.broadcast(graph.const(taper**2), (spectrum.shape[-3], size)), hop)
-        wave = total / graph.map("max", cover, _UNCOVERED)
-        margin = size // 2 if center else 0
-        length = wave.shape[-1] - 2 * margin if length is None else dims.dim(length)
-        # Past the last frame there is silence.
-        missing = dims.bounds(margin + length - wave.shape[-1])[1]
-        return graph.slice(graph.pad(wave, -1, 0, max(missing, 0)), -1, margin, length)
+        return joined_frames(graph.irfft(spectrum, size), taper, hop, center, length)
+
+
+def joined_frames(framed: Wire, taper: np.ndarray, hop: int, center: bool, length: Dim | None) -> Wire:
+    """Invert `tapered_frames`."""
+    graph, size = framed.graph, len(taper)
+    total = overlap_add(framed * taper, hop)
+    cover = overlap_add(graph.broadcast(graph.const(taper**2, framed.dtype), framed.shape[-2:]), hop)
+    wave = total / graph.map("max", cover, _UNCOVERED)
+    margin = size // 2 if center else 0
+    length = wave.shape[-1] - 2 * margin if length is None else dims.dim(length)
+    # Past the last frame there is silence.
+    missing = dims.bounds(margin + length - wave.shape[-1])[1]
+    return graph.slice(graph.pad(wave, -1, 0, max(missing, 0)), -1, margin, length)
 
 
 def parts(spectrum: Wire) -> tuple[Wire, Wire]:
@@ -172,3 +186,20 @@ def smooth(x: Wire, decay: ArrayLike | Wire, axis: int, initial: ArrayLike = 0) 
             [decay],
         )
         return graph.move_axis(smoothed, 0, axis)
+
+
+def resample(wave: Wire, rate: int, new_rate: int) -> Wire:
+    """The wave at another sample rate, with no shift in time. `polyphase` describes the filter."""
+    graph, design = wave.graph, polyphase.design(rate, new_rate)
+    inputs, outputs, width = design.inputs, design.outputs, design.taps.shape[1]
+    if inputs == outputs:
+        return wave
+    # One product turns a window of the wave into all the outputs of its `inputs` samples.
+    firsts, phases = np.divmod(np.arange(outputs) * inputs, outputs)
+    matrix = np.zeros((firsts[-1] + width, outputs))
+    matrix[firsts + np.arange(width)[:, None], np.arange(outputs)] = design.taps[phases].T
+    with graph.named("resample"):
+        padded = graph.pad(wave, -1, design.history, len(matrix) - design.history - 1)
+        groups = graph.matmul(frames(padded, len(matrix), inputs), graph.const(matrix, wave.dtype))
+        nearest_length = dims.floordiv(2 * wave.shape[-1] * outputs + inputs, 2 * inputs)
+        return graph.slice(graph.merge_axes(groups, -2), -1, 0, nearest_length)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soxr
 from helpers.support import assert_law, streamed
 
 import pulsejit
@@ -182,3 +183,31 @@ def test_smoothing_streams_from_its_initial_value():
     graph = graph_of(lambda x: audio.smooth(x, decay, 1, level), 2, "T", 3)
     expected = [level := decay * level + (1 - decay) * frame for frame in signal.swapaxes(0, 1)]
     assert_law(streamed(pulsejit.compile(graph, 2), [signal]), [np.stack(expected, 1)])
+
+
+@pytest.mark.parametrize(
+    ("rate", "new_rate"), [(48000, 16000), (16000, 48000), (44100, 16000), (22050, 24000)]
+)
+def test_resampling_equals_soxr_in_the_passband_and_stops_aliases(rate, new_rate):
+    graph = graph_of(lambda x: audio.resample(x, rate, new_rate), "T")
+    nyquist, seconds = min(rate, new_rate) / 2, np.arange(3001) / rate
+    for share in (0.01, 0.5, 0.8):
+        tone = np.float32(np.sin(2 * np.pi * share * nyquist * seconds))
+        (ours,), theirs = graph.run(tone), soxr.resample(tone, rate, new_rate, "VHQ")
+        assert ours.shape == theirs.shape
+        ideal = np.sin(2 * np.pi * share * nyquist * np.arange(len(ours)) / new_rate)
+        np.testing.assert_allclose(ours[100:-100], ideal[100:-100], rtol=0, atol=1e-4)
+        # soxr's own passband sags by up to 3e-4.
+        np.testing.assert_allclose(ours[400:-400], theirs[400:-400], rtol=0, atol=4e-4)
+    assert_law(streamed(pulsejit.compile(graph), [tone]), [ours])
+    for share in (1.001, 1.02, 1.5) * (new_rate < rate):
+        (alias,) = graph.run(np.sin(2 * np.pi * share * nyquist * seconds))
+        assert np.abs(alias[100:-100]).max() < 10 ** (-90 / 20)
+
+
+@pytest.mark.parametrize(
+    ("rate", "message"), [(0, "whole number"), (8000.5, "whole number"), (44101, "ratio")]
+)
+def test_resampling_refuses_odd_rates(rate, message):
+    with pytest.raises(pulsejit.UsageError, match=message):
+        audio.resample(Graph().input("x", ["T"]), rate, 16000)

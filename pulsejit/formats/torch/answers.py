@@ -1,0 +1,153 @@
+"""What a trace told the module's Python code, and for which signals that holds.
+
+A graph has no branches, so it is right only where every answer is. `capture` sees to that afterwards.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import sympy
+
+from pulsejit.artifact import formula
+from pulsejit.errors import ModelError
+from pulsejit.formats.torch import shadows, sites
+from pulsejit.formats.torch.lengths import TIME, Length, Number, Ratio, at, over
+from pulsejit.formats.torch.sites import Site
+from pulsejit.graph import Wire, dims
+from pulsejit.graph.dims import Dim
+
+_LONGEST_TRIED = 1 << 20  # of the lengths at which a condition is worked out
+_MOST_ELEMENTS = 1 << 22  # of a tensor that is computed only to work out a condition
+
+Plain = TypeVar("Plain", bound=float)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of the length, as in `if x.shape[-1] > 100`, whose outcome is not the same for every length."""
+
+    site: Site | None
+    outcome: bool
+    when_long: bool | None  # the outcome for every long signal; None if it keeps changing
+    contrary: np.ndarray  # lengths at which the outcome is the other one, in rising order
+    remainder: Dim | None = None  # what it tests, if that is a remainder such as T % 4
+
+
+@dataclass(frozen=True)
+class Leak:
+    """A plain value that Python was given, although it depends on the signal's data or on its length."""
+
+    site: Site | None
+    source: Literal["data", "length"]
+
+
+class Answers:
+    """At the `overruled` places, a condition goes as for long signals, and a leak gets a wrong value."""
+
+    def __init__(self, length: int, overruled: Set[Site | Leak | None]) -> None:
+        self.length, self.overruled = length, overruled
+        self.conditions: list[Condition] = []
+        self.leaks: dict[Leak, None] = {}  # in order, and without repeats
+        self._paddings: dict[Dim, Dim] = {}
+
+    def number(self, exact: Dim, value: float) -> Number:
+        """The number with this formula and this value, as the module is to see it."""
+        exact = dims.dim(exact)
+        if not dims.symbols(exact):
+            return value
+        if isinstance(value, float):
+            return Ratio(self, exact, value)
+        return Length(self, self._paddings.get(exact, exact), value)
+
+    def extent(self, extent: Dim) -> Any:
+        """A dim as a Python `int`, or as a `Length` that stands for one."""
+        return extent if isinstance(extent, int) else Length(self, extent, at(extent, self.length))
+
+    def freeze(self, value: Plain) -> Plain:
+        shadows.require_shadows()
+        return self.leak(value, "length")
+
+    def leak(self, value: Any, source: Literal["data", "length"]) -> Any:
+        """`value` is a bool, a number, or a list of them."""
+        leak = Leak(sites.current_site(), source)
+        repeated, self.leaks[leak] = leak in self.leaks, None
+        # A loop such as `while x.max() > 1` would never end if it were always told the opposite.
+        return _other_than(value) if leak in self.overruled and not repeated else value
+
+    def compare(self, gap: Dim, test: Callable[[Any, Any], Any]) -> bool:
+        """The outcome of `test(gap, 0)`."""
+        outcome = bool(test(at(gap, self.length), 0))
+        if len(_outcomes(test, *dims.bounds(gap))) == 1:
+            return outcome
+        shadows.require_shadows()
+        low, high = dims.bounds(gap, long=True)
+        lengths = self._lengths_around(gap)
+        outcomes = test(over(gap, lengths), 0)
+        if len(when_long := _outcomes(test, low, high)) == 1:
+            return self._record(outcome, when_long.pop(), lengths, outcomes)
+        remainder = dims.dim(gap if low == 0 else -gap) if 0 in (low, high) else None
+        if remainder is not None and at(remainder, self.length):
+            # In `if T % 4: pad(x, 4 - T % 4)` the other branch pads by nothing, so -T % 4 serves for both.
+            modulus = high - low + 1
+            self._paddings[dims.dim(modulus - remainder)] = dims.mod(-remainder, modulus)
+        return self._record(outcome, None, lengths, outcomes, remainder)
+
+    def padding(self, width: Dim) -> Dim:
+        """The width of a padding. The 1 of `if T % 2: pad(x, 1)` is T % 2, which serves for both branches."""
+        last, site = self.conditions[-1] if self.conditions else None, sites.current_site()
+        if width == 1 and last and last.remainder is not None and last.site and site:
+            just_tested = last.site.code is site.code and 0 <= site.line - last.site.line <= 2
+            if just_tested and dims.bounds(last.remainder) == (0, 1) and at(last.remainder, self.length):
+                return last.remainder
+        return width
+
+    def test(self, wire: Wire, outcome: bool) -> bool:
+        """The truth of a tensor that depends on the length alone, such as `mask.all()`."""
+        graph, found = wire.graph, {self.length: outcome}
+        shapes = {output.shape for node in graph.ancestors([wire]) for output in node.outputs}
+        doubled = (self.length << power for power in range(1, _LONGEST_TRIED.bit_length(), 2))
+        for length in (self.length // 2 + 1, self.length + 1, *doubled):
+            if max(math.prod(at(extent, length) for extent in shape) for shape in shapes) > _MOST_ELEMENTS:
+                break
+            try:
+                found[length] = bool(graph.evaluator([wire], {TIME: length})({})[0].all())
+            except ModelError:  # the module cannot run at this length either
+                continue
+        lengths = sorted(found)
+        outcomes = np.array([found[length] for length in lengths])
+        return self._record(outcome, bool(outcomes[-1]), np.array(lengths), outcomes)
+
+    def _record(
+        self, outcome: bool, when_long: bool | None, lengths: np.ndarray, outcomes: np.ndarray,
+        remainder: Dim | None = None,
+    ) -> bool:  # fmt: skip
+        site = sites.current_site()
+        if when_long is not None and site in self.overruled:
+            outcome = when_long
+        if (contrary := lengths[outcomes != outcome]).size or when_long not in (None, outcome):
+            self.conditions.append(Condition(site, outcome, when_long, contrary, remainder))
+        return outcome
+
+    def _lengths_around(self, gap: Dim) -> np.ndarray:
+        """Every length until well past the traced one, and those at which a growing gap crosses zero."""
+        lengths = np.arange(1, 2 * self.length + 2 * min(dims.period(gap), dims.MOST_SAMPLES) + 2)
+        if not dims.grows(gap):
+            return lengths
+        rising = dims.dim(gap * sympy.sign(dims.bounds(gap, long=True)[0]))
+        crossing = formula.solve(dims.to_formula(rising), TIME, 0)
+        return np.union1d(lengths, [crossing - 1, crossing]) if 1 < crossing < _LONGEST_TRIED else lengths
+
+
+def _outcomes(test: Callable[[int, int], bool], low: int, high: int) -> set[bool]:
+    """Those that `test(gap, 0)` can have for a gap from `low` to `high`."""
+    return {bool(test(gap, 0)) for gap in (low, high, min(max(0, low), high))}
+
+
+def _other_than(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_other_than, value)]
+    return operator.not_(value) if isinstance(value, bool) else value + max(1, abs(value) // 2)

@@ -1,0 +1,233 @@
+"""The module is the oracle: a graph is accepted only after it has been seen to give what the module gives."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from pulsejit.errors import Error, ModelError
+from pulsejit.formats.torch import spelling
+from pulsejit.formats.torch.answers import Condition
+from pulsejit.formats.torch.capture import Capture, Trace
+from pulsejit.formats.torch.examples import Subject, as_array
+from pulsejit.formats.torch.lengths import TIME, at
+from pulsejit.formats.torch.sites import Refusal, Site
+from pulsejit.formats.torch.tracer import Result
+from pulsejit.graph import Graph, dims
+from pulsejit.graph.movement import Pad
+
+_TOLERANCE, _LEAST_PEAK = (
+    3e-4,
+    0.1,
+)  # the law's: a share of the output's peak, and the least that a peak counts as
+_PASSAGES = (
+    1,
+    0,
+    8,
+    1,
+    0.01,
+)  # the levels of a test signal, beside the example's: usual, silent, loud and quiet
+_NUDGES, _NUDGE = (
+    3,
+    1e-6,
+)  # how often, and by how much, a signal is changed to see how rounding shows in the output
+_MOST_TRIES = 4  # to find a length that the module runs at
+
+
+def check(capture: Capture, trace: Trace) -> None:
+    """Compare at the example, at two other lengths, and on the other side of each test of the length."""
+    checker, length = _Checker(capture, trace), capture.subject.length
+    checker.compare(length, capture.subject.tensors)
+    if not length:  # nothing streams
+        checker.compare_at_one_of([length])
+        return
+    checker.compare_at_one_of([length * 2 // 3 | 1, length // 2, length])
+    checker.compare_at_one_of([(length + length // 4 + 2) | 1, 2 * length, 3 * length])
+    for condition in sorted(trace.answers.conditions, key=lambda c: c.contrary.max(initial=0), reverse=True):
+        checker.try_other_way(condition)
+
+
+class _Checker:
+    def __init__(self, capture: Capture, trace: Trace) -> None:
+        self.capture, self.subject, self.trace, self.graph = capture, capture.subject, trace, trace.graph
+        self.compared: list[int] = []
+        self.shortest = 0  # the least length that the graph has been made to require
+
+    def try_other_way(self, condition: Condition) -> None:
+        lengths = condition.contrary[condition.contrary >= self.shortest]
+        if not lengths.size or np.isin(lengths, self.compared).any():
+            return
+        if condition.when_long == condition.outcome and _too_short(self.graph, longest := int(lengths[-1])):
+            # The other branch is for signals that do not fill the first frame, and a stream refuses those.
+            if any(output.size for output in self._expected(longest, self.subject.at_length(longest)) or ()):
+                self.shortest = longest + 1
+                reason = f"the module treats a signal of {longest} frames or fewer in another way, at {condition.site}"
+                self.graph.require(dims.symbol(TIME) - self.shortest, reason)
+            return
+        nearest = lengths[np.argsort(abs(lengths - self.subject.length), kind="stable")]
+        self.compare_at_one_of(nearest[:_MOST_TRIES].tolist())
+
+    def compare_at_one_of(self, lengths: Sequence[int]) -> None:
+        """At the first that the module runs at."""
+        for length in lengths:
+            too_short = length < self.subject.length and _too_short(self.graph, length)
+            if not too_short and self.compare(length, _test_signal(self.subject, length)):
+                return
+
+    def compare(self, length: int, tensors: Sequence[Tensor]) -> bool:
+        """Raises if the graph differs from the module. False if the module does not run on this signal."""
+        if (expected := self._expected(length, tensors)) is None:
+            return False
+        try:
+            actual = self.graph.run(*map(as_array, tensors))
+        except Error as failure:
+            raise self._refusal(length, tensors, f"the graph cannot run ({failure})") from None
+        if len(actual) != len(expected):
+            raise self._refusal(length, tensors, f"the module has {len(expected)} outputs, not {len(actual)}")
+        for index, (name, ours, theirs) in enumerate(zip(self.graph.outputs, actual, expected)):
+            if ours.shape != theirs.shape:
+                fault = f"{name!r} has the shape {theirs.shape} in the module but {ours.shape} in the graph"
+                raise self._refusal(length, tensors, fault)
+            error = _error(ours, theirs)
+            if error > _TOLERANCE and not self._is_rounding(length, tensors, index, theirs, error):
+                raise self._refusal(
+                    length, tensors, f"{name!r} differs from the module's by {error:.2g} of its peak"
+                )
+        self.compared.append(length)
+        return True
+
+    def _expected(self, length: int, tensors: Sequence[Tensor]) -> list[np.ndarray] | None:
+        noises = self.graph.evaluator(self.trace.noises, {TIME: length})({}) if self.trace.noises else []
+        try:
+            with _Drawing(iter(noises)):
+                outputs = self.subject.run(tensors)
+        except Exception:  # a module may raise anything
+            return None
+        return [*map(as_array, outputs)]
+
+    def _is_rounding(
+        self, length: int, tensors: Sequence[Tensor], index: int, output: np.ndarray, error: float
+    ) -> bool:
+        """Whether the module's own output moves as much when its input moves in the last digits.
+
+        It does where it takes the phase of a bin near zero, or picks one of two codes that are equally near.
+        """
+        random = torch.Generator().manual_seed(0)
+
+        def nudged(x: Tensor) -> Tensor:
+            if not (x.is_floating_point() or x.is_complex()):
+                return x
+            return x + x * _NUDGE * torch.randn(x.shape, generator=random).to(x.device)
+
+        nearby = (self._expected(length, [*map(nudged, tensors)]) for _ in range(_NUDGES))
+        return np.isfinite(error) and any(
+            other and 10 * _error(other[index], output) >= error for other in nearby
+        )
+
+    def _refusal(self, length: int, tensors: Sequence[Tensor], fault: str) -> Refusal:
+        shapes = ", ".join(str(tuple(x.shape)) for x in tensors)
+        for condition in self.trace.answers.conditions:
+            if length in condition.contrary:
+                return Refusal(
+                    "the module tests the signal's length here, and a stream cannot know which way that will go. "
+                    f"On an input of {shapes}, {fault}: do the same for every length, or choose with a setting",
+                    condition.site,
+                )
+        return Refusal(
+            f"the trace does not equal the module: on an input of {shapes}, {fault}. The fault is in the trace, not "
+            "in the model. It cannot follow NumPy, C++ or TorchScript, nor a value that is kept between calls "
+            "outside the module, so write this part with plain PyTorch ops",
+            self._first_difference(length, tensors),
+        )
+
+    def _first_difference(self, length: int, tensors: Sequence[Tensor]) -> Site | None:
+        """The first line whose result is not what the graph computes for it."""
+        results: list[Result] = []
+        try:
+            trace = self.capture.trace(length, self.trace.answers.overruled, tensors, results)
+            results = [result for result in results if result.wire.graph is trace.graph]
+            feeds = dict(zip(trace.graph.inputs.values(), map(as_array, tensors)))
+            arrays = trace.graph.evaluator([result.wire for result in results], {TIME: length})(feeds)
+        except ModelError:
+            return None
+        differing = (
+            r.site for r, ours in zip(results, arrays) if _error(ours, as_array(r.tensor)) > _TOLERANCE
+        )
+        # If each step is right, the two traces were given different constants. Their first shows where.
+        changed = (
+            ours.origin for ours, theirs in zip(trace.graph.nodes, self.graph.nodes) if _differ(ours, theirs)
+        )
+        origin = next(changed, None)
+        return next(differing, None) or next((r.site for r in results if r.wire.node.origin == origin), None)
+
+
+def _differ(a: Any, b: Any) -> bool:
+    return (
+        a.name != b.name
+        or [wire.shape for wire in a.outputs] != [wire.shape for wire in b.outputs]
+        or (a.outputs[0].value is not None and a.op != b.op)
+    )
+
+
+class _Drawing(TorchFunctionMode):
+    """Makes the module draw the graph's noise in place of its own."""
+
+    def __init__(self, noises: Iterator[np.ndarray]) -> None:
+        super().__init__()
+        self.noises = noises
+
+    def __torch_function__(
+        self, function: Any, kinds: object, arguments: Any = (), keywords: Any = None
+    ) -> object:
+        result = function(*arguments, **keywords or {})
+        return (
+            torch.tensor(next(self.noises)).to(result)
+            if spelling.name_of(function) in spelling.RANDOM
+            else result
+        )
+
+
+def _too_short(graph: Graph, length: int) -> bool:
+    """Whether a signal of this length leaves a tensor empty, or has less than a padding reflects."""
+    for node in graph.live_nodes():
+        if isinstance(op := node.op, Pad) and op.mode == "reflect":
+            widest = max(at(op.before, length), at(op.after, length))
+            if widest >= at(node.inputs[0].shape[op.axis], length):
+                return True
+        if any(
+            at(extent, length) <= 0 and dims.grows(extent) for wire in node.outputs for extent in wire.shape
+        ):
+            return True
+    return False
+
+
+def _test_signal(subject: Subject, length: int) -> list[Tensor]:
+    """Noise in passages of several levels. Codes are the example's, and so are its knobs and states."""
+    random, tensors = torch.Generator().manual_seed(length), subject.at_length(length)
+    for index, (x, axis) in enumerate(zip(tensors, subject.axes)):
+        if (axis is None and length) or not (x.is_floating_point() or x.is_complex()):
+            continue
+        noise = torch.randn(x.shape, generator=random, dtype=x.dtype) * (
+            float(x.abs().square().mean().sqrt()) or 0.1
+        )
+        if not x.is_complex() and x.any() and x.min() >= 0:  # magnitudes, which may go into a logarithm
+            noise = noise.abs()
+        if axis is not None:
+            levels = torch.tensor(_PASSAGES)[torch.arange(x.shape[axis]) * len(_PASSAGES) // x.shape[axis]]
+            noise = (noise.movedim(axis, -1) * levels).movedim(-1, axis).contiguous() + 0  # silence has no -0
+        tensors[index] = noise.to(x.device)
+    return tensors
+
+
+def _error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference, as a share of the peak. Infinite if only one of the two is a number somewhere."""
+    actual, expected = actual.astype(float), expected.astype(float)
+    finite = np.isfinite(expected)
+    if actual.shape != expected.shape or (np.isfinite(actual) != finite).any():
+        return np.inf
+    return np.abs(actual[finite] - expected[finite]).max(initial=0) / np.abs(expected[finite]).max(
+        initial=_LEAST_PEAK
+    )

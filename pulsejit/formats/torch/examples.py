@@ -1,0 +1,198 @@
+"""A module with its example: which axes are time, and how to run it on signals of other lengths."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pulsejit.errors import UsageError
+from pulsejit.formats.torch import sites
+from pulsejit.graph import Wire
+
+TimeAxes = Sequence[int | None]
+_MOST_GUESSES = 32
+
+
+def mapped(function: Callable[[Any], object], value: Any) -> Any:
+    """`value` with `function` applied to everything inside its lists, tuples, dicts and slices."""
+    if isinstance(value, slice):
+        return slice(*mapped(function, (value.start, value.stop, value.step)))
+    if isinstance(value, list | tuple):
+        items = [mapped(function, item) for item in value]
+        return (
+            items
+            if isinstance(value, list)
+            else type(value)(*items)
+            if hasattr(value, "_fields")
+            else tuple(items)
+        )
+    if isinstance(value, Mapping):
+        return {key: mapped(function, item) for key, item in value.items()}
+    return function(value)
+
+
+def tensors_in(value: object) -> list[Tensor]:
+    """The tensors in a value, however they are nested, in order."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Wire):
+        value = vars(value)
+    if isinstance(value, Mapping | list | tuple):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [tensor for item in items for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A copy in NumPy. Complex numbers become a last axis of (real, imaginary)."""
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return tensor.numpy(force=True).copy()
+
+
+class Subject:
+    """A module and its example. A time axis of the example is `length` long, or a multiple of that."""
+
+    def __init__(self, module: torch.nn.Module, example: object, time_axis: int | TimeAxes | None) -> None:
+        self.module = module
+        try:
+            self._example = _as_tensors(example if isinstance(example, tuple | list | Mapping) else [example])
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise UsageError(f"the example must be a tensor, an array or a tuple of them: {error}") from error
+        self.tensors = tensors_in(self._example)
+        if not self.tensors:
+            raise UsageError("the example holds no tensor")
+        try:
+            self.run(self.tensors)
+        except Exception as error:  # a module may raise anything
+            raise UsageError(
+                f"the module cannot run on the example: {type(error).__name__}: {error}"
+            ) from error
+        self.axes = self._guessed_axes() if time_axis is None else self._given_axes(time_axis)
+        self.length = math.gcd(
+            *(x.shape[axis] for x, axis in zip(self.tensors, self.axes) if axis is not None)
+        )
+
+    @contextmanager
+    def prepared(self, tensors: Sequence[Tensor]) -> Iterator[tuple[list[Tensor], Callable[[], object]]]:
+        """Copies of `tensors`, and a function that calls the module on them in the example's place."""
+        copies = [tensor.detach().clone() for tensor in tensors]
+        remaining = iter(copies)
+        given = mapped(lambda item: next(remaining) if isinstance(item, Tensor) else item, self._example)
+        arguments, keywords = ([], given) if isinstance(given, dict) else (given, {})
+        with torch.no_grad(), torch.random.fork_rng([]), _left_as_it_was(self.module):
+            self.module.eval()
+            yield copies, lambda: sites.call(self.module, arguments, keywords)
+
+    def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        with self.prepared(tensors) as (_, call):
+            return tensors_in(call())
+
+    def runs(self, tensors: Sequence[Tensor]) -> bool:
+        try:
+            self.run(tensors)
+        except Exception:  # a module may raise anything
+            return False
+        return True
+
+    def at_length(self, length: int) -> list[Tensor]:
+        """The example, cut or repeated to another length."""
+        return [
+            x if axis is None else _repeated(x, axis, x.shape[axis] // self.length * length)
+            for x, axis in zip(self.tensors, self.axes)
+        ]
+
+    def _lets_grow(self, axes: TimeAxes) -> bool:
+        """Channels are fixed by weights, so time is among the axes along which the module runs when doubled."""
+        pairs = zip(self.tensors, axes)
+        return self.runs([x if axis is None else _repeated(x, axis, 2 * x.shape[axis]) for x, axis in pairs])
+
+    def _first_that_grows(self, choices: Sequence[TimeAxes]) -> TimeAxes | None:
+        """Of the ways to pick one of its `choices` for each tensor."""
+        ways = itertools.islice(itertools.product(*choices), _MOST_GUESSES)
+        return next((axes for axes in ways if self._lets_grow(axes)), None)
+
+    def _guessed_axes(self) -> TimeAxes:
+        """The first tensor's longest axis that can grow, and in the others one of that length or of a multiple."""
+        first, *others = self.tensors
+        for length, axis in sorted(((n, axis) for axis, n in enumerate(first.shape) if n > 1), reverse=True):
+            choices: list[TimeAxes] = [[axis]]
+            for x in others:
+                equal = [axis for axis, n in enumerate(x.shape) if n == length]
+                in_step = [
+                    axis for axis, n in enumerate(x.shape) if 1 < n != length and math.gcd(n, length) > 1
+                ]
+                choices.append([*equal, None, *in_step])
+            if axes := self._first_that_grows(choices):
+                return axes
+        if not others:
+            raise UsageError("the module lets no axis of the example grow: say which is time with time_axis=")
+        return [None] * len(self.tensors)  # a module of one step, which takes and returns its state
+
+    def _given_axes(self, time_axis: int | TimeAxes) -> TimeAxes:
+        def fits(axis: object, x: Tensor) -> bool:
+            return isinstance(axis, int) and -x.ndim <= axis < x.ndim and x.shape[axis] > 1
+
+        if isinstance(time_axis, Sequence):
+            axes = time_axis
+        else:  # one axis for all, but not for the knobs and states, which lack it or cannot grow along it
+            choices: list[TimeAxes] = [
+                [time_axis, None] if fits(time_axis, x) else [None] for x in self.tensors
+            ]
+            first = next((index for index, choice in enumerate(choices) if len(choice) > 1), None)
+            choices = [choice[:1] if index == first else choice for index, choice in enumerate(choices)]
+            axes = self._first_that_grows(choices) or [choice[0] for choice in choices]
+        timed = [(axis, x) for axis, x in zip(axes, self.tensors) if axis is not None]
+        if len(axes) != len(self.tensors) or not timed or not all(fits(*pair) for pair in timed):
+            raise UsageError(
+                f"time_axis={time_axis!r} must name an axis longer than 1 of the examples, "
+                f"whose shapes are {[tuple(x.shape) for x in self.tensors]}"
+            )
+        return [None if axis is None else axis % x.ndim for axis, x in zip(axes, self.tensors)]
+
+
+def _as_tensors(arguments: Sequence[object] | Mapping[str, object]) -> Any:
+    """Numbers, lists of numbers and arrays become tensors. Flags, text and None stay as they are."""
+
+    def is_numbers(value: object) -> bool:
+        if isinstance(value, list | tuple):
+            return bool(value) and all(map(is_numbers, value))
+        return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+    def converted(value: object) -> object:
+        if is_numbers(value):
+            return torch.as_tensor(value)
+        return mapped(lambda item: torch.tensor(item) if isinstance(item, np.ndarray) else item, value)
+
+    if isinstance(arguments, Mapping):
+        return {name: converted(value) for name, value in arguments.items()}
+    return [*map(converted, arguments)]
+
+
+def _repeated(x: Tensor, axis: int, extent: int) -> Tensor:
+    return x.index_select(axis, torch.arange(extent, device=x.device) % x.shape[axis])
+
+
+@contextmanager
+def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
+    """Undoes whatever a run stores in the module: its mode, a cache, or a buffer that it updates in place."""
+
+    def stand_in(value: object) -> object:
+        if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
+            return value.detach().clone()
+        if isinstance(value, list):
+            return value.copy() if type(value) is list else value
+        return {key: stand_in(item) for key, item in value.items()} if type(value) is dict else value
+
+    saved = [(vars(part), dict(vars(part))) for part in module.modules()]
+    try:
+        for attributes, originals in saved:
+            attributes.update({name: stand_in(value) for name, value in originals.items()})
+        yield
+    finally:
+        for attributes, originals in saved:
+            attributes.clear()
+            attributes.update(originals)

@@ -1,0 +1,106 @@
+"""Matrix products, einsum and attention."""
+
+import math
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.torch.call import COMPOSITES, Call, composite, listed, rule
+from pulsejit.graph import Wire
+
+
+@rule("matmul")
+def matmul(call: Call, input: Wire, other: Wire) -> Wire:
+    return call.graph.matmul(input, other)
+
+
+@rule("linear")
+def linear(call: Call, input: Wire, weight: Wire, bias: Wire | None = None) -> Wire:
+    outer, features = string.ascii_uppercase[: input.rank - 1], "o" * (weight.rank - 1)
+    y = call.graph.einsum(f"{outer}i,{features}i->{outer}{features}", input, weight)
+    return y if bias is None else y + bias
+
+
+@rule("einsum")
+def einsum(call: Call, equation: str, *operands: Any, path: object = None) -> Wire:
+    graph, wires = call.graph, listed(operands)
+    terms, result = _spelled_out(equation, [wire.rank for wire in wires])
+    if any(len(set(term)) < len(term) for term in terms):
+        raise ModelError(f"einsum {equation!r} takes a diagonal, which is not supported")
+    y, labels = wires[0], terms[0]
+    for index in range(1, len(wires)):
+        needed = result + "".join(terms[index + 1 :])
+        left = "".join(dict.fromkeys(label for label in needed if label in labels + terms[index]))
+        y, labels = graph.einsum(f"{labels},{terms[index]}->{left}", y, wires[index]), left
+    y = graph.reduce(
+        "sum", y, [axis for axis, label in enumerate(labels) if label not in result], keepdims=False
+    )
+    return graph.transpose(
+        y, [[label for label in labels if label in result].index(label) for label in result]
+    )
+
+
+def _spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The labels of each operand and of the result, with no "..." and with the result stated."""
+    written, arrow, result = equation.replace(" ", "").partition("->")
+    unused = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    terms = written.split(",")
+    elided = [unused[: rank - len(term.replace("...", ""))][::-1] for term, rank in zip(terms, ranks)]
+    if not arrow:
+        result = "..." + "".join(
+            sorted(label for label in written if label.isalpha() and written.count(label) == 1)
+        )
+    terms = [term.replace("...", labels) for term, labels in zip(terms, elided)]
+    return terms, result.replace("...", max(elided, key=len))
+
+
+def _scaled_sum(input: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    return (a @ b * alpha).add(input, alpha=beta) if beta else a @ b * alpha
+
+
+@composite("cdist")
+def distances(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: object = None) -> Tensor:
+    if p != 2:
+        return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    squares = x1.square().sum(-1, keepdim=True) - 2 * (x1 @ x2.mT) + x2.square().sum(-1).unsqueeze(-2)
+    return squares.clamp(min=0).sqrt()
+
+
+@composite("cosine_similarity")
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    a, b = (x / x.norm(dim=dim, keepdim=True).clamp(min=eps) for x in torch.broadcast_tensors(x1, x2))
+    return (a * b).sum(dim)
+
+
+@composite("scaled_dot_product_attention")
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0,
+    is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False,
+) -> Tensor:  # fmt: skip
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.mT
+    if is_causal:
+        attn_mask = torch.arange(key.shape[-2]) <= torch.arange(query.shape[-2])[:, None]
+    if attn_mask is not None:
+        scores = (
+            torch.where(attn_mask, scores, -math.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
+        )
+    weights = torch.dropout(scores.softmax(-1), dropout_p, True)
+    if attn_mask is not None and not is_causal:  # a query with no key gives zeros
+        weights = torch.where(scores.amax(-1, keepdim=True) == -math.inf, 0, weights)
+    return weights @ value
+
+
+COMPOSITES.update(
+    addmm=_scaled_sum,
+    baddbmm=_scaled_sum,
+    outer=lambda input, vec2: input[:, None] * vec2,
+    bilinear=lambda input1, input2, weight, bias=None: (
+        torch.einsum("...i,oij,...j->...o", input1, weight, input2) + (0 if bias is None else bias)
+    ),
+)

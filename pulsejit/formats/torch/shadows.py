@@ -1,0 +1,137 @@
+"""Versions of Python's builtins that let a length stay a formula.
+
+`int(x.shape[-1] / 3)` must give a plain `int`, which would fix the length. So where a Python file is seen
+to apply one of these builtins to a length, the name is shadowed in that file's globals, and the trace starts
+again. The shadows act as the builtins do on everything else, and are removed when the trace ends.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial, reduce
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+from pulsejit.formats.torch import sites
+from pulsejit.formats.torch.lengths import Quantity, greater, lesser, plain
+
+Namespace = dict[str, object]
+
+LOOP = (
+    "a Python loop runs once for each part of the signal, so each length would give another graph: work on the "
+    "whole time axis at once (a recurrent layer, cumsum, unfold), or pass a module that does one iteration, "
+    "and takes and returns its state"
+)
+
+
+class ShadowsNeeded(BaseException):
+    """Abandons a trace. It is not an Exception, so that the module's own handlers let it through."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self.namespace = namespace
+
+
+def _number(value: object) -> object:
+    """A tensor of one element as a Python number, which is a quantity if the tensor was made from one."""
+    return value.item() if isinstance(value, torch.Tensor) and value.ndim <= 1 else value
+
+
+def _int(*arguments: Any, **keywords: Any) -> object:
+    numbers = [*map(_number, arguments)]
+    return math.trunc(numbers[0]) if any(map(_is_quantity, numbers)) else int(*numbers, **keywords)  # type: ignore
+
+
+def _float(value: Any = 0.0) -> object:
+    value = _number(value)
+    return value * 1.0 if _is_quantity(value) else float(value)
+
+
+def _range(*arguments: Any) -> Sequence[object]:
+    numbers: list[Any] = [*map(_number, arguments)]
+    if not any(map(_is_quantity, numbers)):
+        return range(*numbers)
+    start, stop, step = [*numbers, 1][:3] if len(numbers) > 1 else (0, numbers[0], 1)
+    count = -((start - stop) // step)
+    if _is_quantity(count):
+        raise sites.Refusal(LOOP, sites.current_site())
+    return [start + number * step for number in range(count)]
+
+
+def _len(value: Any) -> object:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
+
+
+def _extreme(
+    builtin: Callable[..., object], pick: Callable[..., object], *arguments: Any, **keywords: Any
+) -> object:
+    items = list(arguments[0] if len(arguments) == 1 else arguments)
+    if keywords or not any(map(_is_quantity, items)):
+        return builtin(items, **keywords)
+    numbers = [*map(_number, items)]
+    return reduce(pick, numbers) if all(np.isfinite([*map(plain, numbers)])) else builtin(numbers)
+
+
+def _is_quantity(value: object) -> bool:
+    return isinstance(value, Quantity)
+
+
+class _TypeShadow(type):
+    """A class that converts in its own way, but is the builtin type to `isinstance`, `==` and NumPy."""
+
+    builtin: type
+    convert: Callable[..., object]
+
+    def __call__(cls, *arguments: object, **keywords: object) -> object:
+        return cls.convert(*arguments, **keywords)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, cls.builtin)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.builtin
+
+    def __hash__(cls) -> int:
+        return hash(cls.builtin)
+
+
+def _type_shadow(builtin: type, convert: Callable[..., object]) -> type:
+    members = {"builtin": builtin, "convert": staticmethod(convert), "dtype": np.dtype(builtin)}
+    return _TypeShadow(builtin.__name__, (), members)
+
+
+_SHADOWS: Namespace = {
+    "int": _type_shadow(int, _int),
+    "float": _type_shadow(float, _float),
+    "range": _type_shadow(range, _range),
+    "len": _len,
+    "max": partial(_extreme, max, greater),
+    "min": partial(_extreme, min, lesser),
+}
+
+
+def require_shadows() -> None:
+    """Abandon the trace if the function that wants a plain answer may be using a builtin with no shadow yet."""
+    frame = next((frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code)), None)
+    if frame and any(name in _SHADOWS and name not in frame.f_globals for name in frame.f_code.co_names):
+        raise ShadowsNeeded(frame.f_globals)
+
+
+@contextmanager
+def shadowing(namespaces: Sequence[Namespace]) -> Iterator[None]:
+    """Also runs each `@torch.jit.script` function as the Python that it was compiled from, to see inside it."""
+    compiled = torch.jit.ScriptFunction.__call__
+
+    def from_source(function: torch.jit.ScriptFunction, *arguments: object, **keywords: object) -> object:
+        source: Callable[..., object] = getattr(function, "_torchdynamo_inline", partial(compiled, function))
+        return source(*arguments, **keywords)
+
+    added = [(namespace, name) for namespace in namespaces for name in _SHADOWS if name not in namespace]
+    with ExitStack() as undo:
+        undo.enter_context(mock.patch.object(torch.jit.ScriptFunction, "__call__", from_source))
+        for namespace, name in added:
+            namespace[name] = _SHADOWS[name]
+            undo.callback(namespace.pop, name)
+        yield

@@ -1,0 +1,321 @@
+"""Runs a module on real tensors, and wires what it does to the signal into a graph.
+
+PyTorch computes every call as usual. What the signal does not feed, such as a normalised weight or a window,
+thus becomes a constant, whatever ops made it. Every other call also goes to its rule.
+"""
+
+import inspect
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.torch import sites, spelling
+from pulsejit.formats.torch.answers import Answers
+from pulsejit.formats.torch.call import COMPOSITES, LINEAR, ON_COMPLEX, RULES, Call, dtype_of
+from pulsejit.formats.torch.examples import as_array, mapped, tensors_in
+from pulsejit.formats.torch.lengths import Number, Quantity, at, plain
+from pulsejit.formats.torch.memory import Meaning, Memory, Parts, Value, View
+from pulsejit.formats.torch.rules import scalars
+from pulsejit.formats.torch.sites import Refusal, Site
+from pulsejit.graph import Graph, Wire
+
+Function = Callable[..., Any]
+Arguments = Sequence[Any]
+Keywords = Mapping[str, Any]
+
+_SIZES = {"shape", "size", "numel", "stride"}
+_READING_DATA = {
+    "item",
+    "tolist",
+    "equal",
+    "allclose",
+    "is_nonzero",
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__index__",
+}
+_PRINTING = {"__repr__", "__format__", "__hash__"}
+_WRITING_ARGUMENT = {
+    "__setitem__": 0,
+    "_lfilter_core_loop": 2,
+}  # ops that return nothing, and which they write
+_RESHAPING_IN_PLACE = {"squeeze_", "unsqueeze_", "transpose_", "t_"}
+_TRACED_WHOLE = (torch.stft,)  # its rule pads with less latency than its Python does
+_TAKING_ONLY_A_TYPE = {"to", "type_as"}  # from any tensor but the first
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tensor that the module computed, kept to find where the graph parts from it."""
+
+    tensor: Tensor
+    wire: Wire
+    site: Site | None
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(
+        self, module: torch.nn.Module, answers: Answers, results: list[Result] | None = None
+    ) -> None:
+        super().__init__()
+        self.graph, self.answers, self.memory, self._results = Graph(), answers, Memory(), results
+        self.noises: list[Wire] = []  # in the order in which the module draws them
+        self._paths = {id(part): path for path, part in module.named_modules()}
+        self._inside: Function | None = None
+        self._numbers: dict[Wire, Number] = {}
+
+    def __torch_function__(
+        self, function: Function, kinds: object, arguments: Arguments = (), keywords: Keywords | None = None
+    ) -> Any:
+        """PyTorch calls this in place of each of its functions, with the tracer switched off meanwhile."""
+        keywords, name = keywords or {}, spelling.name_of(function)
+        if name in _PRINTING or not self._follows_signal(name, arguments, keywords):
+            result = function(*arguments, **keywords)
+            if name == "__getitem__":
+                self._note_view(result, function, arguments, keywords)
+            return result
+        source = inspect.unwrap(function)
+        # PyTorch's Python functions are traced into, down to its native ones. Some of those report themselves
+        # as the Python function that wraps them.
+        if isinstance(source, types.FunctionType) and function not in (self._inside, *_TRACED_WHOLE):
+            outer, self._inside = self._inside, function
+            try:
+                return self._traced(_undispatched(source), *arguments, **keywords)
+            finally:
+                self._inside = outer
+        if name in _SIZES:
+            return self._size(name, *arguments, **keywords)
+        if name in _READING_DATA:
+            return self._read(name, source, arguments, keywords)
+        if name == "numpy":
+            raise Refusal(
+                "the signal leaves PyTorch for NumPy, where it cannot be followed", sites.current_site()
+            )
+        if name in _RESHAPING_IN_PLACE:
+            reshaped = self._traced(getattr(arguments[0], name[:-1]), *arguments[1:], **keywords)
+            self.memory.bind(arguments[0], self.value(reshaped))
+            self.memory.views.pop(arguments[0], None)
+            return source(*arguments, **keywords)
+        if name in _WRITING_ARGUMENT or spelling.is_in_place(name) or keywords.get("out") is not None:
+            return self._in_place(name, source, arguments, keywords)
+        result = source(*mapped(plain, arguments), **mapped(plain, keywords))
+        if tensors := tensors_in(result):
+            for tensor, meaning in zip(tensors, self._meanings(name, arguments, keywords, result)):
+                self._bind(tensor, meaning)
+            self._note_view(result, function, arguments, keywords)
+        return result
+
+    def value(self, tensor: Tensor) -> Value:
+        """The wire of a tensor, or the two wires of a complex one."""
+        if not self.memory.knows(tensor):
+            dtype, array = dtype_of(tensor.dtype), as_array(tensor)
+            if tensor.is_complex():
+                return Parts(*(self.graph.const(array[..., part], dtype) for part in range(2)))
+            return self.graph.const(array, dtype)
+        meaning = self.memory.meaning(tensor)
+        if meaning is None and (view := self.memory.views.get(tensor)):
+            return self.value(self._traced(view.remake))
+        if meaning is None:
+            reason = "a tensor is read after it was changed in place through a reshaped view of it"
+            raise Refusal(f"{reason}: assign the result instead, as in `y = y * 2`", sites.current_site())
+        if isinstance(meaning, ModelError):
+            raise meaning
+        return meaning
+
+    def _traced(self, function: Function, *arguments: object, **keywords: object) -> Any:
+        with self:
+            return function(*arguments, **keywords)
+
+    def _follows_signal(self, name: str, arguments: Arguments, keywords: Keywords) -> bool:
+        items: list[object] = []
+        mapped(items.append, arguments[:1] if name in _TAKING_ONLY_A_TYPE else (arguments, keywords))
+        return name in spelling.RANDOM or any(
+            isinstance(item, Quantity) or (isinstance(item, Tensor) and self.memory.knows(item))
+            for item in items
+        )
+
+    def _size(self, name: str, input: Tensor, dim: int | None = None) -> object:
+        value = self.value(input)
+        sizes = [self.answers.extent(d) for d in (value.real if isinstance(value, Parts) else value).shape]
+        if name == "stride" and not input.is_contiguous():
+            sizes = self.answers.leak(list(input.stride()), "length")
+        elif name in ("stride", "numel"):
+            products = [1]
+            for size in reversed(sizes):
+                products.insert(0, products[0] * size)
+            if name == "numel":
+                return products[0]
+            sizes = products[1:]
+        return torch.Size(sizes) if dim is None else sizes[dim]
+
+    def _read(self, name: str, function: Function, arguments: Arguments, keywords: Keywords) -> object:
+        """Python asks for a tensor's contents."""
+        result, first = function(*arguments, **keywords), arguments[0]
+        wire = self.memory.meaning(first) if len(arguments) == 1 else None
+        if isinstance(wire, Wire) and (number := self._numbers.get(wire)) is not None:
+            if name in ("item", "tolist"):
+                return mapped(lambda _: number, result)
+            return type(result)(number)
+        if isinstance(wire, Wire) and wire in self.graph.data_free():
+            return (
+                self.answers.test(wire, result)
+                if isinstance(result, bool)
+                else self.answers.leak(result, "length")
+            )
+        return self.answers.leak(result, "data")
+
+    def _in_place(self, name: str, function: Function, arguments: Arguments, keywords: Keywords) -> object:
+        """The op's meaning is found before PyTorch overwrites the operand that it needs."""
+        others = {key: value for key, value in keywords.items() if key != "out"}
+        target = (
+            keywords["out"] if keywords.get("out") is not None else arguments[_WRITING_ARGUMENT.get(name, 0)]
+        )
+        (meaning,) = self._meanings(spelling.out_of_place(name), arguments, others, target)
+        assert meaning is not None
+        self._write(target, meaning)
+        return function(*mapped(plain, arguments), **mapped(plain, keywords))
+
+    def _write(self, tensor: Tensor, meaning: Meaning) -> None:
+        """Give a tensor new contents, and so too the tensors that it is a part of."""
+        changed = [(tensor, meaning)]
+        while (view := self.memory.views.get(tensor)) and view.index is not None:
+            tensor, part = view.parent, changed[-1][1]
+            if not isinstance(part, ModelError):
+                (part,) = self._meanings("__setitem__", [tensor, view.index, part], {}, tensor)  # type: ignore[assignment]
+            changed.append((tensor, part))
+        self.memory.note_write(tensor)
+        for tensor, contents in changed:
+            self.memory.bind(tensor, contents)
+
+    def _note_view(
+        self, result: object, function: Function, arguments: Arguments, keywords: Keywords
+    ) -> None:
+        parent = arguments[0] if arguments else None
+        if not isinstance(result, Tensor) or not isinstance(parent, Tensor) or result is parent:
+            return
+        if result.untyped_storage() is parent.untyped_storage() and result not in self.memory.views:
+            indexed = spelling.name_of(function) == "__getitem__"
+            index = (
+                (arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)) if indexed else None
+            )
+            self.memory.views[result] = View(parent, lambda: function(*arguments, **keywords), index)
+
+    def _bind(self, tensor: Tensor, meaning: Meaning | None) -> None:
+        if meaning is not None:
+            self.memory.bind(tensor, meaning)
+        if self._results is not None and isinstance(meaning, Wire):
+            self._results.append(Result(tensor.clone(), meaning, sites.current_site()))
+
+    def _meanings(
+        self, name: str, arguments: Arguments, keywords: Keywords, result: object
+    ) -> list[Meaning | None]:
+        """What each tensor of a call's result stands for, with None for a constant."""
+        tensors, site = tensors_in(result), sites.current_site()
+        name, arguments, keywords = spelling.usual(name, arguments, keywords)
+        try:
+            values = self._apply(name, arguments, keywords, result, site)
+            pairs = zip(values, tensors, strict=True)
+            return [
+                self._fitted(name, value, x) if isinstance(value, Wire | Parts) else value
+                for value, x in pairs
+            ]
+        except Refusal as refusal:
+            return [refusal] * len(tensors)
+        except ModelError as error:
+            return [Refusal(str(error.__cause__ or error), site)] * len(tensors)
+
+    def _apply(
+        self, name: str, arguments: Arguments, keywords: Keywords, result: object, site: Site | None
+    ) -> list[Value | None]:
+        is_complex = any(x.is_complex() for x in tensors_in([arguments, keywords, result])) or any(
+            type(argument) is complex for argument in arguments
+        )
+        if composite := (ON_COMPLEX.get(name) if is_complex else None) or COMPOSITES.get(name):
+            _require_arguments(name, composite, arguments, keywords)
+            made = tensors_in(self._traced(composite, *arguments, **keywords))
+            for theirs, ours in zip(tensors_in(result), made):  # the pieces of a split are views
+                if (
+                    view := self.memory.views.get(ours)
+                ) and theirs.untyped_storage() is ours.untyped_storage():
+                    self.memory.views.setdefault(theirs, view)
+            return [self.value(tensor) for tensor in made]
+        if name not in RULES or (is_complex and name not in LINEAR | spelling.TAKING_PARTS):
+            raise ModelError(
+                f"pulsejit has no rule for {name}{' of complex tensors' * is_complex}: write it with other ops"
+            )
+        call = Call(name, self.graph, self.answers, self._numbers, result)
+        _require_arguments(name, RULES[name], [call, *arguments], keywords)
+        path = self._path()
+        with self.graph.named(f"{path}{name}", f"{path}{name} at {site}" if site else None):
+            arguments, keywords = mapped(
+                lambda x: self.value(x) if isinstance(x, Tensor) else x, [arguments, keywords]
+            )
+            if is_complex and name in LINEAR:
+                return [Parts(*(_on_part(call, arguments, keywords, part) for part in range(2)))]
+            if (number := scalars.computed(call, arguments, keywords)) is not None:
+                return [scalars.as_tensor(call, number)]
+            values = RULES[name](call, *arguments, **keywords)
+            if name in spelling.RANDOM:
+                self.noises.append(values)
+            values = [None] * len(tensors_in(result)) if values is None else values
+            return values if isinstance(values, list) else [values]
+
+    def _fitted(self, name: str, value: Value, tensor: Tensor) -> Value:
+        """`value` with the tensor's type, once it is seen to have its shape."""
+        if isinstance(value, Parts):
+            return Parts(*(self._fitted(name, part, tensor) for part in (value.real, value.imag)))  # type: ignore[arg-type]
+        if (shape := tuple(at(extent, self.answers.length) for extent in value.shape)) != tuple(tensor.shape):
+            raise ModelError(
+                f"{name} gives the shape {tuple(tensor.shape)} for this example, but {shape} by the formula for "
+                "long signals: try a longer example"
+            )
+        return self.graph.cast(value, dtype_of(tensor.dtype))
+
+    def _path(self) -> str:
+        """The name of the submodule that is running, ready to go in front of an op's."""
+        for frame in sites.running_frames():
+            if frame.f_code.co_varnames[:1] == ("self",) and (
+                path := self._paths.get(id(frame.f_locals["self"]))
+            ):
+                return f"{path}/"
+        return ""
+
+
+def _on_part(call: Call, arguments: Arguments, keywords: Keywords, part: int) -> Wire:
+    """A linear rule on the real (0) or the imaginary (1) part of its complex operands."""
+
+    def part_of(x: object) -> object:
+        if isinstance(x, Parts | complex):
+            return (x.real, x.imag)[part]
+        is_real = isinstance(x, Wire) and x.dtype.kind == "f"
+        return call.graph.full(x.shape, 0, x.dtype) if part and is_real else x  # type: ignore[attr-defined]
+
+    arguments, keywords = mapped(part_of, [arguments, keywords])
+    return RULES[call.name](call, *arguments, **keywords)
+
+
+_signature = cache(inspect.signature)
+
+
+def _require_arguments(name: str, rule: Function, arguments: Arguments, keywords: Keywords) -> None:
+    try:
+        _signature(rule).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise ModelError(f"pulsejit's rule for {name} does not take these arguments: {error}") from None
+
+
+def _undispatched(function: types.FunctionType) -> Function:
+    """One of PyTorch's Python functions, without the test at its top that would hand it back to the tracer."""
+    tests = [name for name in function.__code__.co_names if name.startswith("has_torch_function")]
+    namespace = function.__globals__ | dict.fromkeys(tests, lambda *_: False)
+    copy = types.FunctionType(function.__code__, namespace, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
