@@ -6,7 +6,7 @@ from pulsejit.errors import Error, ModelError, StreamError, UsageError
 
 if TYPE_CHECKING:
     from pulsejit import audio
-    from pulsejit.api import compile, from_torch, load
+    from pulsejit.api import compile, from_torch, load, load_torch
     from pulsejit.artifact.artifact import Port
     from pulsejit.compiler.user_graph import Graph
     from pulsejit.graph import Carried, Composite, Scanned, Wire, Yield
@@ -31,6 +31,7 @@ __all__ = [
     "compile",
     "from_torch",
     "load",
+    "load_torch",
 ]
 
 
@@ -41,7 +42,7 @@ def __getattr__(name: str) -> object:
             import pulsejit.audio as audio
 
             return audio
-        case "compile" | "from_torch" | "load":
+        case "compile" | "from_torch" | "load" | "load_torch":
             from pulsejit import api
 
             return getattr(api, name)

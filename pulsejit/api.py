@@ -1,6 +1,6 @@
 """`compile` and `load`. The compiler is imported only when the cache has no answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pulsejit import limits
@@ -11,10 +11,9 @@ from pulsejit.errors import UsageError
 from pulsejit.program import Program
 
 if TYPE_CHECKING:
+    import torch
+
     from pulsejit.compiler.user_graph import Graph
-
-
-_EXPORT_OPTIONS = ("time_axis", "input_names", "output_names", "dynamo")
 
 
 @within_means()
@@ -57,12 +56,38 @@ def compile(
     return Program(artifact, lanes or 0)
 
 
-def from_torch(module: Any, example: Any, pulse: int | None = None, **options: Any) -> Program:
-    """Export a `torch.nn.Module` by running it on `example`, and compile it.
+def load_torch(
+    module: "torch.nn.Module",
+    example: object,
+    *,
+    time_axis: int | Sequence[int | None] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    **options: Any,
+) -> "Graph":
+    """The typed graph of a PyTorch module, which is traced on `example` and then compared with the module.
 
-    `time_axis`, `input_names`, `output_names` and `dynamo` steer the export; other options are `compile`'s.
+    `example` is a tensor or an array, a tuple of arguments, or a dict of keyword arguments. `time_axis` is one axis
+    for all the tensors that stream, or one for each, with None for a knob or a state. `options` are those of `load`.
     """
-    from pulsejit.formats import torch
+    from pulsejit.formats.torch import read
 
-    steering = {name: options.pop(name) for name in _EXPORT_OPTIONS if name in options}
-    return compile(torch.from_torch(module, example, **steering), pulse, **options)
+    return load(read(module, example, time_axis, input_names, output_names), **options)
+
+
+def from_torch(
+    module: "torch.nn.Module",
+    example: object,
+    pulse: int | None = None,
+    *,
+    time_axis: int | Sequence[int | None] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    dynamo: bool | None = None,
+    **options: Any,
+) -> Program:
+    """Compile the graph that `load_torch` gives. `options` are those of `compile`; `dynamo` has no effect."""
+    graph = load_torch(
+        module, example, time_axis=time_axis, input_names=input_names, output_names=output_names
+    )
+    return compile(graph, pulse, **options)

@@ -157,9 +157,8 @@ def test_a_speaker_model_from_torch():
 
     torch.manual_seed(0)
     model, x = Speaker().eval(), noise(1, 3, 50)
-    for dynamo in (False, True):
-        program = pulsejit.from_torch(model, torch.zeros(1, 3, 20), 4, dynamo=dynamo)
-        assert_law(streamed(program, [x]), [model(torch.from_numpy(x)).detach().numpy()])
+    program = pulsejit.from_torch(model, torch.zeros(1, 3, 20), 4)
+    assert_law(streamed(program, [x]), [model(torch.from_numpy(x)).detach().numpy()])
 
 
 def test_pooling_survives_being_saved_pulsed(tmp_path):

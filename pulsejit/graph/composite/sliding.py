@@ -111,8 +111,9 @@ class Deconv(Sliding):
                 y = graph.add(OverlapAdd(axis, stride, dilation), y)
             else:
                 y = graph.merge_axes(y, axis)
-            wanted = (x.shape[3 + index] - 1) * stride + (size - 1) * dilation + 1 - after
-            y = graph.pad(y, axis, -before, wanted - y.shape[axis])
+            if stride > 1:
+                wanted = (x.shape[3 + index] - 1) * stride + (size - 1) * dilation + 1 - after
+                y = graph.pad(y, axis, -before, wanted - y.shape[axis])
         return y
 
     def _phases(self, graph: Any, x: Wire, weights: Wire, index: int) -> Wire:
@@ -135,10 +136,12 @@ class Deconv(Sliding):
         most = dims.ceildiv(size, stride)
         full = size - (most - 1) * stride  # this many phases have `most` taps, and the rest one fewer
         weights = graph.split_axis(graph.pad(weights, axis, 0, most * stride - size), axis, most, stride)
+        # With a stride of 1, a crop is just less padding. A causal layer written that way then has no delay.
+        before, after = self.pads[index] if stride == 1 else (0, 0)
         parts = []
         for taps, first, phases_here in ((most, 0, full), (most - 1, full, stride - full)):
             if taps and phases_here:
-                padded = graph.pad(x, axis, (taps - 1) * dilation, (most - 1) * dilation)
+                padded = graph.pad(x, axis, (taps - 1) * dilation - before, (most - 1) * dilation - after)
                 part = graph.slice(
                     graph.slice(weights, axis, taps - 1, taps, -1), axis + 1, first, phases_here
                 )
