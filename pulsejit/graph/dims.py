@@ -313,6 +313,12 @@ def last_not_negative(value: Dim) -> int | None:
     return max(stretch.last_not_negative() or 0 for stretch in found) if found else None
 
 
+def first_negative(value: Dim) -> int | None:
+    """The least value of its one symbol at which a dim is below zero; None if there is none, or it is unknown."""
+    found = (stretch.first_negative() for stretch in stretches(value) or ())
+    return next((first for first in found if first is not None), None)
+
+
 def same(a: Dim, b: Dim) -> bool:
     """Whether two dims are proved equal for every value of their symbols."""
     return a == b or bounds(a - b) == (0, 0)

@@ -1,16 +1,19 @@
 """Whole-signal evaluation in NumPy, by each op's reference."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from pulsejit.artifact import formula
 from pulsejit.errors import ModelError, UsageError
 from pulsejit.graph import dims
+from pulsejit.graph.movement import Pad, Slice
 from pulsejit.graph.op import ABSURD_EXTENT, Fact, Op, as_tuple
 from pulsejit.graph.wires import Node, Wire
+
+# An op's `evaluate`: from arrays to an array, or to a tuple of them.
+Reference = Callable[..., np.ndarray | Sequence[np.ndarray]]
 
 _EAGER_INPUT_ELEMENTS = 16
 _EAGER_OUTPUT_ELEMENTS = 1 << 12
@@ -21,7 +24,7 @@ class Evaluator:
 
     def __init__(self, nodes: Sequence[Node], targets: Sequence[Wire], values: Mapping[str, int]) -> None:
         self._targets = targets
-        self._references = {node: _reference(node, values) for node in nodes}
+        self._references = _references(nodes, values)
         self._last_reader = {wire: node for node in nodes for wire in node.inputs if wire not in targets}
 
     def __call__(self, given: Mapping[Wire, np.ndarray]) -> list[np.ndarray]:
@@ -41,16 +44,76 @@ class Evaluator:
         return [arrays[wire] for wire in self._targets]
 
 
-def _reference(node: Node, values: Mapping[str, int]) -> Callable[..., Any]:
-    """A signal too short to reach a node leaves it empty, whatever its op would make of that."""
-    shapes = [[dims.substitute(extent, values) for extent in wire.shape] for wire in node.outputs]
-    if values and all(any(isinstance(d, int) and d <= 0 for d in shape) for shape in shapes):
-        return lambda *_: tuple(np.zeros([max(0, d) for d in shape]) for shape in shapes)
-    return node.op.substitute(values).evaluate
+def _references(nodes: Sequence[Node], values: Mapping[str, int]) -> dict[Node, Reference]:
+    """Each node's reference at these sizes, where a short signal leaves some extents negative.
+
+    After a window that does not fit, the model has no output, and all that seems empty is taken to be. But a slice
+    that overshoots is truly empty, and a padding of it is not, whatever its formula says. That raises.
+    """
+    shapes = {
+        wire: [dims.substitute(d, values) for d in wire.shape] for node in nodes for wire in node.outputs
+    }
+
+    def least_extent(wire: Wire) -> int:
+        return min((d for d in shapes.get(wire, ()) if isinstance(d, int)), default=1)
+
+    references: dict[Node, Reference] = {}
+    overshot: set[Wire] = set()
+    for node in nodes:
+        negative = [wire for wire in node.inputs if least_extent(wire) < 0]
+        after_a_slice = not overshot.isdisjoint(negative)
+        if after_a_slice or (isinstance(node.op, Slice) and not negative):
+            overshot.update(node.outputs)
+        expected = [
+            tuple(max(0, d) if isinstance(d, int) else d for d in shapes[wire]) for wire in node.outputs
+        ]
+        if values and not after_a_slice and all(least_extent(wire) <= 0 for wire in node.outputs):
+            references[node] = _giving_zeros(expected)
+            continue
+        op = node.op.substitute(values)
+        if isinstance(op, Pad) and 0 in values.values() and shapes[node.inputs[0]][op.axis] < op.shortest:
+            references[node] = _too_short
+        else:
+            references[node] = _checked(op.evaluate, expected) if negative else op.evaluate
+    return references
+
+
+def _giving_zeros(shapes: Sequence[tuple[int, ...]]) -> Reference:
+    return lambda *_: [np.zeros(shape) for shape in shapes]
+
+
+def _too_short(*_: np.ndarray) -> np.ndarray:
+    raise ValueError("the signal is too short to reach it")
+
+
+def _checked(reference: Reference, shapes: Sequence[tuple[int, ...]]) -> Reference:
+    """For a node whose input is empty: raises unless the results have the shapes that later nodes count on."""
+
+    def run(*operands: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
+        try:
+            results = as_tuple(reference(*operands))
+        except (ValueError, IndexError):
+            if not all(0 in shape for shape in shapes):
+                raise
+            return _giving_zeros(shapes)()
+        return results if [np.shape(result) for result in results] == list(shapes) else _too_short()
+
+    return run
+
+
+def no_frames(outputs: Iterable[Wire], values: Mapping[str, int]) -> list[np.ndarray] | None:
+    """What a model gives for a signal of no frames that it cannot run on: nothing, as a stream does.
+
+    None if the signal has frames, or if an output has no time axis to be empty along.
+    """
+    wires = list(outputs)
+    if not values or any(values.values()) or any(wire.fact.concrete for wire in wires):
+        return None
+    return [np.zeros([d if isinstance(d, int) else 0 for d in wire.shape], wire.dtype) for wire in wires]
 
 
 def _results(
-    reference: Callable[..., Any], operands: Sequence[Any], outputs: Sequence[Fact | Wire]
+    reference: Reference, operands: Sequence[np.ndarray | None], outputs: Sequence[Fact | Wire]
 ) -> list[np.ndarray]:
     with np.errstate(all="ignore"):
         results = as_tuple(reference(*operands))

@@ -92,12 +92,12 @@ def ceil(value: Ratio) -> Dim:
     return dims.dim(-floor(-value)) if dims.symbols(fraction(value)[1]) else dims.ceildiv(*fraction(value))
 
 
-def truncate(value: Ratio) -> Dim:
-    """Round toward zero."""
+def truncate(value: Ratio, long: bool = False) -> Dim:
+    """Round toward zero. With `long`, the result holds only where the sign is that of long signals."""
     above, below = fraction(value)
     if below == 1:
         return above
-    low, high = dims.bounds(signed_like(value))
+    low, high = dims.bounds(signed_like(value), long)
     if low >= 0 or high <= 0:
         return floor(value) if low >= 0 else ceil(value)
     # The floor is the nearer to zero above it, and the ceiling below.
@@ -140,8 +140,8 @@ def where(condition: Dim, chosen: Ratio, otherwise: Ratio) -> Ratio:
     return otherwise + condition * (chosen - otherwise)
 
 
-def cast(value: Ratio, dtype: np.dtype) -> Ratio:
-    return differs(value, 0) if dtype == BOOL else value if dtype.kind == "f" else truncate(value)
+def cast(value: Ratio, dtype: np.dtype, long: bool = False) -> Ratio:
+    return differs(value, 0) if dtype == BOOL else value if dtype.kind == "f" else truncate(value, long)
 
 
 def when_long(value: Ratio) -> Ratio:

@@ -80,8 +80,7 @@ class Loops(Builder):
         with inner.named(*self._scope or ("loop",)):
             for index, wire in enumerate(as_tuple(body(inner, *inputs))):
                 inner.output(f"out{index}", wire)
-        self.adopt_requirements(inner.requirements)
-        inner.requirements = []
+        self.take_requirements(inner)
         return self.add(Scan(inner, len(carries), len(scanned), reverse), *carries, *scanned, *full)
 
     def scan(

@@ -86,6 +86,12 @@ class Slice(AxisOp):
                 raise ModelError(str(error)) from error
         return result
 
+    def slack(self, extent: Dim) -> Dim:
+        """A dim that is negative just where the slice asks for an index that an axis of `extent` lacks."""
+        ends = (self.start, self.start + (self.count - 1) * self.step)
+        lowest, highest = ends if self.step > 0 else ends[::-1]
+        return dims.maximum(-self.count, dims.minimum(lowest, extent - 1 - highest))
+
     def _check(self, extent: int) -> None:
         last = self.start + (self.count - 1) * self.step
         if self.step == 0 or (self.count > 0 and not (0 <= self.start < extent and 0 <= last < extent)):
@@ -103,6 +109,12 @@ class Pad(AxisOp):
     after: Dim
     mode: str = "constant"
     value: float = 0
+
+    @property
+    def shortest(self) -> Dim:
+        """The least extent from which the padding can be copied in one go, as a stream needs."""
+        widest = dims.maximum(self.before, self.after)
+        return {"constant": 0, "edge": 1, "reflect": widest + 1, "wrap": widest}[self.mode]
 
     def infer(self, x: Fact) -> Fact:
         if self.mode not in PAD_MODES:
@@ -182,3 +194,11 @@ class Take(AxisOp):
 
 # Ops whose output is their one input seen through other strides.
 REARRANGING = (Transpose, Reshape, Broadcast, Slice, Window)
+
+
+def overshoots(count: Dim, extent: Dim) -> bool:
+    """Whether a slice of an axis that exists can have a negative count, as x[4:] has on three frames.
+
+    The slice is then empty, and no later extent, being a formula of that count, can be trusted.
+    """
+    return dims.bounds(dims.maximum(count, -1 - extent))[0] < 0

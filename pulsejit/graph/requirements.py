@@ -63,6 +63,11 @@ class Requiring:
         known = {(own.slack, own.exact) for own in self.requirements}
         self.requirements += [new for new in requirements if (new.slack, new.exact) not in known]
 
+    def take_requirements(self, body: "Requiring") -> None:
+        """Move those of a loop's body here. Only the outermost graph's are checked."""
+        self.adopt_requirements(body.requirements)
+        body.requirements = []
+
     def bind_requirements(self, values: Mapping[str, Dim]) -> None:
         """Replace symbols. Raises if that leaves a requirement broken."""
         requirements, self.requirements = self.requirements, []

@@ -54,6 +54,13 @@ class Stretch:
         found = (repeats >= 0) & (self.values + repeats * self.rises >= 0)
         return max((self.first + _counted(self.period) + repeats * self.period)[found], default=None)
 
+    def first_negative(self) -> int | None:
+        """The least value of the symbol at which the formula is below zero."""
+        falling = (self.rises < 0) & (self.values >= 0)
+        repeats = np.where(falling, self.values // np.where(falling, -self.rises, 1) + 1, 0)
+        found = (repeats <= self.repeats) & (self.values + repeats * self.rises < 0)
+        return min((self.first + _counted(self.period) + repeats * self.period)[found], default=None)
+
     def with_period(self, period: int) -> "Stretch":
         """The same values by a multiple of the period, or all listed if the stretch is no longer than that."""
         count = min(period, self.last - self.first + 1)

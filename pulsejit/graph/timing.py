@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
+from pulsejit.artifact.formula import Formula
 from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.requirements import Requirement
@@ -11,7 +11,7 @@ from pulsejit.graph.requirements import Requirement
 
 @dataclass(frozen=True)
 class Timing:
-    """Turn `n` carries `pulse` frames from `n*pulse - delay` on. Those in [0, length) are real."""
+    """Step `n` carries `pulse` frames from `n*pulse - delay` on. Those in [0, length) are real."""
 
     axis: int
     pulse: Dim
@@ -28,24 +28,28 @@ class Schedule:
     inputs: tuple[Timing | None, ...]
     outputs: tuple[Timing | None, ...]
     finals: tuple[str, ...] = ()  # the outputs that arrive at the flush
-    horizons: tuple[Timing, ...] = ()  # wires that must run out before the finals are known
+    horizons: tuple[Timing, ...] = ()  # the signals that a flush must run to their ends, for the finals
     requirements: tuple[Requirement, ...] = ()
-    lead: int = 0  # turns of silence run before the signal; every delay above includes them
+    lead: int = 0  # steps of silence run before the signal; every delay above includes them
     smallest_pulse: int = 1
-    crops: bool = False  # a slice can ask for more than a short signal has, which the lengths do not show
+    crops: bool = False  # the outputs' lengths can be wrong for a short signal, which then raises
 
     def latency(self, timing: Timing | None) -> int:
         """A port's delay as its user sees it, in its own frames."""
         return dims.dim(timing.delay - self.lead * timing.pulse) if timing else 0
 
-    def in_length(self, value: Dim) -> Any:
+    @property
+    def latencies(self) -> list[int]:
+        return [self.latency(timing) for timing in self.outputs]
+
+    def in_length(self, value: Dim) -> Formula:
         """A dim as a formula of "length", which is the time symbol's name at run time."""
         return dims.to_formula(dims.substitute(value, {self.symbol: dims.symbol("length")}))
 
-    def properties(self) -> dict[str, Any]:
+    def properties(self) -> dict[str, list[int] | str]:
         """The schedule's summary, under the names that pulsed NNEF files use."""
         return {
-            "pulse.delay": [self.latency(timing) for timing in self.outputs],
+            "pulse.delay": self.latencies,
             "pulse.input_axes": [timing.axis if timing else -1 for timing in self.inputs],
             "pulse.output_axes": [timing.axis if timing else -1 for timing in self.outputs],
             "pulse.streaming_symbol": self.symbol,
@@ -54,8 +58,13 @@ class Schedule:
     def substitute(self, values: Mapping[str, Dim]) -> "Schedule":
         """With a symbolic pulse bound."""
 
-        def bound(timings: tuple[Any, ...]) -> tuple[Any, ...]:
-            return tuple(t and replace(t, pulse=dims.substitute(t.pulse, values)) for t in timings)
+        def bound(timing: Timing) -> Timing:
+            return replace(timing, pulse=dims.substitute(timing.pulse, values))
 
-        timings = {name: bound(getattr(self, name)) for name in ("inputs", "outputs", "horizons")}
-        return replace(self, pulse=dims.substitute(self.pulse, values), **timings)  # type: ignore[arg-type]
+        return replace(
+            self,
+            pulse=dims.substitute(self.pulse, values),
+            inputs=tuple(timing and bound(timing) for timing in self.inputs),
+            outputs=tuple(timing and bound(timing) for timing in self.outputs),
+            horizons=tuple(map(bound, self.horizons)),
+        )

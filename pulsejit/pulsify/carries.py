@@ -6,22 +6,32 @@ from dataclasses import replace
 import numpy as np
 
 from pulsejit.graph import Graph, Node, Wire, dims
-from pulsejit.graph.compute import REDUCTIONS, Reduce, neutral
+from pulsejit.graph.compute import REDUCTIONS, Einsum, Reduce, neutral
+from pulsejit.graph.movement import Slice
 from pulsejit.graph.op import BOOL, DOUBLE
 from pulsejit.graph.pulsed import positions
-from pulsejit.pulsify.signals import Clock, Final, Signal, Value, picked, refuse, wire_of
+from pulsejit.graph.scan import Scan
+from pulsejit.pulsify.clock import Clock
+from pulsejit.pulsify.signals import Final, Signal, Value, latest, picked, refuse, wire_of
 
 
-def scan_over_time(clock: Clock, node: Node, values: Sequence[Value], last_is_read: bool) -> list[Value]:
+def scan_over_time(
+    clock: Clock, node: Node[Scan], values: Sequence[Value], last_is_read: bool
+) -> list[Value]:
     op, graph = node.op, clock.graph
-    if op.reverse:
+    if op.reverse and op.carries:
         refuse(
             node,
             "it runs backward in time, so every output waits for the end of the signal",
             "make the recurrence one-directional",
         )
     if op.symbols():
-        refuse(node, "each iteration over time sees the whole of time", "give the body one frame at a time")
+        refuse(
+            node,
+            "each iteration over time is given the whole signal or its length, and pulsejit knows no bound on "
+            "what it reads",
+            "give the body one frame at a time",
+        )
     values, delay = clock.synced(node, values)
     initial, frames, full = op.split([wire_of(value) for value in values])
     timing = clock.timing(node.inputs[op.carries], delay)
@@ -47,7 +57,10 @@ def scan_over_time(clock: Clock, node: Node, values: Sequence[Value], last_is_re
     graph.feedback.update(zip(states, results))
     if last_is_read:
         clock.horizons.append(timing)
-    last = [Final(wire, node.origin, "its last state in time") for wire in results[: op.carries]]
+    last = [
+        Final(wire, node.origin, "its last state in time", horizons=(timing,))
+        for wire in results[: op.carries]
+    ]
     return [*last, *(Signal(wire, timing) for wire in results[op.carries :])]
 
 
@@ -57,7 +70,8 @@ def _accumulated(clock: Clock, node: Node, kind: str, part: Wire, x: Signal) -> 
     total = graph.state(np.full(part.shape, neutral(kind, dtype), dtype))
     graph.feedback[total] = graph.map(REDUCTIONS[kind], total, graph.cast(part, dtype))
     clock.horizons.append(x.timing)
-    return Final(graph.cast(graph.feedback[total], part.dtype), node.origin, f"a {kind} over all of time")
+    result = graph.cast(graph.feedback[total], part.dtype)
+    return Final(result, node.origin, f"a {kind} over all of time", horizons=(x.timing,))
 
 
 def _reduced(clock: Clock, node: Node, op: Reduce, x: Signal, original: Wire) -> Final:
@@ -66,11 +80,11 @@ def _reduced(clock: Clock, node: Node, op: Reduce, x: Signal, original: Wire) ->
     return _accumulated(clock, node, op.kind, part, x)
 
 
-def reduce_over_time(clock: Clock, node: Node, x: Signal) -> Value:
+def reduce_over_time(clock: Clock, node: Node[Reduce], x: Signal) -> Value:
     return _reduced(clock, node, node.op, x, node.inputs[0])
 
 
-def product_over_time(clock: Clock, node: Node, a: Value, b: Value) -> Value:
+def product_over_time(clock: Clock, node: Node[Einsum], a: Value, b: Value) -> Value:
     op = node.op
     if clock.time_axis(node.outputs[0]) is not None:
         refuse(node, "each of its frames is a sum over all of time", "use a running sum, or mask a band")
@@ -79,39 +93,49 @@ def product_over_time(clock: Clock, node: Node, a: Value, b: Value) -> Value:
         sums = [
             _reduced(clock, node, Reduce("sum", (x.axis,)), x, wire) for x, wire in zip((a, b), node.inputs)
         ]
-        return replace(sums[0], wire=clock.graph.add(op, *map(wire_of, sums)))
+        return replace(latest(sums), wire=clock.graph.add(op, *map(wire_of, sums)))
     values, _ = clock.synced(node, (a, b))
     masked = [clock.masked(value, 0) if isinstance(value, Signal) else wire_of(value) for value in values]
     signal = next(value for value in values if isinstance(value, Signal))
     return _accumulated(clock, node, "sum", clock.graph.add(op, *masked), signal)
 
 
-def fixed_frames(clock: Clock, node: Node, x: Signal) -> Value:
+def fixed_frames(clock: Clock, node: Node[Slice], x: Signal) -> Value:
     """A fixed number of frames near either end, caught as they pass."""
     op, graph, length = node.op, clock.graph, node.inputs[0].shape[x.axis]
     reach = (op.count - 1) * op.step
     first, last = op.start + min(0, reach), op.start + max(0, reach)
-    from_end = dims.symbols(op.start)
-    if from_end and dims.slope(dims.dim(length - first), clock.symbol) != 0:
-        refuse(node, f"frame {op.start} is found only at the end of time", "index from either end")
+    from_end = not isinstance(op.start, int)
+    if from_end and clock.grows(length - first):
+        reason = f"which frame it takes, {op.start}, is known only at the end, and that may be long after it"
+        refuse(node, reason, "index from either end")
     for slack in (first, length - 1 - last):
-        clock.require(slack, f"node {node.origin!r} takes frames {first} to {last} of {length}")
-    # Frames counted from the end are held back until the length is known.
-    held = dims.bounds(length - first)[1] if from_end else 0
-    x = clock.plain(x, node.inputs[0], clock.timing(node.inputs[0]).delay + held)
+        clock.lengths.require(slack, f"node {node.origin!r} takes frames {first} to {last} of {length}")
+    x = clock.plain(x, node.inputs[0])
+    if not from_end and (known := clock.start.in_silence(node, x.timing, last)) is not None:
+        return graph.const(known, known.dtype)
+    # Frames that are counted from the end stay in a history until the length is known.
+    history = dims.bounds(length - first)[1] if from_end else 0
+    recent = clock.read(x, x.delay + history, history)
     wanted = graph.along(graph.dim_value(op.start) + graph.range(0, op.count, op.step), x.axis, x.wire.rank)
-    place = wanted - positions(graph, x.axis, x.wire.rank, x.pulse, x.delay, 1)
+    place = wanted - positions(graph, x.axis, x.wire.rank, x.pulse, x.delay + history, 1)
     caught = graph.state(np.zeros(node.outputs[0].shape, x.wire.dtype))
-    graph.feedback[caught] = picked(graph, x.wire, place, x.axis, caught)
+    graph.feedback[caught] = picked(graph, recent, place, x.axis, caught)
     clock.horizons.append(x.timing)
-    ready = None if from_end or not isinstance(x.pulse, int) else (x.delay + last) // x.pulse
-    return Final(graph.feedback[caught], node.origin, "frames from a fixed place in time", ready)
+    final = Final(
+        graph.feedback[caught], node.origin, "frames from a fixed place in time", horizons=(x.timing,)
+    )
+    if from_end:
+        return final
+    if not isinstance(x.pulse, int):
+        return replace(final, what="the first frames, whose step a symbolic pulse leaves open")
+    return replace(final, ready=(x.delay + last) // x.pulse)
 
 
 def scan_across_time(
-    clock: Clock, node: Node, values: Sequence[Value], translate: Callable[..., list[Value]]
+    clock: Clock, node: Node[Scan], values: Sequence[Value], translate: Callable[..., list[Value]]
 ) -> list[Value]:
-    """A loop over another axis runs whole on every turn, which needs a body that treats frames alone."""
+    """A loop over another axis runs whole on every step, which needs a body that treats frames alone."""
     op = node.op
     values, delay = clock.synced(node, values)
 
@@ -127,7 +151,10 @@ def scan_across_time(
         ]
         late = any(isinstance(value, Final) or getattr(value, "delay", delay) != delay for value in results)
         if late or any(found.op.stateful for found in inner.ancestors(map(wire_of, results))):
-            refuse(node, "its loop over another axis has a body that mixes frames of time", "unroll the loop")
+            reason = (
+                "its loop over another axis mixes frames of time, and pulsejit keeps no history per iteration"
+            )
+            refuse(node, reason, "unroll the loop")
         return [wire_of(value) for value in results]
 
     initial, scanned, full = op.split([wire_of(value) for value in values])

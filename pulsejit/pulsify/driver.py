@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from pulsejit import limits
 from pulsejit.artifact import formula
@@ -13,84 +13,116 @@ from pulsejit.graph.op import State
 from pulsejit.graph.pulsed import DeconvDelay, Delay
 from pulsejit.graph.timing import Schedule, Timing
 from pulsejit.passes.rewriting import checked
-from pulsejit.pulsify.signals import Clock, Signal, Value, refuse, wire_of
+from pulsejit.pulsify.clock import Clock, rate_of, shortfall_of
+from pulsejit.pulsify.lengths import LegalLengths
+from pulsejit.pulsify.signals import Signal, Value, refuse, wire_of
+from pulsejit.pulsify.start import EndlessSilence, Start
 from pulsejit.pulsify.translate import translate
 
 
 def smallest_pulse(graph: Graph, symbol: str) -> tuple[int, Node | None]:
     """For a streamable graph: the least pulse that gives every wire whole frames, and the node that sets it."""
-    unit, culprit = 1, None
+    smallest, culprit = 1, None
     for node in graph.live_nodes():
         for wire in node.outputs:
             lengths = [extent for extent in wire.shape if dims.symbols(extent)]
             if len(lengths) > 1:
                 refuse(node, f"{wire.fact} has two time axes", "restrict it to a band with a mask")
             for length in lengths:
-                rate = dims.slope(length, symbol)
-                if rate is None or rate <= 0:
-                    reason = f"its length {length} does not grow evenly with time"
+                rate = rate_of(length, symbol)
+                if rate is None:
+                    reason = f"pulsejit cannot show that its length {length} grows evenly with time"
                     refuse(node, reason, "keep lengths proportional to the input's")
-                if unit % rate.denominator:
-                    unit, culprit = math.lcm(unit, rate.denominator), node
-    return unit, culprit
+                if rate <= 0:
+                    reason = f"its extent {length} changes with the length of time, but does not grow with it"
+                    refuse(node, reason, "give it a fixed extent, or one that is proportional to the input's")
+                if smallest % rate.denominator:
+                    smallest, culprit = math.lcm(smallest, rate.denominator), node
+    return smallest, culprit
 
 
-def _legal(pulse: Any, unit: int, culprit: Node | None) -> Dim:
-    if isinstance(pulse, bool | float) or dims.bounds(dims.dim(pulse))[0] < 1:
-        raise UsageError(f"pulse={pulse!r} is not a positive integer; the smallest legal pulse is {unit}")
-    pulse = dims.dim(pulse)
-    if culprit and not dims.same(dims.mod(pulse, unit), 0):
-        nearest = dims.ceildiv(pulse, unit) * unit if isinstance(pulse, int) else f'"{unit}*P"'
+def _legal(given: Dim | str, smallest: int, culprit: Node | None) -> Dim:
+    if isinstance(given, bool | float) or dims.bounds(dims.dim(given))[0] < 1:
+        raise UsageError(f"pulse={given!r} is not a positive integer; the smallest legal pulse is {smallest}")
+    pulse = dims.dim(given)
+    if culprit and not dims.same(dims.mod(pulse, smallest), 0):
+        nearest = dims.ceildiv(pulse, smallest) * smallest if isinstance(pulse, int) else f'"{smallest}*P"'
         raise UsageError(
             f"cannot stream with pulse={pulse}: node {culprit.origin!r} would get a fraction of a frame. "
-            f"The pulse must be a multiple of {unit}; try pulse={nearest}"
+            f"The pulse must be a multiple of {smallest}; try pulse={nearest}"
         )
-    limits.require("the pulse", pulse if isinstance(pulse, int) else unit, limits.PULSE)
+    limits.require("the pulse", pulse if isinstance(pulse, int) else smallest, limits.PULSE)
     return pulse
 
 
-def pulsify(source: Graph, pulse: Any = None, settle: int | None = None) -> Graph:
+def pulsify(source: Graph, pulse: Dim | str | None = None, settle: int | None = None) -> Graph:
     """The graph of one step, from a streamable graph whose first `settle` frames are silence."""
+    smallest, culprit = smallest_pulse(source, source.time_symbol())
+    pulse = _legal(smallest if pulse is None else pulse, smallest, culprit)
+    if settle and not isinstance(pulse, int):
+        raise UsageError("settle= needs a pulse that is a number")
+    start = Start(source, dims.ceildiv(settle, _input_frames(source, pulse)) if settle else 0, smallest)
+    pulsed, schedule = _scheduled(source, pulse, smallest, start)
+    if start.lead and start.missing_steps and any(schedule.latencies):
+        start.lead += start.missing_steps
+        with_longer_lead = _scheduled(source, pulse, smallest, start)
+        if with_longer_lead[1].latencies != schedule.latencies:
+            pulsed, schedule = with_longer_lead
+    pulsed.schedule, pulsed.initial = schedule, dict(source.initial)
+    if schedule.lead:
+        _require_no_remembered_knob(pulsed)
+    pulsed.properties = {**source.properties, **schedule.properties()}
+    return checked(pulsed.rebuild(), "pulsify")
+
+
+class StartDelays(NamedTuple):
+    frames: list[int]  # for each output, the part of its delay that only the start of the signal needs
+    settle: int  # enough silence to take those parts away
+
+
+def start_delays(source: Graph, pulse: int) -> StartDelays:
+    """What `settle` can gain, for a streamable graph that has no silence in front."""
+    smallest, _ = smallest_pulse(source, source.time_symbol())
+    trial = EndlessSilence(source, smallest)
+    cold, settled = (
+        _scheduled(source, pulse, smallest, start)[1] for start in (Start(source, 0, smallest), trial)
+    )
+    gains = [before - after for before, after in zip(cold.latencies, settled.latencies)]
+    return StartDelays(gains, trial.steps_needed * _input_frames(source, pulse))
+
+
+def _input_lengths(source: Graph) -> list[Dim]:
+    return [extent for wire in source.inputs.values() for extent in wire.shape if dims.symbols(extent)]
+
+
+def _input_frames(source: Graph, pulse: int) -> int:
+    """The first streamed input's frames on each step."""
+    return int(pulse * (rate_of(_input_lengths(source)[0], source.time_symbol()) or 1))
+
+
+def _scheduled(source: Graph, pulse: Dim, smallest: int, start: Start) -> tuple[Graph, Schedule]:
     symbol = source.time_symbol()
-    unit, culprit = smallest_pulse(source, symbol)
-    pulse = _legal(unit if pulse is None else pulse, unit, culprit)
-    clock = _clock(source, symbol, pulse, unit, settle)
+    shortfall = min(shortfall_of(length, symbol, smallest) for length in _input_lengths(source))
+    clock = Clock(Graph(), symbol, pulse, smallest, shortfall, start, LegalLengths(symbol))
+    lengths = [extent for wire in source.outputs.values() for extent in wire.shape if dims.symbols(extent)]
+    clock.lengths.adopt(source.requirements, lengths)
     inputs = [_input(clock, name, wire) for name, wire in source.inputs.items()]
     values = translate(clock, source, inputs)
     outputs = {
         name: _output(clock, name, wire, value) for (name, wire), value in zip(source.outputs.items(), values)
     }
-    pulsed = clock.graph
-    pulsed.schedule = Schedule(
+    return clock.graph, Schedule(
         symbol,
         pulse,
         inputs=tuple(value.timing if isinstance(value, Signal) else None for value in inputs),
         outputs=tuple(outputs.values()),
         finals=tuple(name for name, timing in outputs.items() if timing is None),
         horizons=tuple(clock.horizons),
-        requirements=tuple(clock.requirements),
-        lead=clock.lead,
-        smallest_pulse=unit,
-        crops=clock.crops,
+        requirements=tuple(clock.lengths.requirements),
+        lead=start.lead,
+        smallest_pulse=smallest,
+        crops=clock.lengths.short_signals_raise,
     )
-    pulsed.initial = dict(source.initial)
-    if clock.lead:
-        _require_no_remembered_knob(pulsed)
-    pulsed.properties = {**source.properties, **pulsed.schedule.properties()}
-    return checked(pulsed.rebuild(), "pulsify")
-
-
-def _clock(source: Graph, symbol: str, pulse: Dim, unit: int, settle: int | None) -> Clock:
-    clock = Clock(Graph(), symbol, pulse, unit)
-    lengths = [extent for wire in source.inputs.values() for extent in wire.shape if dims.symbols(extent)]
-    clock.doubt = min(map(clock.doubt_of, lengths))
-    if settle:
-        if not isinstance(pulse, int):
-            raise UsageError("settle= needs a pulse that is a number")
-        clock.lead = dims.ceildiv(settle, clock.frames(lengths[0], pulse))
-    for requirement in source.requirements:
-        clock.require(requirement.slack, requirement.reason, requirement.exact)
-    return clock
 
 
 def _require_no_remembered_knob(pulsed: Graph) -> None:

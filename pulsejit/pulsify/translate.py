@@ -1,21 +1,24 @@
 """Walking a whole-signal graph, node by node, into the pulsed one."""
 
-import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
-from pulsejit.graph import Graph, Node, Wire, dims
+from pulsejit.graph import Graph, Node, Op, Wire
 from pulsejit.graph.compute import Einsum, Reduce
-from pulsejit.graph.movement import REARRANGING, Pad, Take
+from pulsejit.graph.movement import REARRANGING, Concat, Pad, Take
 from pulsejit.graph.op import as_tuple
 from pulsejit.graph.scan import Scan
 from pulsejit.pulsify import carries, reads
+from pulsejit.pulsify.clock import Clock
 from pulsejit.pulsify.indices import without_junk_indices
-from pulsejit.pulsify.signals import Clock, Final, Signal, Value, refuse, wire_of
+from pulsejit.pulsify.signals import Final, Signal, Value, latest, refuse, wire_of
 
-_RULES: dict[type, Any] = {**reads.RULES, Reduce: carries.reduce_over_time, Einsum: carries.product_over_time}
+_RULES: dict[type, Callable[..., Value]] = {
+    **reads.RULES,
+    Reduce: carries.reduce_over_time,
+    Einsum: carries.product_over_time,
+}
 
 
 def translate(clock: Clock, graph: Graph, inputs: Sequence[Value], in_loop: bool = False) -> list[Value]:
@@ -28,7 +31,7 @@ def translate(clock: Clock, graph: Graph, inputs: Sequence[Value], in_loop: bool
         operands = [values[wire] for wire in node.inputs]
         with clock.graph.named(node.name, node.origin):
             if isinstance(node.op, Take) and node.inputs[1] in free and isinstance(operands[1], Signal):
-                _limit_to_table(clock, graph, node)
+                clock.lengths.limit_to_table(node)
             if not in_loop:  # a loop's body is guarded along with the loop
                 node, operands = without_junk_indices(clock, node, operands)
             results = _translate_node(clock, node, operands, readers)
@@ -40,22 +43,21 @@ def translate(clock: Clock, graph: Graph, inputs: Sequence[Value], in_loop: bool
 
 
 def _translate_node(
-    clock: Clock, node: Node, operands: list[Value], readers: dict[Wire, Any]
+    clock: Clock, node: Node, operands: list[Value], readers: Mapping[Wire, Sequence[Node | None]]
 ) -> Sequence[Value]:
     op = node.op
     signals = [value for value in operands if isinstance(value, Signal)]
     finals = [value for value in operands if isinstance(value, Final)]
-    final = max(finals, key=lambda value: (value.ready is None, value.ready), default=None)
+    final = latest(finals) if finals else None
     if final and (signals or any(clock.time_axis(wire) is not None for wire in node.outputs)):
-        if final.ready is None:
-            reader = "it" if node.origin == final.cause else f"node {node.origin!r}"
-            refuse(
-                final.cause,
-                f"it gives {final.what}, which is known only at the end, yet {reader} needs it on every frame",
-                "use a causal form, such as a cumulative or per-frame statistic, or make the value an output",
-            )
-        known: list[Value] = [value.wire if isinstance(value, Final) else value for value in operands]
-        with clock.not_before(final.ready):
+        at_the_end = _put_at_the_end(clock, node, operands)
+        early = {
+            index: v for index, v in enumerate(operands) if isinstance(v, Final) and index not in at_the_end
+        }
+        if not early:
+            return [_RULES[type(op)](clock, node, *operands)]
+        with clock.not_before(_step_that_brings(latest([*early.values()]), node)):
+            known = [early[index].wire if index in early else value for index, value in enumerate(operands)]
             return _translate_node(clock, node, known, readers)
     if not signals and clock.symbol not in op.symbols():
         wires = clock.graph.copy_node(node, [wire_of(value) for value in operands])
@@ -68,10 +70,32 @@ def _translate_node(
     if signals and _keeps_frames_apart(clock, node, operands):
         return [_frame_by_frame(clock, node, operands)]
     if type(op) not in _RULES or final:
-        refuse(
-            node, f"{op} reaches along time without a known bound", "use a convolution, pool or slice instead"
-        )
+        reason = f"pulsejit knows no bound on how far {op} reaches along time"
+        refuse(node, reason, "use a convolution, pool or slice instead")
     return as_tuple(_RULES[type(op)](clock, node, *operands))
+
+
+def _put_at_the_end(clock: Clock, node: Node, operands: Sequence[Value]) -> range:
+    """The operands that only the last frames of the output are made of, which can wait for the end of the signal."""
+    op = node.op
+    if not isinstance(clock.pulse, int) or not isinstance(op, Concat | Pad):
+        return range(0)
+    if op.axis != clock.time_axis(node.outputs[0]):
+        return range(0)
+    if isinstance(op, Pad):
+        return range(op.mode == "constant" and not isinstance(op.before, int))
+    return range(max(index for index, v in enumerate(operands) if isinstance(v, Signal)) + 1, len(operands))
+
+
+def _step_that_brings(final: Final, reader: Node) -> int:
+    if final.ready is None:
+        who = "it" if reader.origin == final.cause else f"node {reader.origin!r}"
+        refuse(
+            final.cause,
+            f"it gives {final.what}, which is known only at the end, yet {who} needs it from the first frame on",
+            "use a causal form, such as a cumulative or per-frame statistic, or make the value an output",
+        )
+    return final.ready
 
 
 def _keeps_frames_apart(clock: Clock, node: Node, operands: Sequence[Value]) -> bool:
@@ -103,31 +127,9 @@ def _frame_by_frame(clock: Clock, node: Node, operands: Sequence[Value]) -> Sign
     return Signal(wire, clock.timing(node.outputs[0], delay), recompute=at if timeless else None)
 
 
-def _commutes(op: Any, x: Signal) -> bool:
+def _commutes(op: Op, x: Signal) -> bool:
     """Whether the border can wait until after `op`, for a reader that it then costs no latency."""
     assert x.border
     if isinstance(op, Pad):
         return op.mode != "constant" or x.border.mode != "constant" or op.value == x.border.value
     return isinstance(op, REARRANGING)
-
-
-def _limit_to_table(clock: Clock, graph: Graph, node: Node) -> None:
-    """Indices computed from position run off their table at some length, unless they are bounded."""
-    table, index = node.inputs
-    size = table.shape[node.op.axis]
-    if not isinstance(size, int):
-        return
-
-    def exhausted(length: int) -> bool:
-        (values,) = graph.evaluator([index], {clock.symbol: length})({})
-        return bool(values.size and (values.max() >= size or values.min() < -size))
-
-    growth = dims.slope(index.shape[clock.time_axis(index) or 0], clock.symbol) or 1
-    lengths = range(0, int(max(1 << 16, 64 * size) / growth), clock.unit)
-    if exhausted(lengths[-1]):
-        after = lengths[bisect.bisect_left(lengths, True, key=exhausted)]
-        near = range(max(0, after - clock.unit), after + 1)
-        longest = near[bisect.bisect_left(near, True, key=exhausted)] - 1
-        clock.require(
-            longest - dims.symbol(clock.symbol), f"node {node.origin!r} reads a table of {size} positions"
-        )

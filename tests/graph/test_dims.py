@@ -52,6 +52,7 @@ def test_stretches_give_every_value():
             repeats, places = np.divmod(np.arange(stretch.last - stretch.first + 1), stretch.period)
             part = want[stretch.first - 1 : stretch.last]
             assert (stretch.values[places] + repeats * stretch.rises[places] == part).all(), value
+            assert stretch.first_negative() == min(stretch.first + np.flatnonzero(part < 0), default=None)
             assert stretch.extremes() == (part.min(), part.max())
             assert stretch.last_not_negative() == max(stretch.first + np.flatnonzero(part >= 0), default=None)
 

@@ -205,7 +205,8 @@ REFUSED = {
     "mixes frames of time": lambda g, x: across_channels(g, x, lambda inner, v: inner.pad(v, 1, 1, -1)),
     "where it stops depends on the total length": lambda g, x: g.slice(x, 2, 0, dims.floordiv(T, 2)),
     "each of its frames is a sum": lambda g, x: g.einsum("bct,bcs->bt", x, x),
-    "does not grow evenly": lambda g, x: g.slice(x, 2, 0, dims.minimum(T, 100)),
+    "does not grow with it": lambda g, x: g.slice(x, 2, 0, dims.mod(T, 4)),
+    "cannot show that its length": lambda g, x: g.range(0, T * T),
 }
 
 

@@ -1,19 +1,18 @@
 """Nodes that compute on shapes, evaluated on import so that they never reach the graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
+from pulsejit.errors import ModelError
 from pulsejit.formats.onnx import symbolic
 from pulsejit.formats.onnx.call import RULES, Call
 from pulsejit.formats.onnx.storage import dtype_of
-from pulsejit.formats.onnx.symbolic import Symbolic
+from pulsejit.formats.onnx.symbolic import Symbolic, objects
 from pulsejit.formats.onnx.target import Value, counters
-from pulsejit.formats.ratios import floor, truncate
-from pulsejit.graph import dims
+from pulsejit.graph import exact
+from pulsejit.graph.exact import Ratio
 from pulsejit.graph.op import BOOL, as_tuple
 
 # Ops that only move items, and the positions of the inputs that hold them; None stands for all.
@@ -24,15 +23,12 @@ _MOVERS: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Pad", "Reshape"), (0,)),
     **dict.fromkeys(("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"), (0,)),
 }
-_REDUCERS: dict[str, Callable[[list[symbolic.Item]], symbolic.Item]] = {
-    "ReduceMax": lambda items: symbolic.ORDERED["Max"](*items),
-    "ReduceMin": lambda items: symbolic.ORDERED["Min"](*items),
-    "ReduceProd": dims.product,
-    "ReduceSum": sum,
-}
+_REDUCERS = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Prod", "ReduceSum": "Sum"}
+# On a loop's counter these stay nodes, in which `loops` finds the condition that ends the loop.
+_ORDERED = {"Abs", "Sign", "Relu", "Min", "Max", "Clip", "Where"}
 
 
-def evaluate(node: Call) -> Any:
+def evaluate(node: Call) -> Value | tuple[Value, ...] | None:
     """The outputs of a node on symbolic values; None if it is not shape arithmetic."""
     if not any(isinstance(value, Symbolic) for value in node.inputs):
         return None
@@ -44,21 +40,27 @@ def evaluate(node: Call) -> Any:
 def _move(node: Call) -> tuple[Value, ...] | None:
     """Apply the op's own rule to the items' serial numbers. Number 0 is what Pad fills with."""
     target, inputs = node.target, list(node.inputs)
-    pool: list[symbolic.Item] = [0]
     if node.get("reduction", "none") != "none" or (node.op == "Pad" and not _pads_with_zero(node)):
         return None
-    for position in _MOVERS[node.op] or range(len(inputs)):
-        items = target.items(inputs[position])
-        if items is None:
-            return None
-        inputs[position] = target.graph.const(len(pool) + np.arange(items.size).reshape(items.shape))
-        pool += items.flat
-    results = as_tuple(RULES[node.op](target.graph, replace(node, inputs=inputs)))
-    numbers: list[Any] = [target.items(result) for result in results]
-    if any(found is None for found in numbers):
+    if (first := target.symbolic(inputs[0])) is None:
         return None
-    dtype = _dtype(node, 0)
-    return tuple(target.known(symbolic.objects([pool[n] for n in a.flat], a.shape), dtype) for a in numbers)
+    items: list[Ratio] = [0]
+    exact_items: list[Ratio] = [0]
+    for position in _MOVERS[node.op] or range(len(inputs)):
+        if (x := target.symbolic(inputs[position])) is None:
+            return None
+        inputs[position] = target.graph.const(len(items) + np.arange(x.items.size).reshape(x.shape))
+        items += x.items.flat
+        exact_items += x.exact_items.flat
+    results = []
+    for moved in as_tuple(RULES[node.op](target.graph, replace(node, inputs=inputs))):
+        if (numbers := target.items(moved)) is None:
+            return None
+        long, any_length = (
+            objects([pool[n] for n in numbers.flat], numbers.shape) for pool in (items, exact_items)
+        )
+        results.append(target.known(long, first.dtype, any_length))
+    return tuple(results)
 
 
 def _pads_with_zero(node: Call) -> bool:
@@ -72,47 +74,64 @@ def _reduce(node: Call) -> Value | None:
         return None
     if counters(*x.items):
         return None
-    total = symbolic.tidy(_REDUCERS[node.op](list(x.items)))
-    return node.target.known(symbolic.objects([total], (1,) * node["keepdims"]), x.dtype)
+    shape = (1,) * node["keepdims"]
+    operands = [
+        Symbolic(objects([item], shape), x.dtype, None if item == other else objects([other], shape))
+        for item, other in zip(x.items, x.exact_items)
+    ]
+    return _applied(replace(node, op=_REDUCERS[node.op]), operands, x.dtype)
 
 
 def _map(node: Call) -> Value | None:
-    function, dtype = _function(node)
-    if function is None or dtype is None:
+    if _function(node, long=False) is None:
         return None
     inputs = node.inputs[:1] if node.op == "CastLike" else node.inputs
-    operands: list[Any] = [node.target.items(value) for value in inputs if value is not None]
-    if any(items is None for items in operands):
+    found = [node.target.symbolic(value) for value in inputs if value is not None]
+    operands = [x for x in found if x is not None]
+    if len(operands) < len(found) or np.broadcast(*(x.items for x in operands)).size > symbolic.MOST_ITEMS:
         return None
-    ordered = node.op in symbolic.ORDERED or node.op == "Clip" or dtype == BOOL
-    if ordered and any(counters(*items.flat) for items in operands):
+    dtype = _dtype(node, operands)
+    if dtype is None or (
+        (node.op in _ORDERED or dtype == BOOL) and any(counters(*x.items.flat) for x in operands)
+    ):
         return None
-    if np.broadcast(*operands).size > symbolic.MOST_ITEMS:
-        return None
-    operands = list(np.broadcast_arrays(*operands))
-    results = [function(*items) for items in zip(*(items.flat for items in operands))]
-    if any(result is None for result in results):
-        return None
-    if node.op not in symbolic.TESTS:
-        results = [symbolic.cast(symbolic.tidy(result), dtype) for result in results]
-    return node.target.known(symbolic.objects([*map(symbolic.tidy, results)], operands[0].shape), dtype)
+    return _applied(node, operands, dtype)
 
 
-def _function(node: Call) -> tuple[Callable[..., Any] | None, Any]:
-    """What the op does to items, and its output's type."""
-    if node.op in ("Cast", "CastLike"):
-        return (lambda item: item), dtype_of(node["to"]) if node.op == "Cast" else _dtype(node, 1)
-    dtype = _dtype(node, 1 if node.op == "Where" else 0)
+def _applied(node: Call, operands: Sequence[Symbolic], dtype: np.dtype) -> Value | None:
+    def each(arrays: Sequence[np.ndarray], long: bool) -> np.ndarray | None:
+        function, results, places = _function(node, long), [], np.broadcast(*arrays)
+        assert function is not None
+        for items in places:
+            if (value := function(*items)) is None:
+                return None
+            results.append(symbolic.result(node.op, value, items, dtype, long))
+        return objects(results, places.shape)
+
+    in_a_loop = any(counters(*x.items.flat) for x in operands)  # no iteration counts as long
+    if (items := each([x.items for x in operands], long=not in_a_loop)) is None:
+        return None
+    try:
+        return node.target.known(items, dtype, each([x.exact_items for x in operands], long=False))
+    except ModelError:  # the exact formula has grown too large, so the operands must be as for long signals
+        settled = [node.target.settle(x) for x in operands]
+        return node.target.known(items, dtype, each(settled, long=False))
+
+
+def _function(node: Call, long: bool) -> Callable[..., Ratio | None] | None:
+    """What the op does to items."""
+    if node.op == "Mod" and node["fmod"]:
+        return lambda a, b: a - b * exact.truncate(exact.ratio(a, b), long)
     if node.op == "Mod":
-        return partial(symbolic.remainder, rounding=truncate if node["fmod"] else floor), dtype
+        return exact.FUNCTIONS["mod"]
     if node.op == "Clip" and node.opset >= 11:
-        least, most, lows = symbolic.ORDERED["Min"], symbolic.ORDERED["Max"], int(node.has(1))
-        return (lambda item, *ends: least(most(item, *ends[:lows]), *ends[lows:])), dtype
-    if node.op in symbolic.TESTS:
-        return symbolic.TESTS[node.op], BOOL
-    return symbolic.ARITHMETIC.get(node.op) or symbolic.ORDERED.get(node.op), dtype
+        lows = int(node.has(1))
+        return lambda item, *ends: exact.minimum(exact.maximum(item, *ends[:lows]), *ends[lows:])
+    return symbolic.OPS.get(node.op)
 
 
-def _dtype(node: Call, position: int) -> Any:
-    """None for an input that is not a tensor yet."""
-    return getattr(node.value(position), "dtype", None)
+def _dtype(node: Call, operands: Sequence[Symbolic]) -> np.dtype | None:
+    """The output's type. None where it is that of an input which is not a tensor."""
+    if node.op in ("Cast", "CastLike"):
+        return dtype_of(node["to"]) if node.op == "Cast" else getattr(node.value(1), "dtype", None)
+    return BOOL if node.op in symbolic.COMPARISONS else operands[node.op == "Where"].dtype

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 from pulsejit.graph import Graph, Node, Op, Wire, dims
 from pulsejit.graph.composite import CumSum
@@ -33,15 +32,17 @@ def declutter(graph: Graph) -> Graph:
 
 
 def _with_plain_bodies(graph: Graph) -> Graph:
-    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Sequence[Wire] | None:
         if isinstance(node.op, Scan):
-            return target.add(replace(node.op, body=declutter(node.op.body)), *inputs)
+            body = declutter(node.op.body)
+            target.take_requirements(body)
+            return target.add(replace(node.op, body=body), *inputs)
         return None
 
     return graph.rebuild(translate) if any(isinstance(node.op, Scan) for node in graph.nodes) else graph
 
 
-def uniform_value(wire: Wire) -> Any:
+def uniform_value(wire: Wire) -> float | None:
     """The one value that fills `wire`, or None."""
     value = wire.behind(*REARRANGING).value
     if value is None or value.size == 0:
@@ -80,11 +81,17 @@ def join_slices(graph: Graph, op: Slice, x: Wire) -> Wire | None:
         return x
     # A fixed number of frames must be seen to lie within the inner slice, which a short signal may not allow.
     unchecked = isinstance(op.count, int) and dims.symbols(x.shape[op.axis])
-    if isinstance(x.op, Slice) and x.op.axis == op.axis and not unchecked:
-        start = x.op.start + op.start * x.op.step
-        return graph.slice(x.node.inputs[0], op.axis, start, op.count, op.step * x.op.step)
-    if isinstance(x.op, Range):
-        return graph.range(x.op.start + op.start * x.op.step, op.count, op.step * x.op.step)
+    inner, extent = x.op, x.shape[op.axis]
+    reason = f"{graph.blamed} takes {op.count} frames from {op.start} on, of {extent}"
+    if isinstance(inner, Slice) and inner.axis == op.axis and not unchecked:
+        # Joined, neither would notice an index that the other lacks.
+        graph.require(op.slack(extent), reason)
+        graph.require(inner.slack(x.node.inputs[0].shape[op.axis]), reason)
+        start = inner.start + op.start * inner.step
+        return graph.slice(x.node.inputs[0], op.axis, start, op.count, op.step * inner.step)
+    if isinstance(inner, Range):
+        graph.require(op.slack(extent), reason)
+        return graph.range(inner.start + op.start * inner.step, op.count, op.step * inner.step)
     return None
 
 

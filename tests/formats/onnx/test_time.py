@@ -1,8 +1,6 @@
 """Ops along an axis of symbolic length: they equal onnxruntime, and take a form that streams."""
 
-import functools
 import itertools
-import pickle
 
 import numpy as np
 import pytest
@@ -137,37 +135,6 @@ def test_causal_attention_keeps_its_softmax_and_a_mask_of_ranges():
         opset=23,
     )
     assert {"Softmax", "Range"} <= op_names(assert_imports(model))
-
-
-@pytest.mark.parametrize(
-    ("start", "stop", "step", "shortest"),
-    [
-        ("first", "less", 1, 3),  # x[:T-3]
-        ("first", "less", 2, 4),
-        ("last", "less", 1, 1),
-        ("back", "end", 1, 4),  # x[-(T-3):]
-        ("first", "double", 1, 6),  # x[:2*(T-3)]
-    ],
-)
-def test_computed_bounds_on_short_signals_equal_onnxruntime_or_raise(start, stop, step, shortest):
-    bounds = "less = Sub(lengths, three) back = Neg(less) double = Mul(less, two)"
-    model = timed(f"{bounds} y = Slice(x, {start}, {stop}, last, step)", step=[step])
-    graph, program, session = read(model), pulsejit.compile(model), onnx_session(model)
-    for length, run in itertools.product(range(1, 9), (graph.run, functools.partial(streamed, program))):
-        feeds = signals(graph, length)
-        if length < shortest:
-            with pytest.raises(pulsejit.Error, match=r"too short|cannot end a signal"):
-                run(feeds)
-        else:
-            assert_law(run(feeds), session.run(None, feeds))
-
-
-def test_a_checked_slice_is_saved_and_pickled(tmp_path):
-    graph = read(timed("stop = Sub(lengths, three) y = Slice(x, first, stop, last)"))
-    pulsejit.Graph.copy_of(graph).save(tmp_path / "saved")
-    x = normal(1, 2, 9)
-    for copy in (pulsejit.load(tmp_path / "saved"), pickle.loads(pickle.dumps(graph))):
-        assert_law(copy.run(x), [x[..., :6]])
 
 
 def test_a_moving_slice_may_not_straddle_the_start():

@@ -6,6 +6,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.interpreter import Interpreter, operation
 from pulsejit.formats.nnef.lengths import unclamped
 from pulsejit.formats.nnef.values import promoted
+from pulsejit.formats.slices import Span, checked_slice
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.dims import Dim
@@ -99,9 +100,9 @@ def copy_n(nnef: Interpreter, x: Wire, times: int) -> list[Wire]:
     return [x] * times
 
 
-def _position(index: Dim, extent: Dim) -> Dim:
-    """An index within [0, extent]; a negative number counts from the end."""
-    return unclamped(dims.dim(index + extent) if isinstance(index, int) and index < 0 else index, extent)
+def _from_front(index: Dim, extent: Dim) -> Dim:
+    """A negative number counts from the end."""
+    return dims.dim(index + extent) if isinstance(index, int) and index < 0 else index
 
 
 @operation("slice")
@@ -120,18 +121,21 @@ def slice_(
         extent = input.shape[axis_of(axis, input.rank)]
         if step < 0 and not nnef.source.tract:
             # The specification walks down from `begin`; tract takes [begin, end) and walks down that.
-            first, stop = (extent if i == -1 else _position(i + 1, extent) for i in (stop, first))
+            first, stop = (extent if i == -1 else _from_front(i + 1, extent) for i in (stop, first))
         else:
-            first = _position(first, extent)
-            stop = extent if stop == 0 and zero_is_the_end else _position(stop, extent)
-        input = _strided(nnef, input, axis, first, stop, step)
+            first = _from_front(first, extent)
+            stop = extent if stop == 0 and zero_is_the_end else _from_front(stop, extent)
+        chosen = _span(unclamped(first, extent), unclamped(stop, extent), step)
+        low, high = (dims.maximum(dims.minimum(index, extent), 0) for index in (first, stop))
+        defined = _span(low, high, step)
+        input = checked_slice(nnef.graph, input, axis, step, chosen, chosen if nnef.source.own else defined)
     return input
 
 
-def _strided(nnef: Interpreter, x: Wire, axis: int, first: Dim, stop: Dim, step: int) -> Wire:
+def _span(first: Dim, stop: Dim, step: int) -> Span:
+    """Every `step`-th element of [first, stop), from the last if `step` is negative."""
     count = dims.ceildiv(stop - first, abs(step))
-    count = max(count, 0) if isinstance(count, int) else count
-    return nnef.graph.slice(x, axis, first if step > 0 else stop - 1, count, step)
+    return Span(first if step > 0 else dims.dim(stop - 1), max(count, 0) if isinstance(count, int) else count)
 
 
 @operation()
@@ -153,7 +157,8 @@ def tract_core_dyn_slice(
 def tract_core_downsample(nnef: Interpreter, input: Wire, axis: int, stride: int, modulo: int = 0) -> Wire:
     if modulo and stride < 0:
         raise ModelError("a modulo needs a positive stride")
-    return _strided(nnef, input, axis, modulo, input.shape[axis_of(axis, input.rank)], stride)
+    first, count = _span(modulo, input.shape[axis_of(axis, input.rank)], stride)
+    return nnef.graph.slice(input, axis, first, count, stride)
 
 
 @operation()

@@ -4,21 +4,25 @@ from collections.abc import Sequence
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule
+from pulsejit.formats.onnx.symbolic import number_if_long
 from pulsejit.formats.onnx.target import Target, Value, counters
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Graph, Wire, dims, exact
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.indices import only_if
+from pulsejit.graph.movement import Pad, Slice
 from pulsejit.graph.op import INT
 
 
 @rule("If")
 def if_(graph: Graph, node: Call) -> tuple[Value, ...]:
     target, branches = node.target, (node["else_branch"], node["then_branch"])
-    items = target.items(node.inputs[0])
-    if items is not None and not counters(items.item()):
-        low, high = dims.bounds(items.item(), long=True)
-        if low == high:
-            return tuple(branches[low].run(target, []))
+    known = target.symbolic(node.inputs[0])
+    test = None if known is None or counters(*known.items.flat) else known.exact_items.item()
+    if test is not None and (choice := number_if_long(test)) in (0, 1):
+        target.require(
+            test - choice, f"{graph.blamed} takes another branch at this length than for long signals"
+        )
+        return tuple(branches[choice].run(target, []))
     condition = graph.reshape(node.wire(), ())
 
     def run(number: int, taken: Wire) -> list[Wire]:
@@ -27,13 +31,27 @@ def if_(graph: Graph, node: Call) -> tuple[Value, ...]:
         return only_if(graph, taken, graph.nodes[start:], results)
 
     otherwise, chosen = run(0, ~condition), run(1, condition)
-    for a, b in zip(chosen, otherwise, strict=True):
-        if a.rank != b.rank or not all(map(dims.same, a.shape, b.shape)):
-            raise ModelError(
-                f"the branches give {a.fact} and {b.fact}, and the condition is not known in advance; "
-                "if it comes from an input, pin that with constants="
-            )
-    return tuple(graph.where(condition, a, b) for a, b in zip(chosen, otherwise))
+    return tuple(_either(graph, condition, test, a, b) for a, b in zip(chosen, otherwise, strict=True))
+
+
+def _either(graph: Graph, condition: Wire, test: Dim | None, chosen: Wire, otherwise: Wire) -> Wire:
+    """One output of an If. `test` is the condition as a formula, if it depends on sizes alone."""
+    if chosen.rank == otherwise.rank and all(map(dims.same, chosen.shape, otherwise.shape)):
+        return graph.where(condition, chosen, otherwise)
+    if test is not None:
+        # `if T % hop: x = pad(x, ..)` is a padding that is sometimes empty, and a crop likewise.
+        for changed, x, taken in ((chosen, otherwise, test), (otherwise, chosen, 1 - test)):
+            op = changed.op if changed.node.inputs == (x,) else None
+            if isinstance(op, Pad):
+                return graph.pad(x, op.axis, taken * op.before, taken * op.after, op.mode, op.value)
+            if isinstance(op, Slice) and op.step == 1:
+                count = exact.where(taken, op.count, x.shape[op.axis])
+                return graph.slice(x, op.axis, taken * op.start, count)
+    cause = "keeps changing with the length" if test is not None else "is not known in advance"
+    remedy = "" if test is not None else "; if it comes from an input, pin that with constants="
+    raise ModelError(
+        f"the branches give {chosen.fact} and {otherwise.fact}, and the condition {cause}{remedy}"
+    )
 
 
 def close_loop(

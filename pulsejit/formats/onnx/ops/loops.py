@@ -1,19 +1,15 @@
 """Loops whose trip count follows from shapes. They become Scans."""
 
-from collections import Counter
-from typing import Any
-
-from onnx import NodeProto
+from itertools import islice
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.onnx import symbolic, topology
-from pulsejit.formats.onnx.call import Call, Subgraph, rule
+from pulsejit.formats.onnx import symbolic
+from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.ops.control import close_loop
-from pulsejit.formats.onnx.schemas import STANDARD_DOMAINS
-from pulsejit.formats.onnx.symbolic import Symbolic
-from pulsejit.formats.onnx.target import Appending, Stack, Target, Value, counters
-from pulsejit.graph import Graph, Wire, dims
-from pulsejit.graph.builder import axis_of
+from pulsejit.formats.onnx.ops.loop_variables import variables_of
+from pulsejit.formats.onnx.symbolic import Symbolic, objects
+from pulsejit.formats.onnx.target import Target, Value, counters
+from pulsejit.graph import Graph, dims, exact
 from pulsejit.graph.compute import Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Reshape
@@ -22,154 +18,52 @@ from pulsejit.graph.op import INT
 _UNLIMITED = (1 << 31) - 1
 
 
-class _Counted:
-    """A variable to which each iteration adds the same amount, which may be zero. It needs no carry."""
-
-    def __init__(self, outer: Target, initial: Value, increment: int, done: Dim) -> None:
-        self.outer, self.initial, self.increment = outer, initial, increment
-        self.inside = self.after(done)
-
-    def after(self, trips: Dim) -> Value:
-        if self.increment == 0:
-            return self.initial
-        start: Any = self.outer.items(self.initial)
-        items = [symbolic.tidy(item + self.increment * trips) for item in start.flat]
-        return self.outer.known(symbolic.objects(items, start.shape), self.initial.dtype)
-
-
-class _Carried:
-    def __init__(self, body: Target, initial: Wire) -> None:
-        self.initial, self.inside = initial, body.port(initial.shape, initial.dtype)
-
-
-class _Appended:
-    """A sequence that gets one more tensor in each iteration."""
-
-    def __init__(self, outer: Target, initial: list[Value]) -> None:
-        self.outer, self.initial, self.inside = outer, initial, Appending(self)
-
-    def addition(self, result: Value) -> Value:
-        if not isinstance(result, Appending) or result.variable is not self or result.item is None:
-            raise ModelError("a Loop must append one tensor to a sequence in each iteration")
-        return result.item
-
-    def joined(self, additions: Wire) -> Value:
-        graph = self.outer.graph
-        earlier = [graph.unsqueeze(self.outer.wire(item), 0) for item in self.initial]
-        return Stack(graph.concat([*earlier, additions], 0))
-
-
-class _Extended:
-    """A tensor that grows along an axis. The body extends an empty one, and so gives only what it adds."""
-
-    def __init__(self, body: Target, initial: Wire, axis: int) -> None:
-        self.initial, self.axis = initial, axis_of(axis, initial.rank)
-        self.inside = body.graph.full(initial.fact.spliced(self.axis, 1, 0).shape, 0, initial.dtype)
-
-    def addition(self, result: Value) -> Value:
-        return result
-
-    def joined(self, additions: Wire) -> Value:
-        graph = self.initial.graph
-        added = graph.merge_axes(graph.move_axis(additions, 0, self.axis), self.axis)
-        return graph.concat([self.initial, added], self.axis)
-
-
-_Variable = _Counted | _Carried | _Appended | _Extended
-
-
 @rule("Loop")
 def loop(graph: Graph, node: Call) -> tuple[Value, ...]:
     body = Target(node.target)
-    done = dims.symbol(body.counter) - 1
-    variables, iteration = _variables(node, body, done), Symbolic(symbolic.objects([done], ()), INT)
+    variables, iteration = variables_of(node, body), Symbolic(objects([body.counter], ()), INT)
     arguments = [iteration, body.graph.const(True), *(variable.inside for variable in variables)]
     condition, *results = node["body"].run(body, arguments)
-    trips, updates = _trips(node, body, condition), dict(zip(variables, results))
+    trips = _trips(node, body, condition)
 
-    carried = [variable for variable in variables if isinstance(variable, _Carried)]
-    growing = [variable for variable in variables if isinstance(variable, _Appended | _Extended)]
-    outputs = [
-        *(updates[variable] for variable in carried),
-        *(variable.addition(updates[variable]) for variable in growing),
-        *results[len(variables) :],
+    carries = {port: initial for variable in variables for port, initial in variable.carries.items()}
+    updates = [new for variable, result in zip(variables, results) for new in variable.next_carries(result)]
+    additions = [variable.additions(result) for variable, result in zip(variables, results)]
+    stacked = [*(item for added in additions for item in added), *results[len(variables) :]]
+    ends = close_loop(node, body, trips, carries, [*updates, *stacked])
+
+    last_carries, stacks = iter(ends[: len(carries)]), iter(ends[len(carries) :])
+    finals = [
+        variable.after(trips, [*islice(last_carries, len(variable.carries))], [*islice(stacks, len(added))])
+        for variable, added in zip(variables, additions)
     ]
-    ends = iter(close_loop(node, body, trips, {v.inside: v.initial for v in carried}, outputs))
-    finals: dict[_Variable, Value] = {variable: next(ends) for variable in carried}
-    finals |= {variable: variable.joined(next(ends)) for variable in growing}
-    return *(v.after(trips) if isinstance(v, _Counted) else finals[v] for v in variables), *ends
-
-
-def _variables(node: Call, body: Target, done: Dim) -> list[_Variable]:
-    outer, subgraph = node.target, node["body"]
-
-    def variable(initial: Value, increment: int | None, growth_axis: int | None) -> _Variable:
-        if increment == 0 or (increment is not None and outer.items(initial) is not None):
-            return _Counted(outer, initial, increment, done)
-        if isinstance(initial, list):
-            return _Appended(outer, initial)
-        if growth_axis is not None:
-            return _Extended(body, outer.wire(initial), growth_axis)
-        return _Carried(body, outer.wire(initial))
-
-    described = zip(node.inputs[2:], _increments(subgraph), _growth_axes(subgraph), strict=True)
-    return [variable(*parts) for parts in described]
-
-
-def _nodes_of(body: Subgraph, op: str) -> dict[str, NodeProto]:
-    """The body's nodes of one standard op, by their output."""
-    nodes = [node for node in body.proto.node if node.op_type == op and node.domain in STANDARD_DOMAINS]
-    return {name: node for node in nodes for name in node.output}
-
-
-def _increments(body: Subgraph) -> list[int | None]:
-    """For each of a Loop's variables, the constant that an iteration adds to it, if that is all it does."""
-    copies, sums = _nodes_of(body, "Identity"), _nodes_of(body, "Add")
-
-    def origin(name: str) -> str:
-        for _ in copies:  # bounded, since the body has not been checked for cycles yet
-            if name not in copies:
-                break
-            name = copies[name].input[0]
-        return name
-
-    def increment(before: str, after: str) -> int | None:
-        if after == before:
-            return 0
-        terms = map(origin, sums[after].input) if after in sums else ()
-        others = [name for name in terms if name != before]
-        amount = body.constant(others[0]) if len(others) == 1 else None
-        return None if amount is None or amount.dtype.kind != "i" or amount.shape else int(amount)
-
-    return [increment(a.name, origin(b.name)) for a, b in zip(body.proto.input[2:], body.proto.output[1:])]
-
-
-def _growth_axes(body: Subgraph) -> list[int | None]:
-    """For each of a Loop's variables, the axis on which an iteration extends it, if nothing else reads it."""
-    proto, joins = body.proto, _nodes_of(body, "Concat")
-    uses = Counter(port.name for port in proto.output)
-    for node in proto.node:
-        uses.update([*node.input, *topology.captured(node)])
-
-    def growth_axis(before: str, after: str) -> int | None:
-        if after not in joins or joins[after].input[:1] != [before] or uses[before] + uses[after] != 2:
-            return None
-        return next((a.i for a in joins[after].attribute if a.name == "axis" and not a.ref_attr_name), None)
-
-    return [growth_axis(a.name, b.name) for a, b in zip(proto.input[2:], proto.output[1:])]
+    return *finals, *stacks
 
 
 def _trips(node: Call, body: Target, condition: Value) -> Dim:
+    """The number of iterations for long signals. For short ones, it must be right or read as none."""
     limits = [limit for limit in node.extents("M") if not isinstance(limit, int) or limit < _UNLIMITED]
+    entered: Dim = 1
     if node.has("cond"):
-        (entered,) = node.dims("cond")
-        low, high = dims.bounds(entered, long=True)
-        if low != high:
-            raise ModelError("whether the Loop runs at all depends on the length")
-        limits += _trip_limits(body, condition) if low else [0]
+        if (start := node.target.symbolic(node.value("cond"))) is None:
+            raise ModelError("a Loop that starts on a condition of its data is not supported")
+        entered = start.exact_items.item()
+        if (enters := symbolic.number_if_long(entered)) not in (0, 1):
+            raise ModelError(
+                "whether the Loop runs at all keeps changing with the length, which is not supported"
+            )
+        limits += _trip_limits(body, condition) if enters else [0]
+        if not enters:
+            node.target.require(entered, f"{node.target.graph.blamed} runs its loop at this length")
     if not limits:
         raise ModelError("the Loop never ends")
-    return symbolic.long_maximum(symbolic.ORDERED["Min"](*limits), 0)
+    limit = exact.minimum(*limits)
+    trips = symbolic.long_maximum(symbolic.unclamped(limit), 0)
+    wrong = entered * dims.maximum(limit, 0) - dims.maximum(trips, 0)
+    node.target.require(
+        wrong, f"{node.target.graph.blamed} loops otherwise at this length than for long signals"
+    )
+    return trips
 
 
 def _trip_limits(body: Target, condition: Value) -> list[Dim]:
@@ -185,7 +79,7 @@ def _trip_limits(body: Target, condition: Value) -> list[Dim]:
             body.formulas.get(side) if side.value is None else side.value.item() for side in wire.node.inputs
         )
         if low is not None and high is not None and wire.node.inputs[0].dtype.kind == "i":
-            limit = dims.dim(high - low + dims.symbol(body.counter) + int(wire.op == Map("less_equal")))
+            limit = dims.dim(high - low + body.counter + 1 + int(wire.op == Map("less_equal")))
             if not counters(limit):
-                return [symbolic.long_maximum(limit, 1)]
+                return [dims.maximum(limit, 1)]
     raise ModelError("a Loop that ends on a condition of its data is not supported: give it a trip count")
