@@ -23,7 +23,9 @@ from pulsejit.passes.rewriting import checked
 from pulsejit.passes.simplify.declutter import declutter
 from pulsejit.passes.simplify.expand import expand
 from pulsejit.passes.streamable.attention import blockify
+from pulsejit.passes.streamable.from_the_end import cancel_flips, join_remainders
 from pulsejit.passes.streamable.length_masks import read_length_masks
+from pulsejit.passes.streamable.long_signals import assume_long_signal
 from pulsejit.passes.streamable.pooling import pool_in_one_pass
 from pulsejit.passes.streamable.precision import widen_positions
 from pulsejit.passes.streamable.time_major import merge_time_first
@@ -67,6 +69,10 @@ TO_STREAMABLE: tuple[Pass, ...] = (
     read_length_masks,
     widen_positions,
     expand_all_but_ffts,
+    declutter,
+    assume_long_signal,
+    cancel_flips,
+    join_remainders,
     declutter,
     pool_time_in_one_pass,
     declutter,

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pulsejit.errors import UsageError
+from pulsejit.errors import Error, UsageError
 from pulsejit.graph import analysis, dims, identity, printing, settling
 from pulsejit.graph.centring import centre_exactly
 from pulsejit.graph.composite import Composite
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.evaluation import solve_symbols
+from pulsejit.graph.evaluation import no_frames, solve_symbols
 from pulsejit.graph.indexing import Indexing
 from pulsejit.graph.layers import Layers
 from pulsejit.graph.loops import Loops
@@ -34,8 +34,13 @@ class Graph(Layers, Loops, Indexing):
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"an input is not an array of numbers: {error}") from error
         sizes = solve_symbols(feeds)
-        graph.check_requirements(sizes)
-        results = graph.evaluator(list(graph.outputs.values()), sizes)(feeds)
+        try:
+            graph.check_requirements(sizes)
+            results = graph.evaluator(list(graph.outputs.values()), sizes)(feeds)
+        except Error:
+            if (empty := no_frames(graph.outputs.values(), sizes)) is None:
+                raise
+            return empty
         return [np.array(result, order="C") for result in results]
 
     def call(self, graph: "Graph", *inputs: Wire, name: str = "") -> tuple[Wire, ...]:

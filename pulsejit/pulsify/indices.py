@@ -10,7 +10,8 @@ from pulsejit.graph.movement import Take
 from pulsejit.graph.op import BOOL, Fact
 from pulsejit.graph.pulsed import StepIndex
 from pulsejit.graph.scan import Scan
-from pulsejit.pulsify.signals import Clock, Final, Signal, Value
+from pulsejit.pulsify.clock import Clock
+from pulsejit.pulsify.signals import Final, Signal, Value
 
 
 def without_junk_indices(clock: Clock, node: Node, operands: list[Value]) -> tuple[Node, list[Value]]:

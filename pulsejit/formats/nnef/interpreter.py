@@ -17,11 +17,11 @@ from pulsejit.formats.contents import blaming, guarded
 from pulsejit.formats.nnef import expressions
 from pulsejit.formats.nnef.container import Files
 from pulsejit.formats.nnef.expressions import Expression
-from pulsejit.formats.nnef.lengths import bounded
 from pulsejit.formats.nnef.syntax import Assignment, Document, Fragment, Target
 from pulsejit.formats.nnef.values import Budget, Value, Values, described, hints, is_dim
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.exact import tidy
 from pulsejit.graph.op import Const, Fact
 
 Scope = MutableMapping[str, Value]
@@ -275,7 +275,7 @@ class Interpreter(Values):
             result = function(self, **converted)
         if isinstance(result, Wire) and not self.source.own:
             return self.lengths.simplified(result)
-        return bounded(result) if is_dim(result) else result
+        return tidy(result) if is_dim(result) else result
 
 
 def _first_name(target: Target) -> str:

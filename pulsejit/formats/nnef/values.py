@@ -14,9 +14,9 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.contents import blaming
 from pulsejit.formats.nnef.lengths import Lengths
 from pulsejit.formats.nnef.stored import LAYOUTS
-from pulsejit.formats.ratios import truncate
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.exact import truncate
 from pulsejit.graph.op import FLOAT
 
 Value: TypeAlias = bool | Dim | float | str | Wire | Sequence["Value"]  # a sequence is a list or a tuple

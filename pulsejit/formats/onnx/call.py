@@ -111,7 +111,8 @@ class Call:
         return list(items.flat)
 
     def extents(self, key: int | str) -> list[Dim]:
-        return [symbolic.unclamped(extent) for extent in self.dims(key)]
+        value = self.value(key)
+        return self.target.extents(value) if isinstance(value, symbolic.Symbolic) else self.dims(key)
 
     def ints(self, key: int | str, default: Sequence[int] = ()) -> list[int]:
         items = self.dims(key, default)

@@ -10,9 +10,9 @@ from pulsejit.formats.contents import blaming
 from pulsejit.formats.nnef import tensors
 from pulsejit.formats.nnef.interpreter import Interpreter, operation
 from pulsejit.formats.nnef.values import promoted
-from pulsejit.formats.ratios import ceil
 from pulsejit.graph import Wire
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.exact import ceil
 from pulsejit.graph.op import BOOL, FLOAT, INT, Const
 
 _DATUM_TYPES = {"bool": BOOL, "tdim": INT} | {

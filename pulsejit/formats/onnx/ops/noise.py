@@ -10,7 +10,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.storage import dtype_of
 from pulsejit.formats.onnx.target import Target
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Graph, Wire
 from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import FLOAT
@@ -29,7 +29,7 @@ def _seed(graph: Graph, node: Call) -> int:
 
 def _iterations(target: Target) -> list[Dim]:
     """The counters of the loops around a node."""
-    return [*_iterations(target.parent), dims.symbol(target.counter)] if target.parent else []
+    return [*_iterations(target.parent), target.counter] if target.parent else []
 
 
 def _drawn(graph: Graph, node: Call, distribution: str, shape: Sequence[Dim]) -> Wire:

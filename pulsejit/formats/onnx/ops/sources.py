@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.onnx import symbolic
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.storage import dtype_of
 from pulsejit.formats.onnx.target import Value, counters
@@ -35,12 +34,12 @@ def constant_of_shape(graph: Graph, node: Call) -> Wire:
 @rule("Shape")
 def shape(graph: Graph, node: Call) -> Value:
     extents = node.shape()[node.get("start") : node.get("end")]
-    return node.target.known(symbolic.objects(extents, [len(extents)]), INT)
+    return node.target.sizes(extents, [len(extents)])
 
 
 @rule("Size")
 def size(graph: Graph, node: Call) -> Value:
-    return node.target.known(symbolic.objects([dims.product(node.shape())], ()), INT)
+    return node.target.sizes([dims.product(node.shape())], ())
 
 
 def fixed_distance(node: Call, start: int, end: int) -> Dim | None:
