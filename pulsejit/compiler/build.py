@@ -18,7 +18,7 @@ from pulsejit.graph import Graph
 from pulsejit.graph.timing import Schedule
 from pulsejit.lower import Plan, lower
 from pulsejit.lower.plan import summary
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 from pulsejit.runtime.native import Native
 
 
@@ -78,30 +78,30 @@ def build(
 
 def _initial(plan: Plan, graph: Graph, inputs: tuple[Port, ...]) -> np.ndarray:
     state = np.zeros(plan.scratch_address, np.uint8)
-    blocks.clock(state)[abi.LENGTH] = ENDLESS
+    states.clock(state)[abi.LENGTH] = ENDLESS
     for port in inputs:
         if port.has_initial:
-            blocks.port_array(state, port)[...] = graph.initial_value(port.name)
+            states.port_array(state, port)[...] = graph.initial_value(port.name)
     for memory in plan.memories:
-        blocks.write_memory(state, memory.placed(), np.broadcast_to(memory.initial, memory.layout.shape))
+        states.write_memory(state, memory.placed(), np.broadcast_to(memory.initial, memory.layout.shape))
     return state
 
 
 def _settled(artifact: Artifact, pulsed: Graph) -> Artifact:
     """With the state after the leading silence as its initial state."""
     if artifact.machine.local:
-        source, state, native = artifact, blocks.fresh(artifact), Native(artifact)
+        source, state, native = artifact, states.fresh(artifact), Native(artifact)
         for _ in range(artifact.lead):
             native.step(state.ctypes.data, native.weights_address)
-        status, cause = blocks.header(state)[[abi.STATUS, abi.CAUSE]]
+        status, cause = states.header(state)[[abi.STATUS, abi.CAUSE]]
         # A knob that has no value yet stood at zero, which says nothing about the values that it will get.
         if status == abi.BAD_INDEX and all(port.frames or port.has_initial for port in artifact.inputs):
             raise UsageError(f"in the silence of settle=, {artifact.index_checks[cause]}")
     else:  # its code cannot run here, so the state comes from a build that can
         source = build(pulsed, select())
-        state = blocks.fresh(source)
+        state = states.fresh(source)
     initial = np.array(artifact.initial)
-    blocks.clock(initial)[:] = blocks.clock(state)
+    states.clock(initial)[:] = states.clock(state)
     for settled, target in zip(source.memories, artifact.memories, strict=True):
-        blocks.write_memory(initial, target, blocks.read_memory(state, settled))
+        states.write_memory(initial, target, states.read_memory(state, settled))
     return replace(artifact, initial=initial.data)

@@ -4,101 +4,21 @@ Compiled code checks each index that is not sure, and a bad one sets the stream'
 what the model never asks for: frames outside the signal, and both branches of an If. There, the index becomes zero.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from pulsejit.graph import dims
-from pulsejit.graph.compute import Cast, Map, Range, Reduce
 from pulsejit.graph.graph import Graph
-from pulsejit.graph.movement import REARRANGING, Concat, Pad, Take
-from pulsejit.graph.op import BOOL, Fact, Op, as_tuple
-from pulsejit.graph.pulsed import Delay, PulsePad
+from pulsejit.graph.movement import Take
+from pulsejit.graph.op import Fact, Op, as_tuple
+from pulsejit.graph.ranges import value_range
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.wires import Node, Wire
-
-Interval = tuple[float, float]  # the least and the greatest value; a float may also be NaN
-
-_UNKNOWN = (-math.inf, math.inf)
-_DEEPEST = 40  # nodes that a proof looks back through
-
-
-def _hull(*values: float) -> Interval:
-    return _UNKNOWN if any(map(math.isnan, values)) else (min(values), max(values))
-
-
-class _Intervals:
-    """Bounds that hold whatever the data."""
-
-    def __init__(self) -> None:
-        self._known: dict[Wire, Interval] = {}
-
-    def of(self, wire: Wire, depth: int = 0) -> Interval:
-        if wire not in self._known:
-            low, high = self._derived(wire, depth + 1) if depth < _DEEPEST else _UNKNOWN
-            if wire.dtype == BOOL:
-                low, high = 0, 1
-            elif wire.dtype.kind != "f":
-                limits = np.iinfo(wire.dtype)
-                if low < limits.min or high > limits.max:  # it may have wrapped around
-                    low, high = limits.min, limits.max
-            self._known[wire] = low, high
-        return self._known[wire]
-
-    def _derived(self, wire: Wire, depth: int) -> Interval:
-        op, inputs = wire.op, wire.node.inputs
-        if wire.value is not None:
-            return _hull(wire.value.min().item(), wire.value.max().item()) if wire.value.size else (0, 0)
-        match op:
-            case Range(int(start), int(count), step):
-                return _hull(start, start + (count - 1) * step)
-            case _ if isinstance(op, (*REARRANGING, Take)):
-                return self.of(inputs[0], depth)
-            case Reduce("min" | "max") if inputs[0].fact.concrete and 0 not in inputs[0].shape:
-                return self.of(inputs[0], depth)
-            case Pad(value=fill) | PulsePad(value=fill) | Delay(fill=fill):
-                return _hull(*self.of(inputs[0], depth), fill)
-            case Concat():
-                return _hull(*(bound for piece in inputs for bound in self.of(piece, depth)))
-            case Cast() if wire.dtype.kind != "f":
-                bounds = self.of(inputs[0], depth)
-                return _hull(*bounds, 0) if inputs[0].dtype.kind == "f" else bounds  # NaN becomes zero
-            case Map(function):
-                return _mapped(function, [self.of(x, depth) for x in inputs], wire.dtype.kind != "f")
-        return _UNKNOWN
-
-
-def _mapped(function: str, operands: Sequence[Interval], integers: bool) -> Interval:
-    (low, high), (other_low, other_high) = operands[0], operands[-1]
-    match function:
-        case "where":
-            return _hull(*operands[1], *operands[2])
-        case "min":
-            return min(low, other_low), min(high, other_high)
-        case "max":
-            return max(low, other_low), max(high, other_high)
-        case "floor" | "ceil" | "round":
-            return float(np.floor(low)), float(np.ceil(high))
-        case "add" if integers:
-            return low + other_low, high + other_high
-        case "sub" if integers:
-            return low - other_high, high - other_low
-        case "mul" if integers:
-            return _hull(*(a * b for a in operands[0] for b in operands[1]))
-        case "div" | "floordiv" if integers and low >= 0 and other_low > 0:
-            return low // other_high, high // other_low
-        case "mod" | "fmod" if integers and other_low > 0:
-            return (0 if function == "mod" or low >= 0 else 1 - other_high), other_high - 1
-        case "and" if integers and other_low >= 0:
-            return 0, other_high
-    return _UNKNOWN
 
 
 def surely_inside(index: Wire, size: dims.Dim) -> bool:
     """Whether `index` fits a table of `size` entries, whatever the data. A negative index counts from the end."""
-    low, high = _Intervals().of(index)
+    low, high = value_range(index)
     return isinstance(size, int) and -size <= low and high < size
 
 

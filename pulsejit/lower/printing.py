@@ -1,7 +1,7 @@
 """A plan as text. Offsets and strides count elements, and addresses count bytes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pulsejit.artifact.formula import Formula
 from pulsejit.graph.op import Fact
@@ -52,6 +52,12 @@ def _formula(formula: Formula) -> str:
         return str(formula)
     operator, left, right = formula[0], _formula(formula[1]), _formula(formula[2])
     return f"{operator}({left}, {right})" if operator.isalpha() else f"({left} {operator} {right})"
+
+
+def _bare(expression: Expression[Load], text: Mapping[Expression[Load], str]) -> str:
+    """Without the brackets around an operator and its operands."""
+    whole = text[expression]
+    return whole[1:-1] if isinstance(expression, Apply) and whole.startswith("(") else whole
 
 
 def _ranges(letter: str, extents: Sequence[int]) -> str:
@@ -120,7 +126,7 @@ class _Printer:
                     text[part] = self._load(part.table, indices, (f"clamp({text[part.index]})", part.stride))
                 case Fold():
                     function = {"add": "sum", "mul": "product"}.get(part.function, part.function)
-                    text[part] = f"{function}({text[part.operand]} for {_ranges('k', part.extents)})"
+                    text[part] = f"{function}({_bare(part.operand, text)} for {_ranges('k', part.extents)})"
                 case Apply(function, dtype, operands):
                     arguments = [text[operand] for operand in operands]
                     if function in _INFIX:
@@ -133,7 +139,7 @@ class _Printer:
                 yield f"v{named}{'(k)' if part in inside_fold else ''} = {text[part]}"
                 text[part], named = f"v{named}", named + 1
         for target, value in zip(nest.targets, nest.values):
-            yield f"{self._load(target, indices)} = {text[value]}"
+            yield f"{self._load(target, indices)} = {_bare(value, text)}"
 
     def _load(self, load: Load, indices: Sequence[Sequence[str]], *more: tuple[str, int]) -> str:
         terms = [(_frame(shift.frame, indices), shift.stride) for shift in load.shifts]

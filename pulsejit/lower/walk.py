@@ -44,23 +44,26 @@ class Walk:
         self.memories: list[PlannedMemory] = []
         self.index_checks: list[str] = []
         self._histories: dict[_HistoryKey, History] = {}
+        self._pending: dict[Wire, tuple[str, ...]] = {}  # the nodes that each lazy value stands for
         self._carries: dict[Wire, Tensor] = {}
         self.inputs = [dense(_shape(wire), wire.dtype) for wire in graph.inputs.values()]
         self.outputs = [dense(_shape(wire), wire.dtype) for wire in graph.outputs.values()]
         values = self._values(graph, self.inputs)
         for port, (name, wire) in zip(self.outputs, graph.outputs.items()):
-            emitter.origins = (name,)
+            emitter.origins = self._origins([wire], name)
             emitter.store([port], values[wire])
         emitter.origins = ("(state)",)
         self._assign([*self._carries.values()], [values[graph.feedback[wire]] for wire in self._carries])
 
+    def _origins(self, wires: Sequence[Wire], last: str) -> tuple[str, ...]:
+        earlier = [origin for wire in wires for origin in self._pending.get(wire, ())]
+        return tuple(dict.fromkeys([*earlier, last]))[:_MOST_ORIGINS]
+
     def _values(self, graph: Graph, inputs: Sequence[Tensor]) -> dict[Wire, Lazy]:
         emitter, readers = self.emitter, graph.readers()
         values: dict[Wire, Lazy] = dict(zip(graph.inputs.values(), inputs))
-        pending: dict[Wire, tuple[str, ...]] = {}  # the nodes that a lazy value stands for
         for node in graph.live_nodes():
-            origins = [origin for wire in node.inputs for origin in pending.get(wire, ())]
-            emitter.origins = tuple(dict.fromkeys([*origins, node.origin]))[:_MOST_ORIGINS]
+            emitter.origins = self._origins(node.inputs, node.origin)
             if node.outputs[0] in values:
                 results: Sequence[Lazy] = [values[node.outputs[0]]]
             elif isinstance(node.op, Scan):
@@ -70,7 +73,7 @@ class Walk:
             for wire, value in zip(node.outputs, results):
                 value = self._remembered(wire, value, readers[wire])
                 values[wire] = emitter.realized(value) if len(readers[wire]) > 1 else value
-                pending[wire] = () if values[wire].stored else emitter.origins
+                self._pending[wire] = () if values[wire].stored else emitter.origins
         return values
 
     def _remembered(self, wire: Wire, value: Lazy, readers: Sequence[Node | None]) -> Lazy:

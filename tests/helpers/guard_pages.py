@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pulsejit.artifact import abi
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 
 
 @pytest.fixture(autouse=True)
@@ -27,4 +27,4 @@ def guarded_memory(monkeypatch):
         slack = (pages * mmap.PAGESIZE - size) // abi.ALIGNMENT * abi.ALIGNMENT
         return raw[mmap.PAGESIZE + slack * next(sides) :][:size]
 
-    monkeypatch.setattr(blocks, "allocate", allocate)
+    monkeypatch.setattr(states, "allocate", allocate)

@@ -8,21 +8,21 @@ from helpers.guard_pages import guarded_memory  # noqa: F401
 import pulsejit
 from pulsejit import Graph
 from pulsejit.artifact import abi
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 
 TABLE = np.array([10, 20, 30], np.float32)
 
 
 def statuses(program, *signals):
     """The status after each step over a signal's pulses and then past its end, where the port holds junk."""
-    state, native = blocks.fresh(program.artifact), program.native
-    header, length, found = blocks.header(state), len(signals[0]), []
+    state, native = states.fresh(program.artifact), program.native
+    header, length, found = states.header(state), len(signals[0]), []
     for start in range(0, length + 8, program.pulse):
         if start + program.pulse > length:
             header[abi.LENGTH] = length
         for port, signal in zip(program.inputs, signals):
             frames = np.concatenate([signal, np.full(16, 1 << 30)])[start:][: program.pulse]
-            blocks.port_array(state, port)[...] = frames
+            states.port_array(state, port)[...] = frames
         native.step(state.ctypes.data, native.weights_address)
         found.append(int(header[abi.STATUS]))
     return found
