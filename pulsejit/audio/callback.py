@@ -16,7 +16,7 @@ from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Port
 from pulsejit.audio.layout import channels
 from pulsejit.errors import UsageError
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 from pulsejit.runtime.adapter import Adapter
 
 _SAMPLES, _LONG = types.CPointer(types.float32), types.ulong
@@ -105,11 +105,11 @@ class Callback:
         # user data, in samples: | counters | a chunk of the input | a chunk of the output |
         source_at = _COUNTER_BYTES // _SAMPLE_BYTES
         sink_at = source_at + chunk * microphones
-        memory = blocks.allocate(_SAMPLE_BYTES * (sink_at + chunk * voices)).view(np.float32)
+        memory = states.allocate(_SAMPLE_BYTES * (sink_at + chunk * voices)).view(np.float32)
         targets = [
             memory[sink_at:]
             if port is sink
-            else blocks.allocate(port.nbytes * math.ceil(chunk / source.frames))
+            else states.allocate(port.nbytes * math.ceil(chunk / source.frames))
             for port in program.outputs
             if port.frames and port.nbytes
         ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pulsejit.artifact import abi
 from pulsejit.errors import Error, UsageError
-from pulsejit.runtime import arguments, blocks, builtin, lengths
+from pulsejit.runtime import arguments, builtin, lengths, states
 from pulsejit.runtime.arguments import Argument
 from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.status import describe_fault
@@ -32,10 +32,10 @@ class Engine:
         self.artifact, self.native, self.longest = artifact, native, program.longest
         self.token = Token()
         with needing_memory(f"for a stream's state of {artifact.state_bytes:,} bytes"):
-            self.state = blocks.fresh(artifact)
-        self.header = blocks.header(self.state).data  # the words that `abi` lists
-        self.inputs = tuple(blocks.port_array(self.state, port) for port in artifact.inputs)
-        self.outputs = tuple(blocks.port_array(self.state, port) for port in artifact.outputs)
+            self.state = states.fresh(artifact)
+        self.header = states.header(self.state).data  # the words that `abi` lists
+        self.inputs = tuple(states.port_array(self.state, port) for port in artifact.inputs)
+        self.outputs = tuple(states.port_array(self.state, port) for port in artifact.outputs)
         self.knobs = {
             port.name: array for port, array in zip(artifact.inputs, self.inputs) if not port.frames
         }
@@ -89,7 +89,7 @@ class Engine:
     def reset(self) -> None:
         self.require_not_closed()
         settings = [knob.copy() for knob in self.knobs.values()]
-        blocks.reset(self.state, self.artifact)
+        states.reset(self.state, self.artifact)
         for knob, setting in zip(self.knobs.values(), settings):
             knob[...] = setting
         self.update([None] * len(self.waiting))

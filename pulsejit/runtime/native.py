@@ -10,7 +10,7 @@ import numpy as np
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.errors import Error, UsageError
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 from pulsejit.system.memory import needing_memory, require_headroom
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
@@ -50,7 +50,7 @@ class Native:
                 f"this program was compiled for {machine.cpu} on {machine.triple}, to be exported; "
                 "compile without cpu= and target= to run it here"
             )
-        self.weights = blocks.allocate(len(artifact.weights))
+        self.weights = states.allocate(len(artifact.weights))
         self.weights[:] = np.frombuffer(artifact.weights, np.uint8)
         self.weights.flags.writeable = False
         self.weights_address = self.weights.ctypes.data
@@ -61,7 +61,7 @@ class Native:
         self.process_live = self._function(abi.PROCESS_LIVE, *[_POINTER] * 4, _INTEGER, _INTEGER)
         self.pool = self._function(abi.POOL, _POINTER, _INTEGER, _POINTER) if artifact.pooled else None
         # One step on a spare state brings every page of the code in before the first real pulse.
-        spare = blocks.fresh(artifact)
+        spare = states.fresh(artifact)
         self.step(spare.ctypes.data, self.weights_address)
 
     def _function(self, name: str, *arguments: type) -> Callable[..., None]:

@@ -10,7 +10,7 @@ from operator import attrgetter, is_, itemgetter
 
 from pulsejit.artifact import abi
 from pulsejit.errors import Error, UsageError
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.stream import Stream
 from pulsejit.runtime.token import BUSY
@@ -73,7 +73,7 @@ class Pool:
         self.program = program
         self._places = threading.Lock()  # held to open and close, never to step
         with needing_memory("for a pool"):
-            self._spare = blocks.fresh(program.artifact)  # stands in for the lanes that the last tile lacks
+            self._spare = states.fresh(program.artifact)  # stands in for the lanes that the last tile lacks
         self._batch = _Batch([], [])  # the last step's, which the next is likely to share
         self._open: list[Lane] = []  # replaced, never changed, so that `is` tells whether a lane came or went
 
@@ -149,7 +149,7 @@ class Pool:
             if len(together) % abi.LANES_PER_TILE == 1:  # alone in a tile, a stream is faster by itself
                 calls.append(together.pop().engine.run_step)
             if together and native.pool:
-                states = array("Q", [lane.address for lane in together] + padding)
-                table = (ctypes.c_uint64 * len(states)).from_buffer(states)
+                addresses = array("Q", [lane.address for lane in together] + padding)
+                table = (ctypes.c_uint64 * len(addresses)).from_buffer(addresses)
                 calls.append(partial(native.pool, table, len(together), native.weights_address))
         return _Batch(lanes, calls)

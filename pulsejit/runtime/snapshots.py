@@ -9,7 +9,7 @@ from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.errors import UsageError
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 from pulsejit.runtime.engine import FLUSHED, INTERRUPTED, Engine
 from pulsejit.system.memory import needing_memory
 
@@ -44,7 +44,7 @@ def take(engine: Engine) -> Snapshot:
             status=header[abi.STATUS],
             cause=header[abi.CAUSE],
             replaced=header[abi.REPLACED],
-            memories={memory.name: blocks.read_memory(engine.state, memory) for memory in artifact.memories},
+            memories={memory.name: states.read_memory(engine.state, memory) for memory in artifact.memories},
             ports=[array.copy() for array in engine.inputs + engine.outputs],
             waiting=_copies(engine.waiting),
         )
@@ -71,7 +71,7 @@ def restore(engine: Engine, snapshot: Snapshot) -> None:
     header[abi.STATUS], header[abi.CAUSE] = snapshot.status, snapshot.cause
     header[abi.REPLACED] = snapshot.replaced
     for memory in artifact.memories:
-        blocks.write_memory(engine.state, memory, snapshot.memories[memory.name])
+        states.write_memory(engine.state, memory, snapshot.memories[memory.name])
     for target, array in zip(engine.inputs + engine.outputs, snapshot.ports):
         target[...] = array
     engine.update(engine.waiting, None if snapshot.length is None else FLUSHED)

@@ -9,7 +9,7 @@ from helpers.support import assert_law, streamed
 
 import pulsejit
 from pulsejit.artifact import abi
-from pulsejit.runtime import blocks, lengths
+from pulsejit.runtime import lengths, states
 
 SEEDS = range(*map(int, os.environ.get("PULSEJIT_TEST_SEEDS", "0:144").split(":")))
 
@@ -22,7 +22,7 @@ def stepped_with_nan_filler(program, x):
     steps = []
     for turn in range(turns):
         if (turn + 1) * pulse > length:
-            blocks.clock(stream.engine.state)[abi.LENGTH] = length
+            states.clock(stream.engine.state)[abi.LENGTH] = length
         steps.append([output.copy() for output in stream.step(x[:, :, turn * pulse :][:, :, :pulse])])
     results = []
     for port, parts in zip(program.outputs, zip(*steps)):

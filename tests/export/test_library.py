@@ -17,7 +17,7 @@ from helpers.support import assert_law, needs_shared, shared_models, streamed
 import pulsejit
 from pulsejit import Graph, UsageError
 from pulsejit.artifact import abi
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "host.c"
 ARM = {"target": "aarch64-linux-gnu"}
@@ -39,7 +39,7 @@ class Loaded:
     def __init__(self, program, folder):
         program.export(folder / "m.so", cpu="native")
         self.program, self.library = program, ctypes.CDLL(str(folder / "m.so"))
-        self.state = blocks.allocate(self.call("state_size"))
+        self.state = states.allocate(self.call("state_size"))
         self.call("reset", self.state)
 
     def call(self, name, *arguments, result=ctypes.c_int64):
@@ -169,7 +169,7 @@ def test_end_agrees_with_flush_at_every_length(model, settle, tmp_path):
             assert given.tolist() == expected
             assert (
                 length // 4 + steps
-                == blocks.clock(stream.engine.state)[abi.STEPS_RUN] - program.artifact.lead
+                == states.clock(stream.engine.state)[abi.STEPS_RUN] - program.artifact.lead
             )
 
 

@@ -17,7 +17,7 @@ from helpers.support import assert_law, streamed
 import pulsejit
 from pulsejit import Graph
 from pulsejit.artifact import abi
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 
 X = noise(1, 3, 64)
 
@@ -267,7 +267,7 @@ def test_positions_stay_right_past_two_to_the_32():
         return g.pad(x + wave, 0, 9, -9)
 
     stream, start = pulsejit.compile(graph_of(("T",), build), 3).stream(), 3 * 2**32
-    blocks.clock(stream.engine.state)[abi.STEPS_RUN] = start // 3
+    states.clock(stream.engine.state)[abi.STEPS_RUN] = start // 3
     y = np.r_[stream.push(np.zeros(31))[0], stream.flush()[0]]
     assert_law([y[9:]], [np.sin((start + np.arange(22)) * 0.25)])
 

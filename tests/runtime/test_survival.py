@@ -11,7 +11,7 @@ from helpers.embedded_models import amp, signals_for
 
 import pulsejit
 from pulsejit import Error, Graph
-from pulsejit.runtime import blocks
+from pulsejit.runtime import states
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +124,7 @@ def test_running_out_of_memory_is_an_error_that_harms_nothing(program, monkeypat
     g.output("y", g.input("x", ("T",)) * 2)
     unloaded, pool = pulsejit.compile(g), program.pool()
     with monkeypatch.context() as patch:
-        patch.setattr(blocks, "allocate", refuse)
+        patch.setattr(states, "allocate", refuse)
         for call in (unloaded.stream, program.stream, program.adapter, program.pool, pool.open):
             with pytest.raises(Error, match="not enough memory"):
                 call()
