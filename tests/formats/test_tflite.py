@@ -307,6 +307,19 @@ def test_resource_variables_are_states(tmp_path):
         assert_law(stream.step(*arrays), expected)
 
 
+def test_an_index_counts_only_in_the_branch_that_is_taken(tmp_path):
+    file = File()
+    main, look, idle = file.main, file.part(), file.part()
+    look.output(look.op("GATHER", [5.0, 6.0], look.input((1,), "int32"), kind="Gather"))
+    idle.output(idle.op("CAST", idle.input((1,), "int32")))
+    index = main.input((1,), "int32")
+    inside = main.op("LESS", index, 2, gives=typed(main, "bool"))
+    branches = {"thenSubgraphIndex": look.index, "elseSubgraphIndex": idle.index}
+    main.output(main.op("IF", inside, index, kind="If", **branches))
+    stream = pulsejit.compile(file.save(tmp_path / "model.tflite")).stream()
+    assert [stream.step(np.int32([place]))[0].item() for place in (1, 9)] == [6, 9]
+
+
 def recurrence(frames, written, shift=0):
     """`h = tanh(h + x[i]); y[i + shift] = h` as a WHILE."""
     file = File()
@@ -474,4 +487,5 @@ def test_the_published_wake_word_is_heard_where_litert_hears_it(tmp_path):
         np.flatnonzero(np.convolve(scores / 256, np.ones(5) / 5) > 0.85) for scores in (actual, expected)
     ]
     assert len(heard[1]) and heard[1][0] * 480 > sum(map(len, pieces[:3]))
+    assert np.mean(abs(actual - expected) > 2) < 0.1
     assert abs(heard[0][[0, -1]] - heard[1][[0, -1]]).max() <= 1

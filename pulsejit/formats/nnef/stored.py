@@ -5,7 +5,6 @@ to rename an attribute, change the right side alone. A new attribute needs a def
 files without it meant, and is listed under `added`.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -23,7 +22,7 @@ class Layout:
     """How one class is saved. Both tables map a name in the file to the name of an attribute."""
 
     always: Mapping[str, str]
-    # Left out while they hold their defaults, so that earlier releases still open what they understand.
+    # Files of earlier versions lack these.
     added: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -120,12 +119,5 @@ LAYOUTS: dict[type, Layout] = {
 
 def stored_fields(instance: object) -> dict[str, object]:
     """What is saved of `instance`, by the names in the file."""
-    assert dataclasses.is_dataclass(instance)
-    layout = LAYOUTS[type(instance)]
-    defaults = {declared.name: declared.default for declared in dataclasses.fields(instance)}
-    changed = {
-        name: attribute
-        for name, attribute in layout.added.items()
-        if getattr(instance, attribute) != defaults[attribute]
-    }
-    return {name: getattr(instance, attribute) for name, attribute in {**layout.always, **changed}.items()}
+    attributes = LAYOUTS[type(instance)].attributes
+    return {name: getattr(instance, attribute) for name, attribute in attributes.items()}

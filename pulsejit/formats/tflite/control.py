@@ -2,8 +2,13 @@
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.tflite.interpreter import Call, Handle, Value, as_wire, rule
+from pulsejit.formats.tflite.model import Subgraph
 from pulsejit.formats.tflite.scans import as_scan
+from pulsejit.formats.tflite.variables import Key
 from pulsejit.graph import Graph, Wire
+from pulsejit.graph.indices import only_if
+
+_MOST_UNROLLED = 256
 
 
 def _variable(call: Call) -> str:
@@ -21,7 +26,7 @@ def var_handle(graph: Graph, call: Call) -> Handle:
     )
 
 
-@rule("READ_VARIABLE")
+@rule("READ_VARIABLE", moving=True)
 def read_variable(graph: Graph, call: Call) -> Wire:
     return call.interpreter.variables.read(_variable(call))
 
@@ -64,16 +69,22 @@ def if_(graph: Graph, call: Call) -> list[Value]:
     if (decision := _decided(call, condition)) is not None:
         return interpreter.call(then if decision else otherwise, arguments)
 
-    def either(a: Value, b: Value) -> Wire:
-        if as_wire(a).fact != as_wire(b).fact:
-            raise ModelError(f"the data chooses between {as_wire(a).fact} and {as_wire(b).fact}")
-        return graph.where(graph.reshape(as_wire(condition), ()), as_wire(a), as_wire(b))
+    holds, before = graph.reshape(as_wire(condition), ()), variables.written
 
-    before = dict(variables.written)
-    chosen = interpreter.call(then, arguments)
-    if_true, variables.written = variables.written, dict(before)
-    others = interpreter.call(otherwise, arguments)
-    if_false, variables.written = variables.written, before
+    def run(branch: Subgraph, taken: Wire) -> tuple[list[Wire], dict[Key, Wire]]:
+        """A branch's results and variables. An index outside its table counts only if it is taken."""
+        start, variables.written = len(graph.nodes), dict(before)
+        results = [as_wire(value) for value in interpreter.call(branch, arguments)]
+        written, variables.written = variables.written, before
+        wires = only_if(graph, taken, graph.nodes[start:], [*results, *written.values()])
+        return wires[: len(results)], dict(zip(written, wires[len(results) :]))
+
+    def either(a: Wire, b: Wire) -> Wire:
+        if a.fact != b.fact:
+            raise ModelError(f"the data chooses between {a.fact} and {b.fact}")
+        return graph.where(holds, a, b)
+
+    (chosen, if_true), (others, if_false) = run(then, holds), run(otherwise, ~holds)
     for key in if_true | if_false:
         a, b = (written.get(key) or variables.read(key) for written in (if_true, if_false))
         variables.written[key] = a if a is b else either(a, b)
@@ -87,10 +98,13 @@ def while_(graph: Graph, call: Call) -> list[Value]:
     test, body = (interpreter.subgraph(call.option(f"{key}SubgraphIndex")) for key in ("Cond", "Body"))
     if (results := as_scan(interpreter, test, body, values)) is not None:
         return [*results]
-    while decision := _decided(call, interpreter.call(test, values)[0]):
+    for _ in range(_MOST_UNROLLED + 1):
+        decision = _decided(call, interpreter.call(test, values)[0])
+        if decision is None:
+            break
+        if not decision:
+            return values
         values = interpreter.call(body, values)
-    if decision is None:
-        raise ModelError(
-            "it does not count over the frames of a tensor, and its number of rounds is not fixed"
-        )
-    return values
+    raise ModelError(
+        f"it neither counts over the frames of a tensor, nor has a fixed number of rounds up to {_MOST_UNROLLED}"
+    )

@@ -131,8 +131,12 @@ class Interpreter:
             stored[index] for index in operator.inputs if index != ABSENT and stored[index].quantisation
         ]
         for place, (result, index) in enumerate(zip(results, operator.outputs)):
-            on_grid = operator.name in _MOVING and all(tensors.same_grid(x, stored[index]) for x in sources)
-            if stored[index].quantisation and not (on_grid and sources):
+            if not stored[index].quantisation:
+                continue
+            moved = operator.name in _MOVING and all(tensors.same_grid(x, stored[index]) for x in sources)
+            # Signals that are joined are rounded even so. The next product then sums whole numbers, and
+            # so gives the same result at any pulse.
+            if not moved or (len(sources) > 1 and not as_wire(result).fact.concrete):
                 results[place] = tensors.rounded(as_wire(result), stored[index])
         return results
 

@@ -179,7 +179,7 @@ def test_a_folder_of_other_files_is_not_written_into(tmp_path):
         graph_of(lookahead).save(tmp_path)
 
 
-def format_sample():
+def format_sample(version):
     """What the files in tests/data hold: a pulsed graph with most of the ops that have fragments."""
 
     def build(graph, x):
@@ -187,6 +187,10 @@ def format_sample():
         x = graph.conv(graph.pad(x, 2, 2, 1, "reflect"), np.cos(np.arange(48.0)).reshape(4, 4, 3))
         y = graph.overlap_add(graph.window(graph.cumsum(x, 2), 2, 3), 2, 2)
         y = graph.pool("max", y, [2], pads=[(1, 0)]) % 7 + graph.cast(graph.range(0, y.shape[2]) // 3, "f4")
+        if version >= 2:
+            wrapped = graph.cast(graph.range(0, y.shape[2]), "u2") * 30_000
+            gain = graph.input("gain", (1,), initial=0.5)
+            y = gain * (y + graph.cast(wrapped, "f4") / 30_000 + graph.noise(y.shape, seed=3))
         return [y, graph.reduce("sum", x, [2])]
 
     return graph_of(build)
@@ -197,7 +201,9 @@ def test_each_format_version_stays_readable(version):
     x = np.sin(np.arange(4 * 17, dtype=np.float32)).reshape(1, 4, 17)
     program = pulsejit.compile(DATA / f"format{version}.nnef.tgz")
     assert program.inputs[0].rate == 16_000
-    assert_law(streamed(program, [x]), format_sample().run(x))
+    arrays = [x, *(knob.copy() for knob in program.stream().inputs[1:])]
+    assert [knob.item() for knob in arrays[1:]] == [0.5] * (version >= 2)
+    assert_law(streamed(program, arrays), format_sample(version).run(*arrays))
 
 
 def test_a_later_format_version_is_refused(tmp_path):
