@@ -64,7 +64,8 @@ def run(
             raise UsageError("no input has a time axis to feed a file along; name it with axes=")
         return Job(program, bool(options.get("axes") or program.assumed.get("axes")), sample_rate, pcm)
 
-    if len(sources) != 1 or os.path.isdir(sources[0]) or suffix is not None or output.endswith(("/", os.sep)):
+    into_folder = output.endswith(("/", os.sep)) or (os.path.isdir(output) and not layout.kind_of(output))
+    if len(sources) != 1 or os.path.isdir(sources[0]) or suffix is not None or into_folder:
         found = batches.listed(sources, output, suffix)
         batches.run_all(job_for([*found]), found, output, suffix, jobs, notify, model)
         return

@@ -2,12 +2,12 @@
 
 import math
 import os
-from typing import Any
 
 from pulsejit import api, limits
 from pulsejit.artifact import cache
 from pulsejit.compiler.digests import plain
 from pulsejit.errors import UsageError
+from pulsejit.inference.options import Options
 from pulsejit.program import Program
 from pulsejit.runtime import lengths
 
@@ -17,7 +17,7 @@ _CACHED_ELEMENTS = 1 << 15
 _MOST_TRIES = 1 << 16
 
 
-def fast_pulse(model: Any, symbol: str | None = None, **options: Any) -> int | None:
+def fast_pulse(model: object, symbol: str | None = None, **options: object) -> int | None:
     """A pulse for throughput. None if the model's own is fixed."""
     unit, widest = _measured(model, symbol, options)
     if not unit:
@@ -26,13 +26,13 @@ def fast_pulse(model: Any, symbol: str | None = None, **options: Any) -> int | N
     return unit << (units.bit_length() - 1)
 
 
-def pulse_near(frames: int, model: Any, symbol: str | None = None, **options: Any) -> int | None:
+def pulse_near(frames: int, model: object, symbol: str | None = None, **options: object) -> int | None:
     """The longest legal pulse within `frames`, or else the smallest. None if the model's own is fixed."""
     unit, _ = _measured(model, symbol, options)
     return unit * max(frames // unit, 1) if unit else None
 
 
-def _measured(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[int, int]:
+def _measured(model: object, symbol: str | None, options: Options) -> tuple[int, int]:
     """`_measure`, remembered for files so that a warm start reads no model."""
     if not (isinstance(model, str | os.PathLike) and os.path.isfile(model)):
         return _measure(model, symbol, options)
@@ -47,7 +47,7 @@ def _measured(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[
     return measures
 
 
-def _measure(model: Any, symbol: str | None, options: dict[str, Any]) -> tuple[int, int]:
+def _measure(model: object, symbol: str | None, options: Options) -> tuple[int, int]:
     """The smallest pulse, zero if the model is pulsed already, and the most elements it puts on one wire."""
     from pulsejit.compiler.pipeline import streamable
     from pulsejit.graph import dims

@@ -28,20 +28,21 @@ def main(arguments: Namespace) -> None:
         show("measuring")
         times = measuring.step_times(program, arguments.seconds)
         found = measuring.summary(program, times)
+        kernels = []
         if arguments.profile:
             show("profiling")
-            found["profile"] = profile(model.source, model.pulse, symbol=model.symbol, **model.options)
+            kernels = profile(model.source, model.pulse, symbol=model.symbol, **model.options)
     if figure:
         _draw(figure, times, found, Path(arguments.model).name)
         with replacing(arguments.plot) as temporary:
             figure.savefig(temporary, format=Path(arguments.plot).suffix[1:].lower())
     if arguments.json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps({**found, "profile": kernels} if arguments.profile else found, indent=2))
         return
     lanes = [("lanes", program.lanes)] if program.lanes else []
     print(display.table([("pulse", program.pulse), *lanes, *measuring.summary_rows(found)]))
     if arguments.profile:
-        print(f"\n{_profile_table(found['profile'])}")
+        print(f"\n{_profile_table(kernels)}")
 
 
 def _profile_table(kernels: list[dict[str, Any]]) -> str:
@@ -65,18 +66,16 @@ def _blank_figure(path: str, model: str) -> "Figure":
     return figures.Figure(figsize=(8, 4), layout="constrained")
 
 
-def _draw(figure: "Figure", times: np.ndarray, found: dict[str, Any], name: str) -> None:
+def _draw(figure: "Figure", times: np.ndarray, found: measuring.Summary, name: str) -> None:
     axes = figure.subplots()
     low, high = min(times.min(), found["budget_us"] or np.inf), max(times.max(), found["budget_us"] or 0)
     axes.hist(times, np.geomspace(max(low, 0.01) / 1.2, high * 1.2, 120).tolist(), log=True, color="tab:blue")
-    for key, label, style in (
-        ("median_us", "median", "k-"),
-        ("p99_us", "p99", "k:"),
-        ("budget_us", "real-time budget", "r--"),
+    for time, label, style in (
+        (found["median_us"], "median", "k-"),
+        (found["p99_us"], "p99", "k:"),
+        (found["budget_us"], "real-time budget", "r--"),
     ):
-        if found[key]:
-            axes.axvline(
-                found[key], color=style[0], linestyle=style[1:], label=f"{label}, {found[key]:.1f} µs"
-            )
+        if time:
+            axes.axvline(time, color=style[0], linestyle=style[1:], label=f"{label}, {time:.1f} µs")
     axes.set(xscale="log", xlabel="µs per pulse", ylabel="steps", title=f"{name}, pulse {found['pulse']}")
     axes.legend()

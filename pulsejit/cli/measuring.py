@@ -1,15 +1,27 @@
 """Random input for a program, and the time that its steps take."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypedDict
 
 import numpy as np
 
 from pulsejit.artifact.artifact import Port
 from pulsejit.program import Program
+from pulsejit.runtime.stream import Stream
 
 _WARM_STEPS, _FEWEST_STEPS, _MOST_STEPS = 20, 20, 1_000_000
+
+
+class Summary(TypedDict):
+    pulse: int
+    lanes: int
+    steps: int
+    median_us: float
+    p99_us: float
+    worst_us: float
+    budget_us: float | None
+    real_time_factor: float | None
 
 
 def random_input(port: Port, shape: tuple[int, ...], rng: np.random.Generator, scale: float) -> np.ndarray:
@@ -24,7 +36,7 @@ def pulse_ms(program: Program) -> float | None:
     return next((1000 * port.frames / port.rate for port in program.inputs if port.rate), None)
 
 
-def _restart(streams: list[Any], pulses: list[np.ndarray]) -> None:
+def _restart(streams: Sequence[Stream], pulses: list[np.ndarray]) -> None:
     for stream in streams:
         stream.reset()
         for target, pulse in zip(stream.inputs, pulses):
@@ -35,14 +47,14 @@ def step_times(program: Program, seconds: float) -> np.ndarray:
     """Microseconds for each of the steps that fit in `seconds`. With lanes, a step advances them all."""
     rng = np.random.default_rng(0)
     pulses = [random_input(port, port.shape, rng, 0.3) for port in program.inputs]
-    step: Callable[..., Any]
+    step: Callable[..., object]
     if program.lanes:
         pool = program.pool()
-        streams: list[Any] = [pool.open() for _ in range(program.lanes)]
+        streams: Sequence[Stream] = [pool.open() for _ in range(program.lanes)]
         step, arguments = pool.step, []
     else:
-        streams = [program.stream()]
-        step, arguments = streams[0].step, pulses
+        stream = program.stream()
+        streams, step, arguments = [stream], stream.step, pulses
     # A model with a table of positions starts again before it runs out.
     lifetime = max(program.longest[0] // program.pulse, 1) if program.longest else _MOST_STEPS
     times: list[int] = []
@@ -58,7 +70,7 @@ def step_times(program: Program, seconds: float) -> np.ndarray:
     return np.array(times[_WARM_STEPS:]) / 1000
 
 
-def summary(program: Program, times: np.ndarray) -> dict[str, Any]:
+def summary(program: Program, times: np.ndarray) -> Summary:
     """The real-time factor is the median step over the pulse's duration: under 1 keeps up."""
     median, budget = float(np.median(times)), pulse_ms(program)
     return {
@@ -73,8 +85,10 @@ def summary(program: Program, times: np.ndarray) -> dict[str, Any]:
     }
 
 
-def summary_rows(found: dict[str, Any]) -> list[tuple[str, str]]:
-    spread = ", ".join(f"{name} {found[f'{name}_us']:.1f} µs" for name in ("median", "p99", "worst"))
+def summary_rows(found: Summary) -> list[tuple[str, str]]:
+    spread = (
+        f"median {found['median_us']:.1f} µs, p99 {found['p99_us']:.1f} µs, worst {found['worst_us']:.1f} µs"
+    )
     factor, verdict = found["real_time_factor"], "unknown; it needs a time axis and --rate"
     if factor:
         verdict = f"{factor:.3g} of the {found['budget_us']:.0f} µs budget ({1 / factor:,.1f}x real time)"

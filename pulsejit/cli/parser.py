@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -65,7 +66,8 @@ def _pair(text: str, convert: Callable[[str], Value]) -> tuple[str, Value]:
 
 
 def _pairs(convert: Callable[[str], Value]) -> Callable[[str], list[tuple[str, Value]]]:
-    return lambda text: [_pair(part, convert) for part in text.split(",")]
+    """A comma ends a pair only after its value, so a name may hold commas."""
+    return lambda text: [_pair(part, convert) for part in re.findall(r"([^=]*=[^,]*|.+),?", text) or [""]]
 
 
 def _states(text: str) -> list[tuple[str, str]]:

@@ -63,7 +63,7 @@ def _follow(graph: Graph, starts: Mapping[Wire, Collection[Place]]) -> dict[Wire
     places = defaultdict(set, {wire: set(found) for wire, found in starts.items()})
     for node in graph.live_nodes():
         if isinstance(node.op, Scan):
-            for wire, place in _through_loop(node, places):
+            for wire, place in _through_loop(node, node.op, places):
                 places[wire].add(place)
             continue
         for taken, wire in enumerate(node.inputs):
@@ -94,8 +94,8 @@ def _through(node: Node, taken: int, place: Place) -> Place | None:
     return Place(axis, max(after[axis] // place.stride, 1), place.stride) if is_slowest else None
 
 
-def _through_loop(node: Node[Scan], places: Mapping[Wire, set[Place]]) -> Iterator[tuple[Wire, Place]]:
-    op, starts = node.op, {}
+def _through_loop(node: Node, op: Scan, places: Mapping[Wire, set[Place]]) -> Iterator[tuple[Wire, Place]]:
+    starts = {}
     _, scanned, _ = op.split(range(len(node.inputs)))
     for taken, (outer, inner) in enumerate(zip(node.inputs, op.body.inputs.values())):
         shift = taken in scanned  # the body does not see the axis that is scanned
@@ -116,10 +116,8 @@ def is_extended(graph: Graph, source: str, axis: int) -> bool:
     graph = _with_known_axes(graph)
     wire = graph.inputs[source]
     places = _follow(graph, {wire: [Place(axis, wire.shape[axis])]})
-    joins = [node for node in graph.live_nodes() if isinstance(node.op, Concat)]
-    return any(
-        place.axis == node.op.axis for node in joins for piece in node.inputs for place in places[piece]
-    )
+    joins = [(node.op.axis, node.inputs) for node in graph.live_nodes() if isinstance(node.op, Concat)]
+    return any(place.axis == along for along, pieces in joins for piece in pieces for place in places[piece])
 
 
 def output_axes(

@@ -13,7 +13,7 @@ NO_STATE = "none"  # how the command line spells state={}
 _MOST_SPELLED = 16  # elements of an array that is printed as a flag
 
 
-def merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
+def merged(defaults: Options, given: Options) -> Options:
     """`given` wins. Options that are dicts are merged entry by entry."""
     options = {**defaults, **given}
     for name in defaults.keys() & given.keys():
@@ -33,7 +33,7 @@ def as_data(value: Any) -> Any:
     return value if value is None or isinstance(value, int | float | str) else str(value)
 
 
-def as_flags(options: Mapping[str, Any]) -> str:
+def as_flags(options: Options) -> str:
     """Flags that can be pasted into a shell. A long array stands as the name of a file that would hold it."""
     words = []
     for name, value in as_data(options).items():
@@ -51,7 +51,7 @@ def as_flags(options: Mapping[str, Any]) -> str:
     return shlex.join(words)
 
 
-def assuming(assumed: Mapping[str, Any]) -> str:
+def assuming(assumed: Options) -> str:
     """What users are told. A long starting value is found again if its flag is left out, so it is only named."""
     initial = assumed.get("initial", {})
     long = [name for name, value in initial.items() if np.size(value) > _MOST_SPELLED]
@@ -66,13 +66,13 @@ def _spelled(value: object) -> str:
     return ",".join(f"[{_spelled(item)}]" if isinstance(item, tuple) else str(item) for item in items)
 
 
-def spelled_both_ways(options: Mapping[str, Any]) -> str:
+def spelled_both_ways(options: Options) -> str:
     """Two indented lines: as flags, and as keyword arguments."""
     arguments = ", ".join(f"{name}={value!r}" for name, value in as_data(options).items())
     return f"  {as_flags(options)}\n      in Python: {arguments}"
 
 
-def undecided(question: str, readings: Sequence[Mapping[str, Any]]) -> UsageError:
+def undecided(question: str, readings: Sequence[Options]) -> UsageError:
     """The refusal of a model that can be read in several ways."""
     return UsageError(
         "\n".join([f"{question} Give the one that is right:", *map(spelled_both_ways, readings)])

@@ -18,6 +18,7 @@ import soundfile
 
 import pulsejit
 from pulsejit.cli import main
+from pulsejit.cli.parser import build_parser
 from pulsejit.graph.compute import Map
 
 MODELS = {
@@ -96,6 +97,13 @@ def test_what_is_assumed_is_printed_as_flags_that_leave_nothing_to_assume(capsys
     assert json.loads(captured.out)["assumed"] == {"state": {"h": "h_out"}, "axes": {"x": 1, "y": 1}}
     assert main(["verify", "cell.onnx", *shlex.split(captured.err.removeprefix("pulsejit: assuming "))]) == 0
     assert capsys.readouterr().err == ""
+
+
+def test_a_name_may_hold_commas():
+    assert build_parser().parse_args(["inspect", "m", "--axes", "x=1,a, b=-1"]).axes == [
+        ("x", 1),
+        ("a, b", -1),
+    ]
 
 
 def test_version(cli):
@@ -324,6 +332,7 @@ def test_cache(cli, monkeypatch, tmp_path):
         ("", 2, "COMMAND"),
         ("run fir.onnx in.wav", 2, "-o"),
         ("inspect fir.onnx --dims B", 2, "SYMBOL=N"),
+        ("inspect fir.onnx --dims B=1,C", 2, "SYMBOL=N"),
         ("inspect fir.onnx --constants x=loud", 2, "INPUT=VALUE"),
         ("inspect fir.onnx --stft 512", 2, "SIZE,HOP"),
         ("bench fir.onnx --seconds nan", 2, "nan"),
