@@ -134,17 +134,17 @@ class Tangle:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_compiled_equals_numpy(seed):
     g, rng = Graph(), np.random.default_rng(seed)
-    shape, kept = (rng.choice(EXTENTS, rng.integers(1, 4)).tolist() for _ in range(2))
-    tangle = Tangle(g, rng, [g.input("a", kept), g.input("b", kept), g.input("x", shape)])
+    shape, carried = (rng.choice(EXTENTS, rng.integers(1, 4)).tolist() for _ in range(2))
+    tangle = Tangle(g, rng, [g.input("a", carried), g.input("b", carried), g.input("x", shape)])
     g.output("y", tangle.grow(4 + seed % 12))
     g.output("tap", tangle.pick(*tangle.wires))
     for name in "ab":
         g.output(
             f"next_{name}",
-            tangle.pick(tangle.shaped(kept), g.map("tanh", tangle.shaped(kept) + g.inputs[name])),
+            tangle.pick(tangle.shaped(carried), g.map("tanh", tangle.shaped(carried) + g.inputs[name])),
         )
     program = pulsejit.compile(g, state={"a": "next_a", "b": "next_b"}, width=(4, 8, 16)[seed % 3], lanes=3)
-    stream, state = program.stream(), [np.zeros(kept)] * 2
+    stream, state = program.stream(), [np.zeros(carried)] * 2
     for _ in range(3):
         x = rng.standard_normal(shape, np.float32)
         y, tap, *state = g.run(*state, x)
