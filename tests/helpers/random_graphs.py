@@ -7,8 +7,10 @@ import numpy as np
 
 from pulsejit import Carried, Graph, Scanned, Yield
 from pulsejit.graph import dims
+from pulsejit.graph.movement import Pad, Slice
 
 CHANNELS = (1, 2, 3, 4, 8, 17, 24)
+TABLE_FRAMES = 4000
 
 
 @dataclass
@@ -113,7 +115,7 @@ class Maker:
     def position(self, x, d):
         index = self.g.range(self.pick(0, 3), x.shape[2], self.pick(1, 2))
         waves = self.g.map("cos", self.g.cast(index, "float32") * 0.25)
-        table = self.g.slice(self.g.const(self.weights(4000)), 0, 2, x.shape[2])
+        table = self.g.slice(self.g.const(self.weights(TABLE_FRAMES)), 0, 2, x.shape[2])
         return x + self.pick(waves, table, self.g.full([x.shape[2]], 0.5)), d
 
     def cumsum(self, x, d):
@@ -163,6 +165,57 @@ LAYERS = (
     "conv", "conv", "pool", "deconv", "pad", "crop", "concat", "fold_time", "repeat", "residual", "pointwise",
     "normalize", "position", "cumsum", "recurrence", "recurrence_across", "spectrum", "plane",
 )  # fmt: skip
+
+
+MOVES = ("pad", "crop", "concat", "fold_time", "repeat")
+
+
+def random_moves(seed):
+    """A graph that only moves data, so that its output is exact."""
+    g = Graph()
+    maker = Maker(g, np.random.default_rng(seed))
+    x = g.input("x", (1, maker.pick(*CHANNELS), "T"))
+    for _ in range(4):
+        x, _ = getattr(maker, maker.pick(*MOVES))(x, 0)
+    g.output("y", x)
+    return g
+
+
+def signals(rng, channels, length):
+    """Noise, digital silence, DC, and frames that are constant across the channels."""
+    shape = (1, channels, length)
+    return [
+        np.broadcast_to(rng.standard_normal(varying, np.float32) * level, shape)
+        for level, varying in ((1, shape), (0, ()), (1, (channels, 1)), (1, (length,)))
+    ]
+
+
+def changing_signal(rng, channels, length):
+    """Stretches of each of `signals`, in a random order, and noise at one end or the other."""
+    noise, *others = signals(rng, channels, length)
+    order = [noise, *rng.permutation(others), noise][rng.integers(2) :][:4]
+    return np.choose(np.arange(length) * 4 // length, order)
+
+
+def may_be_refused(graph, length):
+    """Whether some node gets no frames, too few to reflect, or more than its table has; read off the shapes."""
+
+    def frames(wire, axis):
+        return dims.substitute(wire.shape[axis], {"T": length})
+
+    for node in graph.live_nodes():
+        op, output = node.op.substitute({"T": length}), node.outputs[0]
+        if any(frames(output, axis) <= 0 for axis in range(output.rank) if dims.symbols(output.shape[axis])):
+            return True
+        if (
+            isinstance(op, Pad)
+            and op.mode == "reflect"
+            and max(op.before, op.after) >= frames(node.inputs[0], op.axis)
+        ):
+            return True
+        if isinstance(op, Slice) and node.inputs[0].value is not None and op.start + op.count > TABLE_FRAMES:
+            return True
+    return False
 
 
 def random_graph(seed, pulse=0):

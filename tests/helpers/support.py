@@ -42,22 +42,32 @@ def random_inputs(entry, length=1, seed=0):
     }
 
 
-def onnx_session(model):
+def onnx_session(model, save_optimised_as=None, optimise=True):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    elif save_optimised_as:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(save_optimised_as)
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else str(model)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
-def assert_law(actual, expected):
+def assert_law(actual, expected, tolerance=3e-4):
     """Equal in shape, and within 3e-4 of the peak, peaks under 0.1 counted as 0.1."""
     for got, wanted in zip(actual, expected, strict=True):
         wanted = np.asarray(wanted)
         assert got.shape == wanted.shape
         peak = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=0.1)
-        np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=0, atol=3e-4 * peak)
+        np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=0, atol=tolerance * peak)
+
+
+def assert_close(actual, expected):
+    """The law, held to what float32's rounding leaves of a small graph. Trained models need the law's own room."""
+    assert_law(actual, expected, 2e-5)
 
 
 def streamed(program, arrays, seed=0, stream=None):

@@ -1,8 +1,10 @@
 """Convolutions, deconvolutions and pools."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +13,11 @@ from pulsejit.graph import dims
 from pulsejit.graph.composite.base import Composite
 from pulsejit.graph.compute import OverlapAdd, neutral
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.op import Fact
+from pulsejit.graph.op import DOUBLE
 from pulsejit.graph.wires import Wire
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
 
 _MOST_AXES = 8
 # Einsum labels, one of each kind for every axis that the kernel slides along.
@@ -23,9 +28,20 @@ def _pairs(letters: str, others: str, count: int) -> str:
     return "".join(a + b for a, b in zip(letters[:count], others))
 
 
+def _padded(x: np.ndarray, axis: int, before: int, after: int, fill: float = 0) -> np.ndarray:
+    """A negative width crops."""
+    widths = [(max(0, before), max(0, after)) if other == axis else (0, 0) for other in range(x.ndim)]
+    x = np.pad(x, widths, constant_values=x.dtype.type(fill))
+    return x.take(np.arange(max(0, -before), x.shape[axis] - max(0, -after)), axis)
+
+
 @dataclass(frozen=True)
 class Sliding(Composite):
-    """An op over the axes after [batch, channel]; `pads` has a (before, after) for each."""
+    """An op over the axes after [batch, channel]; `pads` has a (before, after) for each.
+
+    Each has a NumPy reference that follows its definition and shares nothing with its expansion, so that comparing
+    a stream with `Graph.run` tests the expansion too.
+    """
 
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -41,7 +57,7 @@ class Sliding(Composite):
         ):
             raise ModelError(f"{self} with kernel {list(kernel)} does not fit {x.fact}")
 
-    def windows(self, graph: Any, x: Wire, kernel: Sequence[int], fill: float = 0) -> Wire:
+    def windows(self, graph: Graph, x: Wire, kernel: Sequence[int], fill: float = 0) -> Wire:
         """[batch, channel, position, tap, position, tap, ...]"""
         for index, (before, after) in enumerate(self.pads):
             x = graph.pad(x, 2 + index, before, after, value=fill)
@@ -49,12 +65,14 @@ class Sliding(Composite):
             x = graph.window(x, 2 + 2 * index, size, self.strides[index], self.dilations[index])
         return x
 
-    def evaluate(self, *arrays: np.ndarray) -> Any:
-        # Expanding on symbols lets a signal shorter than the kernel give an empty result.
-        x = arrays[0]
-        values = {f"n{axis}": x.shape[axis] for axis in range(2, x.ndim)}
-        graph, result = self._expansion([Fact(x.dtype, (*x.shape[:2], *values)), *arrays[1:]])
-        return graph.evaluator([result], values)(dict(zip(graph.inputs.values(), arrays)))[0]
+    def reference_windows(self, x: np.ndarray, kernel: Sequence[int], fill: float = 0) -> np.ndarray:
+        """[batch, channel, positions..., taps...]"""
+        for index, (size, stride, dilation) in enumerate(zip(kernel, self.strides, self.dilations)):
+            axis, (before, after) = 2 + index, self.pads[index]
+            x = _padded(x, axis, int(before), int(after), fill)
+            starts = np.arange(0, x.shape[axis] - (size - 1) * dilation, stride)
+            x = np.moveaxis(x.take(starts[:, None] + dilation * np.arange(size), axis), axis + 1, -1)
+        return x
 
 
 @dataclass(frozen=True)
@@ -63,7 +81,7 @@ class Conv(Sliding):
 
     groups: int = 1
 
-    def expand(self, graph: Any, x: Wire, weights: Wire) -> Wire:
+    def expand(self, graph: Graph, x: Wire, weights: Wire) -> Wire:
         kernel = weights.shape[2:]
         self.check(x, kernel, self.groups)
         if x.shape[1] != weights.shape[1] * self.groups:
@@ -75,7 +93,13 @@ class Conv(Sliding):
         equation = f"bgi{_pairs(_POSITIONS, _TAPS, count)},goi{_TAPS[:count]}->bgo{_POSITIONS[:count]}"
         return graph.merge_axes(graph.einsum(equation, windows, weights), 1)
 
-    def _without_idle_taps(self, graph: Any, x: Wire, weights: Wire) -> tuple["Conv", Wire]:
+    def evaluate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        windows = self.reference_windows(x, weights.shape[2:])
+        summed = [1, *range(x.ndim, windows.ndim)], range(1, weights.ndim)
+        groups = zip(np.split(windows, self.groups, 1), np.split(weights, self.groups))
+        return np.moveaxis(np.concatenate([np.tensordot(*group, summed) for group in groups], -1), -1, 1)
+
+    def _without_idle_taps(self, graph: Graph, x: Wire, weights: Wire) -> tuple[Conv, Wire]:
         """The same convolution without the outer taps that meet only padding, at every position."""
         pads = list(self.pads)
         for index, (stride, dilation) in enumerate(zip(self.strides, self.dilations)):
@@ -97,7 +121,7 @@ class Deconv(Sliding):
 
     groups: int = 1
 
-    def expand(self, graph: Any, x: Wire, weights: Wire) -> Wire:
+    def expand(self, graph: Graph, x: Wire, weights: Wire) -> Wire:
         kernel = weights.shape[2:]
         self.check(x, kernel, self.groups)
         if x.shape[1] != weights.shape[0]:
@@ -116,7 +140,30 @@ class Deconv(Sliding):
                 y = graph.pad(y, axis, -before, wanted - y.shape[axis])
         return y
 
-    def _phases(self, graph: Any, x: Wire, weights: Wire, index: int) -> Wire:
+    def evaluate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """y[position*stride + tap*dilation] += x[position] * weights[tap]"""
+        kernel = weights.shape[2:]
+        spacings = list(zip(x.shape[2:], self.strides, kernel, self.dilations))
+        extents = [
+            (count - 1) * stride + (size - 1) * dilation + 1 for count, stride, size, dilation in spacings
+        ]
+        y = np.zeros((len(x), self.groups * weights.shape[1], *np.maximum(extents, 0)), x.dtype)
+        x = x.reshape(len(x), self.groups, len(weights) // self.groups, *x.shape[2:])
+        weights = weights.reshape(*x.shape[1:3], *weights.shape[1:])
+        for tap in np.ndindex(kernel):
+            places = (
+                slice(at * dilation, at * dilation + count * stride, stride)
+                for at, (count, stride, _, dilation) in zip(tap, spacings)
+            )
+            target = y[(..., *places)]
+            target += np.einsum("bgi...,gio->bgo...", x, weights[(..., *tap)], optimize=True).reshape(
+                target.shape
+            )
+        for index, (before, after) in enumerate(self.pads):
+            y = _padded(y, 2 + index, -int(before), min(0, extents[index]) - int(after))
+        return y
+
+    def _phases(self, graph: Graph, x: Wire, weights: Wire, index: int) -> Wire:
         """[batch, group, out, position, phase, ...], with the axes before `index` already unfolded.
 
         Output frame `position*stride + phase` is a plain convolution by every stride-th tap, so the
@@ -159,7 +206,16 @@ class Pool(Sliding):
     kind: str
     kernel: tuple[int, ...]
 
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: Graph, x: Wire) -> Wire:
         self.check(x, self.kernel)
         windows = self.windows(graph, x, self.kernel, neutral(self.kind, x.dtype))
         return graph.reduce(self.kind, windows, range(3, windows.rank, 2), keepdims=False)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        windows = self.reference_windows(x, self.kernel, neutral(self.kind, x.dtype))
+        taps = tuple(range(x.ndim, windows.ndim))
+        return (
+            windows.max(taps)
+            if self.kind == "max"
+            else windows.sum(taps, DOUBLE if x.dtype.kind == "f" else None)
+        )

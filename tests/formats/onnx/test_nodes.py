@@ -8,10 +8,11 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from helpers.support import assert_law
+from helpers.support import assert_close
 
 import pulsejit
 from pulsejit.formats.onnx import read, supported_ops
+from pulsejit.formats.onnx.call import RUNTIME_SIGNATURES
 
 # Inputs that say what an op does rather than what it does it to. They are pinned with constants=.
 PARAMETERS = {
@@ -40,6 +41,11 @@ DIFFERENT = {
     "test_dft_inverse(_opset19)?$": "the expected zeros hold float32 noise above the case's own tolerance",
     "logsoftmax_small_log_probability": "wants relative precision on values below the type's epsilon",
 }
+# Ops on sequences have no case whose ports are plain tensors; test_time.py and test_spec.py have them.
+WITHOUT_CASES = {op for op in supported_ops() if "Sequence" in op and op != "ReverseSequence"}
+# onnxruntime's own ops are in test_runtime_ops.py.
+OPS = sorted(set(supported_ops()) - set(RUNTIME_SIGNATURES) - WITHOUT_CASES)
+WITHOUT_INPUTS = ALL_PARAMETERS  # once those are pinned, there is nothing to compile
 
 
 @functools.cache
@@ -117,30 +123,38 @@ def accepted_cases(op):
     return [case for case in cases_by_op().get(op, []) if not matches(case, REFUSED)]
 
 
-@pytest.mark.parametrize("op", supported_ops())
+def cases_or_skip(op):
+    if not onnx.defs.has(op):
+        pytest.skip(f"onnx {onnx.__version__} is older than {op}")
+    assert accepted_cases(op), f"no case of {op} is left"
+    return accepted_cases(op)
+
+
+@pytest.mark.parametrize("op", OPS)
 def test_reference(op):
-    if not accepted_cases(op):
-        pytest.skip(f"onnx {onnx.__version__} has no case of {op} on plain tensors")
-    for case in accepted_cases(op):
+    for case in cases_or_skip(op):
         graph, inputs, expected = prepared(case)
         graph.check()
         assert_outputs(case, graph.run(*inputs), expected)
 
 
 def test_cases_left_out_are_refused():
-    for cases in cases_by_op().values():
-        for case in filter(lambda case: matches(case, REFUSED), cases):
-            with pytest.raises(pulsejit.ModelError):
-                prepared(case)
+    refused = [case for cases in cases_by_op().values() for case in cases if matches(case, REFUSED)]
+    assert refused
+    for case in refused:
+        with pytest.raises(pulsejit.ModelError):
+            prepared(case)
 
 
 def compiled_cases(op):
     """A spread of the op's cases that take an input, or all of them with PULSEJIT_ALL_NODE_CASES set."""
-    cases = [case for case in map(prepared, accepted_cases(op)) if case[0].inputs]
+    cases = [case for case in map(prepared, cases_or_skip(op)) if case[0].inputs]
     return cases if os.environ.get("PULSEJIT_ALL_NODE_CASES") else cases[:: max(2, len(cases) // 2)]
 
 
-@pytest.mark.parametrize("op", supported_ops())
+@pytest.mark.parametrize("op", sorted(set(OPS) - WITHOUT_INPUTS))
 def test_compiled(op):
-    for graph, inputs, _ in compiled_cases(op):
-        assert_law(pulsejit.compile(graph, state={}).stream().step(*inputs), graph.run(*inputs))
+    cases = compiled_cases(op)
+    assert cases
+    for graph, inputs, _ in cases:
+        assert_close(pulsejit.compile(graph, state={}).stream().step(*inputs), graph.run(*inputs))

@@ -118,7 +118,6 @@ def binary(graph: Graph, node: Call) -> Wire:
 @runtime_rule("QLinearLeakyRelu", _ONE_OPERAND, alpha=0.01)
 @runtime_rule("QLinearSigmoid", _ONE_OPERAND)
 @runtime_rule("QLinearSoftmax", _ONE_OPERAND, axis=-1, opset=13)
-@runtime_rule("QLinearReduceMean", _ONE_OPERAND, axes=list[int], keepdims=1)
 @runtime_rule("QLinearGlobalAveragePool", _ONE_OPERAND, channels_last=0)
 @runtime_rule("QLinearAveragePool", _ONE_OPERAND, **POOL_ATTRIBUTES, channels_last=0)
 def unary(graph: Graph, node: Call) -> Wire:
