@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers.models import graph_of, noise
-from helpers.support import assert_law, streamed
+from helpers.support import assert_close, streamed
 
 import pulsejit
 
@@ -41,7 +41,7 @@ def test_a_dft_matrix_runs_as_an_fft(use, size, points, interleaved):
         graph = USES[use](matrix)
         programs.append(pulsejit.compile(graph))
         x = noise(*programs[-1].inputs[0].with_frames(1234 if use == "conv" else 5))
-        assert_law(streamed(programs[-1], [x]), graph.run(x))
+        assert_close(streamed(programs[-1], [x]), graph.run(x))
     assert 2 * work(programs[0]) < work(programs[1])
 
 
@@ -52,7 +52,7 @@ def test_taps_that_meet_only_padding_are_skipped(extent, stride, dilation, taps)
     geometry = {"strides": stride, "dilations": dilation, "pads": [(dilation, dilation)]}
     graph = graph_of((1, 16, extent), lambda g, x: g.conv(x, noise(16, 16, 3), **geometry))
     program, x = pulsejit.compile(graph, state={}), noise(1, 16, extent)
-    assert_law(program.stream().step(x), graph.run(x))
+    assert_close(program.stream().step(x), graph.run(x))
     assert work(program) == 16 * 16 * taps * program.outputs[0].shape[2]
 
 
@@ -73,5 +73,5 @@ def test_a_narrowing_convolution_keeps_partial_sums(pulse, outputs, geometry, na
     x[0, 0, 12, 0] = np.nan
     (actual,), (expected,) = streamed(program, [x]), graph.run(x)
     np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
-    assert_law([np.nan_to_num(actual)], [np.nan_to_num(expected)])
+    assert_close([np.nan_to_num(actual)], [np.nan_to_num(expected)])
     assert (sum(np.prod(memory.shape) for memory in program.artifact.memories) < 64 * 40) == narrow
