@@ -7,7 +7,7 @@ behind each convolution and matrix product:
     (a * scale_a) @ (w * scale_w)   becomes   (a @ w) * (scale_a * scale_w)
 
 The product then sums whole numbers, which float32 does exactly and so in any order. That matters, because the next
-rounding would turn a difference in the last place into a whole step of the grid. The weights also stay whole
+rounding would turn a difference in the last place into a whole unit of the grid. The weights also stay whole
 numbers, which a kernel can see from their values and store narrowly.
 """
 

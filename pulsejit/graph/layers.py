@@ -1,7 +1,6 @@
 """Network layers, composed from the builder's operations."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,13 +8,19 @@ from pulsejit.graph import dims
 from pulsejit.graph.builder import Builder, axis_of
 from pulsejit.graph.composite import FFT, Conv, CumSum, Deconv, Pool, Softmax
 from pulsejit.graph.compute import OverlapAdd
-from pulsejit.graph.wires import Wire
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.wires import Wire, WireLike
+
+PerAxis = int | Sequence[int]  # one number serves every axis
+Pads = Sequence[Sequence[Dim]]  # (before, after) for each axis
 
 
-def _geometry(x: Wire, strides: Any, dilations: Any, pads: Any) -> tuple[Any, Any, Any]:
+def _geometry(
+    x: Wire, strides: PerAxis, dilations: PerAxis, pads: Pads | None
+) -> tuple[tuple[int, ...], tuple[int, ...], tuple[tuple[Dim, Dim], ...]]:
     count = x.rank - 2
 
-    def each(value: Any) -> tuple[int, ...]:
+    def each(value: PerAxis) -> tuple[int, ...]:
         return (value,) * count if isinstance(value, int) else tuple(map(int, value))
 
     pairs = [(0, 0)] * count if pads is None else pads
@@ -26,16 +31,16 @@ class Layers(Builder):
     """Convolutions and pools take [batch, channel, ...], and a (before, after) in `pads` per further axis."""
 
     def conv(
-        self, x: Wire, weights: Any, bias: Any = None, *,
-        strides: Any = 1, dilations: Any = 1, pads: Any = None, groups: int = 1,
+        self, x: Wire, weights: WireLike, bias: WireLike | None = None, *,
+        strides: PerAxis = 1, dilations: PerAxis = 1, pads: Pads | None = None, groups: int = 1,
     ) -> Wire:  # fmt: skip
         """Weights are [out, in / groups, taps...]."""
         y = self.add(Conv(*_geometry(x, strides, dilations, pads), groups), x, self.wire(weights))
         return y if bias is None else y + self.along(bias, 1, y.rank)
 
     def deconv(
-        self, x: Wire, weights: Any, bias: Any = None, *,
-        strides: Any = 1, dilations: Any = 1, pads: Any = None, groups: int = 1,
+        self, x: Wire, weights: WireLike, bias: WireLike | None = None, *,
+        strides: PerAxis = 1, dilations: PerAxis = 1, pads: Pads | None = None, groups: int = 1,
     ) -> Wire:  # fmt: skip
         """Weights are [in, out / groups, taps...]. Pads crop; subtract any output padding from `after`."""
         y = self.add(Deconv(*_geometry(x, strides, dilations, pads), groups), x, self.wire(weights))
@@ -47,9 +52,9 @@ class Layers(Builder):
         x: Wire,
         kernel: Sequence[int],
         *,
-        strides: Any = 1,
-        dilations: Any = 1,
-        pads: Any = None,
+        strides: PerAxis = 1,
+        dilations: PerAxis = 1,
+        pads: Pads | None = None,
     ) -> Wire:
         """The "max", "sum" or "mean" of the real elements of each window."""
         op = Pool(*_geometry(x, strides, dilations, pads), "sum" if kind == "mean" else kind, tuple(kernel))

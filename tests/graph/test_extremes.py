@@ -104,10 +104,11 @@ def floored_outputs(g, x, floor):
     yield g.map("sqrt", x * x + floor) / math.sqrt(floor) / (size * floor**-0.5 + 1)
     yield x / floored
     yield (size + floor) / floored
+    yield g.map("log", g.cast(floored, "float64"))
     yield g.cast(floored > 0, x.dtype)
 
 
-@pytest.mark.parametrize(("floor", "dtype"), [(1e-38, "f"), (2.0**-149, "f"), (1e-300, "d")])
+@pytest.mark.parametrize(("floor", "dtype"), [(1e-38, "f"), (2.0**-149, "f"), (1e-300, "d"), (5e-324, "d")])
 def test_a_tiny_floor_is_still_a_floor(floor, dtype):
     g = Graph()
     for index, y in enumerate(floored_outputs(g, g.input("x", ("T", 2), dtype), floor)):
@@ -209,6 +210,16 @@ def test_unsigned_integers_wrap(bits, tmp_path):
     exported = session.run(list(expected), feeds | {"x": x})
     for outputs in (*both_ways(model, x), pulsejit.load(tmp_path / "saved.nnef").run(x), exported):
         assert {name: y.tolist() for name, y in zip(expected, outputs, strict=True)} == expected
+
+
+def test_unsigned_positions_and_lengths_wrap():
+    body = """n = Size(x) r = Range(start, n, step) u = Cast<to = 12>(r) m = Mul(u, a) f = Cast<to = 1>(m)
+              y = Add(x, f) v = Cast<to = 12>(n) w = Mul(v, a) z = Cast<to = 1>(w)"""
+    model = model_of(body, "float[T] x", "y, z", start=0, step=1, a=np.uint32(2654435761))
+    x = np.zeros(9, "f")
+    for outputs in both_ways(model, x):
+        for actual, expected in zip(outputs, onnx_session(model).run(None, {"x": x}), strict=True):
+            np.testing.assert_array_equal(actual, expected)
 
 
 def test_floats_outside_an_integer_type_cast_alike_in_a_stream_and_in_numpy():

@@ -41,7 +41,7 @@ class Call:
     target: Target
     inputs: Sequence[Value | None]
     input_names: Sequence[str]
-    attributes: dict[str, Any]
+    attributes: dict[str, Any]  # numbers, text, lists of those, arrays or subgraphs, as each op defines
     output_names: Sequence[str]  # empty for one that is left out
     stored_types: Sequence[
         int
@@ -120,8 +120,8 @@ class Call:
             raise ModelError(f"the {self._name(key)} of {self.op} must be fixed integers, not {items}")
         return items
 
-    def integer(self, key: int | str, default: Any = None) -> Any:
-        items = self.ints(key) if self.has(key) else [default]
+    def integer(self, key: int | str, default: int | None = None) -> int:
+        items = self.ints(key, () if default is None else [default])
         if len(items) != 1:
             raise ModelError(f"the {self._name(key)} of {self.op} must be one integer, not {items}")
         return items[0]

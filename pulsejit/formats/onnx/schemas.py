@@ -90,7 +90,7 @@ def signature_of(op: str, opset: int) -> Signature:
         f"opset {opset}",
         inputs,
         range(schema.min_input, schema.max_input + 1),
-        {name: formal.type.value for name, formal in schema.attributes.items()},
+        {name: int(formal.type) for name, formal in schema.attributes.items()},  # type: ignore[call-overload]
         {name: default for name, default in defaults.items() if default.type},
         [name for name, formal in schema.attributes.items() if formal.required],
     )

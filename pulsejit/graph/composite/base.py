@@ -1,13 +1,18 @@
 """The base of ops that are defined by their expansion."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from pulsejit.graph.op import Fact, Op, as_tuple
 
 if TYPE_CHECKING:
     from pulsejit.graph.graph import Graph
+    from pulsejit.graph.wires import Wire
 
 
 @dataclass(frozen=True)
@@ -16,13 +21,14 @@ class Composite(Op):
 
     # An expansion is wired into a `Graph`, whose layers are composites in turn. So that class is defined after
     # this one, and puts itself here.
-    new_graph: ClassVar[Callable[[], "Graph"]]
+    new_graph: ClassVar[Callable[[], Graph]]
 
-    def expand(self, graph: Any, *inputs: Any) -> Any:
+    # As in `Op`, each subclass narrows these signatures to its own operands.
+    def expand(self, graph: Graph, *inputs: Any) -> Any:
         """Wire the op's meaning into `graph`, and return its output or a tuple of them."""
         raise NotImplementedError
 
-    def _expansion(self, facts: Sequence[Any]) -> tuple[Any, Any]:
+    def _expansion(self, facts: Sequence[Fact | np.ndarray]) -> tuple[Graph, Wire | tuple[Wire, ...]]:
         graph = Composite.new_graph()
         inputs = [graph.input(f"input{index}", fact.shape, fact.dtype) for index, fact in enumerate(facts)]
         return graph, self.expand(graph, *inputs)

@@ -1,9 +1,11 @@
 """The discrete Fourier transform."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from pulsejit.graph import dims
 from pulsejit.graph.composite.base import Composite
 from pulsejit.graph.op import DOUBLE, Axes, Fact, Op
 from pulsejit.graph.wires import Wire
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
 
 _LARGEST_RADIX = 32
 _LARGEST_MATRIX = 1 << 24  # entries
@@ -57,7 +62,7 @@ class FFT(Composite):
     def batched(self) -> Op:
         return self
 
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: Graph, x: Wire) -> Wire:
         takes, gives = self._tails()
         leading, bins = x.shape[: -len(takes)], self.size // 2 + 1
         sign, scale = (1, 1 / self.size) if self.inverse else (-1, 1.0)
@@ -76,26 +81,28 @@ def _rotations(angles: np.ndarray, parts_in: int, parts_out: int) -> np.ndarray:
     return np.array([[cos, sin], [-sin, cos]])[:parts_in, :parts_out]
 
 
-def _transform(graph: Any, x: Wire, size: int, sign: int, scale: float, wanted: int, parts: int) -> Wire:
+def _transform(graph: Graph, x: Wire, size: int, sign: int, scale: float, wanted: int, parts: int) -> Wire:
     """Mixed-radix Cooley-Tukey, whose butterflies are small products for the contraction kernel.
 
     [batch, points, 1 or 2] -> [batch, wanted, parts]. Points past those given are zero.
     """
-    turn = sign * 2 * math.pi
+    full_circle = sign * 2 * math.pi
     radix = max((r for r in range(2, _LARGEST_RADIX + 1) if size % r == 0 and r * r <= 2 * size), default=0)
     if size <= _LARGEST_RADIX or not radix:
         if x.shape[1] * wanted > _LARGEST_MATRIX:
             raise ModelError(
                 f"a Fourier transform has the large prime factor {size}: pad it to a power of two"
             )
-        matrix = _rotations(turn * np.outer(range(x.shape[1]), range(wanted)) / size, x.shape[2], parts)
+        matrix = _rotations(
+            full_circle * np.outer(range(x.shape[1]), range(wanted)) / size, x.shape[2], parts
+        )
         return graph.einsum("bnc,cdnk->bkd", x, graph.const(matrix * scale, x.dtype))
     # n = n1*rest + n2 and k = k1 + radix*k2: a transform over n1, a twiddle, then one over n2.
     rest, used = size // radix, dims.ceildiv(x.shape[1] * radix, size)
     x = graph.split_axis(graph.pad(x, 1, 0, used * rest - x.shape[1]), 1, used, rest)
-    matrix = _rotations(turn * np.outer(range(used), range(radix)) / radix, x.shape[3], 2)
+    matrix = _rotations(full_circle * np.outer(range(used), range(radix)) / radix, x.shape[3], 2)
     y = graph.einsum("bnmc,cdnk->bmdk", x, graph.const(matrix, x.dtype))
-    twiddles = _rotations(turn * np.outer(range(rest), range(radix)) / size, 2, 2)
+    twiddles = _rotations(full_circle * np.outer(range(rest), range(radix)) / size, 2, 2)
     y = graph.einsum("bmck,cdmk->bkmd", y, graph.const(twiddles, x.dtype))
     y = _transform(graph, graph.merge_axes(y, 0), rest, sign, scale, dims.ceildiv(wanted, radix), parts)
     y = graph.transpose(graph.split_axis(y, 0, x.shape[0], radix), (0, 2, 1, 3))

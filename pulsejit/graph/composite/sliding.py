@@ -155,7 +155,7 @@ class Deconv(Sliding):
                 slice(at * dilation, at * dilation + count * stride, stride)
                 for at, (count, stride, _, dilation) in zip(tap, spacings)
             )
-            target = y[(..., *places)]
+            target = y[:, :, *places]
             target += np.einsum("bgi...,gio->bgo...", x, weights[(..., *tap)], optimize=True).reshape(
                 target.shape
             )

@@ -4,6 +4,8 @@ A step counts denormal numbers, those below 1.2e-38 in float32, as zero, because
 times slower on them. But models guard against silence with such numbers, as in `log(max(x, 1e-38))`, and then the
 guard would vanish. So the way from such a floor to the function that magnifies it is computed in float64, where
 the floor is a normal number. Every other reader sees the floor raised to the smallest normal float32.
+
+float64 has no wider type, so a model with a floor that is denormal even there keeps its denormals.
 """
 
 import math
@@ -12,8 +14,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pulsejit.graph import Graph, Node, Wire
-from pulsejit.graph.compute import Einsum, Map, Reduce
+from pulsejit.graph import Graph, Node, Op, Wire
+from pulsejit.graph.compute import Cast, Einsum, Map, Reduce
 from pulsejit.graph.movement import REARRANGING, Concat, Pad, Take
 from pulsejit.graph.op import DOUBLE, FLOAT
 from pulsejit.graph.pulsed import Delay, PulsePad
@@ -23,7 +25,13 @@ _SMALLEST_NORMAL = float(np.finfo(FLOAT).smallest_normal)
 _LARGEST_FLOOR = 1e-12  # a larger constant is an ordinary part of the model
 _WEIGHT_SPREAD = 1e-3  # how far below its largest weight a matrix is taken to scale a floor
 
-_MAGNIFIED_OPERAND = {Map("log"): 0, Map("sqrt"): 0, Map("pow"): 0, Map("div"): 1}
+_MAGNIFIED_OPERAND: dict[Op, int] = {
+    Map("log"): 0,
+    Map("sqrt"): 0,
+    Map("pow"): 0,
+    Map("div"): 1,
+    Cast(DOUBLE): 0,
+}
 _BOUNDING = tuple(map(Map, ("max", "min", "where", "add", "sub", "less", "less_equal")))
 _SCALING = (Map("mul"), Map("div"))
 _CARRYING = (Reduce, Concat, Pad, Take, Delay, PulsePad, *REARRANGING)
@@ -42,12 +50,20 @@ def keep_floors(graph: Graph) -> Graph:
             twins = (wide.get(old) or _in_float64(new) for old, new in zip(node.inputs, inputs))
             wide[output] = target.add(op, *twins)
             if vanishing.get(output, 1) >= _SMALLEST_NORMAL:
-                return target.cast(wide[output], FLOAT)
+                return target.cast(wide[output], output.dtype)
         return target.add(op, *map(_raised, inputs)) if _has_denormal_bound(node) else None
 
     if widened or any(isinstance(node.op, Scan) or _has_denormal_bound(node) for node in graph.nodes):
         return graph.rebuild(translate)
     return graph
+
+
+def needs_denormals(graph: Graph) -> bool:
+    """Whether the graph has a denormal floor in float64."""
+    return any(
+        needs_denormals(node.op.body) if isinstance(node.op, Scan) else _has_denormal_bound(node, DOUBLE)
+        for node in graph.nodes
+    )
 
 
 def _in_float64(wire: Wire) -> Wire:
@@ -56,15 +72,15 @@ def _in_float64(wire: Wire) -> Wire:
     return wire.graph.cast(wire, DOUBLE) if wire.value is None else wire.graph.const(wire.value, DOUBLE)
 
 
-def _denormals(wire: Wire) -> np.ndarray:
-    """Which elements of a constant are denormal."""
-    if wire.value is None or wire.dtype != FLOAT:
+def _denormals(wire: Wire, dtype: np.dtype = FLOAT) -> np.ndarray:
+    """Which elements of a constant of type `dtype` are denormal."""
+    if wire.value is None or wire.dtype != dtype:
         return np.array(False)
-    return (wire.value != 0) & (np.abs(wire.value) < _SMALLEST_NORMAL)
+    return (wire.value != 0) & (np.abs(wire.value) < np.finfo(dtype).smallest_normal)
 
 
-def _has_denormal_bound(node: Node) -> bool:
-    return node.op in _BOUNDING and any(_denormals(wire).any() for wire in node.inputs)
+def _has_denormal_bound(node: Node, dtype: np.dtype = FLOAT) -> bool:
+    return node.op in _BOUNDING and any(_denormals(wire, dtype).any() for wire in node.inputs)
 
 
 def _raised(wire: Wire) -> Wire:
@@ -127,7 +143,7 @@ def _on_the_way_to_a_magnifier(graph: Graph, vanishing: Container[Wire]) -> set[
     nodes: set[Node] = set()
     needed: set[Wire] = set()
     for node in reversed(graph.nodes):
-        operand = _MAGNIFIED_OPERAND.get(node.op) if isinstance(node.op, Map) else None
+        operand = _MAGNIFIED_OPERAND.get(node.op) if isinstance(node.op, Map | Cast) else None
         magnifies = operand is not None and node.inputs[operand] in vanishing
         if magnifies or (node.inputs and node.outputs[0] in needed):
             nodes.add(node)

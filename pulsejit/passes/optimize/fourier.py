@@ -4,8 +4,8 @@ Exporters write the STFT as a convolution and its inverse as a deconvolution. Ro
 in any order, and shorter than the transform.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import sympy
@@ -114,7 +114,7 @@ def _product(graph: Graph, op: Einsum, x: Wire, matrix: np.ndarray) -> Wire | No
 
 
 def use_ffts(graph: Graph) -> Graph:
-    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | Sequence[Wire] | None:
         op = node.op
         if isinstance(op, Scan):
             return target.add(replace(op, body=use_ffts(op.body)), *inputs)
@@ -122,7 +122,8 @@ def use_ffts(graph: Graph) -> Graph:
             op, inputs = Einsum(op.right, op.left, op.result), inputs[::-1]
         if not isinstance(op, Conv | Deconv | Einsum) or inputs[1].value is None or inputs[1].dtype != FLOAT:
             return None
-        rule: Any = _product if isinstance(op, Einsum) else _convolution
-        return rule(target, op, inputs[0], inputs[1].value)
+        if isinstance(op, Einsum):
+            return _product(target, op, inputs[0], inputs[1].value)
+        return _convolution(target, op, inputs[0], inputs[1].value)
 
     return graph.rebuild(translate)

@@ -5,16 +5,18 @@ that they belong to. The multiply-adds are the same, but no wide history is writ
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from pulsejit.graph import Graph, Node, Wire
+from pulsejit.graph import Graph, Node, Op, Wire
 from pulsejit.graph.compute import Einsum
 from pulsejit.graph.movement import Pad, Reshape, Transpose, Window
 from pulsejit.graph.op import FLOAT
 from pulsejit.graph.pulsed import DeconvDelay, Delay
+
+Readers = Mapping[Wire, Sequence[Node | None]]
 
 _LEAST_HISTORY = 8 << 10  # elements; a smaller one stays in the nearest cache
 
@@ -23,7 +25,8 @@ _LEAST_HISTORY = 8 << 10  # elements; a smaller one stays in the nearest cache
 class _Convolution:
     """Delay, `window`, `moves` that leave its two axes alone, and a product that sums over the taps."""
 
-    delay: Node
+    history: Node  # the node of `delay`
+    delay: Delay
     window: Window
     moves: list[Node]
     position: int  # the window's axes, in the product's first operand
@@ -34,21 +37,21 @@ def keep_partial_sums(graph: Graph) -> Graph:
     readers = graph.readers()
     sources: dict[Node, Wire] = {}  # each Delay's input, in the new graph
 
-    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | None:
         if isinstance(node.op, Delay):
             sources[node] = inputs[0]
-        found = _convolution(node, readers)
+        if not isinstance(node.op, Einsum):
+            return None
+        found = _convolution(node.op, node.inputs, readers)
         if found is None or not _pays(found, node.outputs[0]):
             return None
-        return _overlap_added(target, node.op, found, sources[found.delay], inputs[1])
+        return _overlap_added(target, node.op, found, sources[found.history], inputs[1])
 
     return graph.rebuild(translate)
 
 
-def _convolution(product: Node, readers: dict[Wire, Any]) -> _Convolution | None:
-    if not isinstance(product.op, Einsum):
-        return None
-    wire, weights = product.inputs
+def _convolution(product: Einsum, operands: Sequence[Wire], readers: Readers) -> _Convolution | None:
+    wire, weights = operands
     chain: list[Node] = []
     while _keeps_zeros(wire.op) and len(readers[wire]) == 1:
         chain.insert(0, wire.node)
@@ -56,8 +59,9 @@ def _convolution(product: Node, readers: dict[Wire, Any]) -> _Convolution | None
     if not chain or not _sole_history(wire, readers) or weights.value is None or wire.dtype != FLOAT:
         return None
     delay, window = wire.op, chain[0].op
-    slides = isinstance(window, Window) and window.axis == delay.axis and window.stride == 1
-    if not slides or window.span != delay.overlap + 1:
+    if not (isinstance(delay, Delay) and isinstance(window, Window)):
+        return None
+    if (window.axis, window.stride, window.span) != (delay.axis, 1, delay.overlap + 1):
         return None
     axes = [window.axis, window.axis + 1]
     for node in chain[1:]:
@@ -65,21 +69,21 @@ def _convolution(product: Node, readers: dict[Wire, Any]) -> _Convolution | None
         if any(before[axis] is None for axis in axes):
             return None
         axes = [after.index(before[axis]) for axis in axes]
-    position, tap = (product.op.left[axis] for axis in axes)
-    extents = dict(zip(product.op.right, weights.shape))
-    summed = extents.get(tap) == window.size and tap not in product.op.result
-    kept = position in product.op.result and position not in extents
-    if not (summed and kept and np.isfinite(weights.value).all()):
+    position, tap = (product.left[axis] for axis in axes)
+    extents = dict(zip(product.right, weights.shape))
+    summed = extents.get(tap) == window.size and tap not in product.result
+    passes_through = position in product.result and position not in extents
+    if not (summed and passes_through and np.isfinite(weights.value).all()):
         return None
-    return _Convolution(wire.node, window, chain[1:], *axes)
+    return _Convolution(wire.node, delay, window, chain[1:], *axes)
 
 
-def _keeps_zeros(op: Any) -> bool:
+def _keeps_zeros(op: Op) -> bool:
     """A move of the silence before the signal is silence, so that the partial sums start from zero."""
     return isinstance(op, Reshape | Transpose | Window) or (isinstance(op, Pad) and op.value == 0)
 
 
-def _sole_history(wire: Wire, readers: dict[Wire, Any]) -> bool:
+def _sole_history(wire: Wire, readers: Readers) -> bool:
     """Whether `wire` only puts history, zero at first, before a pulse, and nothing else needs that history."""
     if not isinstance(wire.op, Delay) or wire.op.delay or wire.op.fill != 0 or len(readers[wire]) > 1:
         return False
@@ -87,8 +91,8 @@ def _sole_history(wire: Wire, readers: dict[Wire, Any]) -> bool:
 
 
 def _pays(found: _Convolution, output: Wire) -> bool:
-    """Compares the elements that each form moves in a turn."""
-    source, overlap = found.delay.inputs[0], found.delay.op.overlap
+    """Compares the elements that each form moves in a step."""
+    source, overlap = found.history.inputs[0], found.delay.overlap
     pulse = source.shape[found.window.axis]
     wide, narrow = (math.prod(wire.shape) // pulse for wire in (source, output))
     ring, sums = (2 * pulse + overlap) * wide, (found.window.size * pulse + 2 * overlap) * narrow
@@ -105,4 +109,4 @@ def _overlap_added(graph: Graph, op: Einsum, found: _Convolution, x: Wire, weigh
     products = graph.einsum(equation, graph.squeeze(x, found.tap), graph.flip(weights, op.right.index(tap)))
     axis = op.result.index(position)
     sums = graph.overlap_add(products, axis, 1, found.window.dilation)
-    return graph.add(DeconvDelay(axis, found.delay.op.overlap), sums)
+    return graph.add(DeconvDelay(axis, found.delay.overlap), sums)

@@ -1,7 +1,6 @@
 """Positions and accumulated phases are computed in float64, so that they stay right after hours of audio."""
 
 from collections.abc import Container
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from pulsejit.graph.movement import REARRANGING, Concat
 from pulsejit.graph.op import DOUBLE, FLOAT
 
 _BOUNDED = (Map("sin"), Map("cos"), Map("mod"), Map("fmod"))  # results fit float32 however large the angle
-_STEPPED = tuple(map(Map, ("floor", "ceil", "round", "less", "less_equal", "equal")))
+_DISCONTINUOUS = tuple(map(Map, ("floor", "ceil", "round", "less", "less_equal", "equal")))
 _EXACT_BITS = 20  # a float32 constant that needs more is taken for a rounded one
 _FINE = 1 << 16  # float32 still resolves the fractions of values below this
 _FOLLOWING = (Map, Cast, Einsum, Concat, *REARRANGING)
@@ -42,8 +41,8 @@ def _is_rounded(value: np.ndarray | None) -> bool:
     return bool((np.frexp(value[np.isfinite(value)])[0] * (1 << _EXACT_BITS) % 1).any())
 
 
-def _is_stepped(node: Node) -> bool:
-    return node.op in _STEPPED or (isinstance(node.op, Cast) and node.op.dtype.kind != "f")
+def _is_discontinuous(node: Node) -> bool:
+    return node.op in _DISCONTINUOUS or (isinstance(node.op, Cast) and node.op.dtype.kind != "f")
 
 
 def widen_positions(graph: Graph) -> Graph:
@@ -55,18 +54,18 @@ def widen_positions(graph: Graph) -> Graph:
     def widened(target: Graph, node: Node, old: Wire, new: Wire) -> Wire:
         if old not in wide:
             return target.cast(new, DOUBLE) if new.dtype == FLOAT else new
-        if old in inexact and _is_stepped(node):
+        if old in inexact and _is_discontinuous(node):
             # floor(10 * 0.7) is 7 only because float32 rounds the product up, so that rounding is kept.
             fine = target.map("abs", wide[old]) < _FINE
             return target.where(fine, target.cast(literal[old], DOUBLE), wide[old])
         return wide[old]
 
-    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | None:
         op, output = node.op, node.outputs[0]
         if not (output in free or output in angles) or not dims.symbols(*output.shape):
             return None
         counts = isinstance(op, CumSum) or (
-            output in free and op == Cast(FLOAT) and inputs[0].dtype.kind == "i"
+            output in free and op == Cast(FLOAT) and inputs[0].dtype.kind in "iu"
         )
         follows = isinstance(op, _FOLLOWING) and any(wire in wide for wire in node.inputs)
         if not (follows or (counts and output.dtype == FLOAT)):

@@ -4,7 +4,6 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,11 @@ from pulsejit.formats.nnef.interpreter import OPERATIONS, Interpreter, operation
 from pulsejit.formats.nnef.values import is_dim, promoted
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.compute import Map
+from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import BOOL, FLOAT
 from pulsejit.graph.pointwise import FUNCTIONS
+
+Number = Dim | float
 
 # The operations that are one function of `pulsejit.graph.pointwise`; the writer uses the first of each.
 _SAME_NAMES = (
@@ -35,7 +37,7 @@ FUNCTION_OF = {name: name for name in [*_SAME_NAMES.split(), "atan"]} | {
 }
 
 
-def _quotient(a: Any, b: Any) -> Any:
+def _quotient(a: Number, b: Number) -> Number:
     if isinstance(a, float) or isinstance(b, float):
         return float(np.float64(a) / b)
     if isinstance(a, int) and isinstance(b, int) and a * b < 0:
@@ -43,7 +45,7 @@ def _quotient(a: Any, b: Any) -> Any:
     return dims.floordiv(a, b)
 
 
-_ON_DIMS: dict[str, Callable[..., Any]] = {
+_ON_DIMS: dict[str, Callable[[Number, Number], Number]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -63,14 +65,14 @@ def _tract_dtype(nnef: Interpreter, a: Wire, b: Wire) -> np.dtype | None:
     varying = [wire for wire in (a, b) if wire.value is None and nnef.lengths.of(wire) is None]
     if len(varying) != 1 or varying[0].dtype == BOOL or a.dtype == b.dtype:
         return None
-    kept, constant = (a, b) if varying[0] is a else (b, a)
+    leading, constant = (a, b) if varying[0] is a else (b, a)
     # Of two constants, only a single number gives way.
-    if dims.product(constant.shape) != 1 and nnef.graph.constant_value(kept) is not None:
+    if dims.product(constant.shape) != 1 and nnef.graph.constant_value(leading) is not None:
         return None
-    return kept.dtype
+    return leading.dtype
 
 
-def _operands(nnef: Interpreter, x: Any, y: Any, function: str) -> list[Wire]:
+def _operands(nnef: Interpreter, x: object, y: object, function: str) -> list[Wire]:
     a, b = nnef.tensor(x), nnef.tensor(y)
     dtype = promoted([a, b])
     # Integers of any width compare by their values.
@@ -84,8 +86,8 @@ def _is_one(x: Wire) -> bool:
     return x.value is not None and x.value.size == 1 and x.value.item() == 1
 
 
-def _binary(function: str) -> Callable[..., Any]:
-    def apply(nnef: Interpreter, x: object, y: object) -> Any:
+def _binary(function: str) -> Callable[..., Wire | Number]:
+    def apply(nnef: Interpreter, x: object, y: object) -> Wire | Number:
         if function in _ON_DIMS and is_dim(x) and is_dim(y):
             return dims.dim(_ON_DIMS[function](x, y))
         if function in ("add", "sub", "mul", "div") and {type(x), type(y)} <= {int, float}:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
@@ -22,6 +22,12 @@ _SLIDING: dict[str, Declaration] = {
 }
 CONV_ATTRIBUTES: dict[str, Declaration] = {**_SLIDING, "dilations": list[int], "group": 1}
 POOL_ATTRIBUTES: dict[str, Declaration] = {**_SLIDING, "ceil_mode": 0, "count_include_pad": 0}
+
+
+class _Options(TypedDict):
+    strides: list[int]
+    dilations: list[int]
+    pads: Pads
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Geometry:
             for extent, stride, span in zip(x.shape[2:], self.strides, self.spans, strict=True)
         ]
 
-    def options(self, pads: Pads) -> dict[str, Any]:
+    def options(self, pads: Pads) -> _Options:
         return {"strides": self.strides, "dilations": self.dilations, "pads": pads}
 
 

@@ -38,8 +38,8 @@ def einsum(graph: Graph, node: Call) -> Wire:
     (x, labels), *others = (_without_repeats(graph, wire, term) for wire, term in zip(wires, terms))
     for index, (other, right) in enumerate(others):
         later = result + "".join(term for _, term in others[index + 1 :])
-        kept = "".join(dict.fromkeys(label for label in later if label in labels + right))
-        x, labels = graph.einsum(f"{labels},{right}->{kept}", x, other), kept
+        needed = "".join(dict.fromkeys(label for label in later if label in labels + right))
+        x, labels = graph.einsum(f"{labels},{right}->{needed}", x, other), needed
     x = graph.reduce("sum", x, [axis for axis, label in enumerate(labels) if label not in result], False)
     return graph.transpose(x, map([label for label in labels if label in result].index, result))
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.functions import positions_along
@@ -149,10 +148,13 @@ def _run(graph: Graph, cell: Cell, x: Wire, direction: int, reverse: bool) -> tu
         for name in ("initial_h", "initial_c")[: 1 + (node.op == "LSTM")]
     ]
 
-    def body(inner: Graph, *wires: Any) -> list[Wire]:
+    def body(inner: Graph, *wires: Wire) -> list[Wire]:
         old, (frame, *real) = wires[: len(carries)], wires[len(carries) : -len(weights)]
         new = _STEPS[node.op](cell, inner, frame, *old, *wires[-len(weights) :])
-        results, idle = [*new, new[0]], [*old, 0]
-        return [inner.where(real[0], *pair) for pair in zip(results, idle)] if real else results
+        if not real:
+            return [*new, new[0]]
+        # Past a sequence's own length, the states stand still and the output is zero.
+        states = [inner.where(real[0], after, before) for after, before in zip(new, old)]
+        return [*states, inner.where(real[0], new[0], 0)]
 
     return graph.loop(body, carries, scanned, weights, reverse)
