@@ -28,19 +28,22 @@ from pulsejit.codegen.step import StepWriter
 from pulsejit.lower import Plan
 from pulsejit.runtime import lengths
 
-_MXCSR = 0x9FC0  # flush results and operands to zero, round to nearest, mask every exception
-_FPCR = 1 << 24  # the same on AArch64
+_MXCSR = 0x1F80  # round to nearest, and mask every exception; on AArch64 that is 0
+_MXCSR_FLUSH, _FPCR_FLUSH = 0x8040, 1 << 24  # denormal results and operands count as zero
 
 
 @contextmanager
-def _flushing_denormals(b: ir.IRBuilder, machine: Machine) -> Iterator[None]:
+def _own_float_mode(b: ir.IRBuilder, machine: Machine, flush: bool) -> Iterator[None]:
     if machine.x86:
         saved, wanted = stack(b, I32, 1), stack(b, I32, 1)
         set_mode = declare(b.module, "llvm.x86.sse.ldmxcsr", VOID, [POINTER])
         b.call(declare(b.module, "llvm.x86.sse.stmxcsr", VOID, [POINTER]), [saved])
-        b.store(I32(_MXCSR), wanted)
+        b.store(I32(_MXCSR | _MXCSR_FLUSH * flush), wanted)
     else:
-        saved, wanted = b.call(declare(b.module, "llvm.aarch64.get.fpcr", I64, []), []), I64(_FPCR)
+        saved, wanted = (
+            b.call(declare(b.module, "llvm.aarch64.get.fpcr", I64, []), []),
+            I64(_FPCR_FLUSH * flush),
+        )
         set_mode = declare(b.module, "llvm.aarch64.set.fpcr", VOID, [I64])
     b.call(set_mode, [wanted])
     yield
@@ -58,7 +61,7 @@ def _described(module: ir.Module, ports: Sequence[Port], ticks: int) -> ir.Value
     return constants(module, "ports", words)
 
 
-def _process(module: ir.Module, artifact: Artifact, step: ir.Function) -> None:
+def _process(module: ir.Module, artifact: Artifact, step: ir.Function, flush: bool) -> None:
     ticks = artifact.ticks or 1
     sides = [
         [port for port in side if port.frames and port.nbytes] for side in (artifact.inputs, artifact.outputs)
@@ -67,7 +70,7 @@ def _process(module: ir.Module, artifact: Artifact, step: ir.Function) -> None:
     for name, live in ((abi.PROCESS, False), (abi.PROCESS_LIVE, True)):
         b = define(module, name, VOID, [*[POINTER] * 4, I64, I64], "external")
         state, weights, inputs, outputs, total, unit = b.function.args
-        with _flushing_denormals(b, artifact.machine):
+        with _own_float_mode(b, artifact.machine, flush):
             filled, replaced = word(b, state, abi.FILLED), word(b, state, abi.REPLACED)
             pointers = (state, weights, step, filled, replaced, *tables, inputs, outputs)
             call_kernel(b, process.process, *pointers, *map(len, sides), ticks, total, unit, live)
@@ -91,24 +94,24 @@ def _end(module: ir.Module, artifact: Artifact) -> None:
     b.ret(call_kernel(b, ending.end, *clock, *taken, *required, *given, steps))
 
 
-def generate(plan: Plan, artifact: Artifact, timed: bool) -> ir.Module:
-    """The code of an artifact that has none yet: every function that `abi` lists."""
+def generate(plan: Plan, artifact: Artifact, timed: bool, flush: bool) -> ir.Module:
+    """The code of an artifact that has none yet: every function that `abi` lists. `flush` zeroes denormals."""
     module, longest = ir.Module("pulsejit"), lengths.longest(artifact)
     writer = StepWriter(module, plan, lengths.steps_allowed(artifact, longest[0]) if longest else None)
     step = writer.single(timed)
 
     b = define(module, abi.STEP, VOID, [POINTER] * 2, "external")
-    with _flushing_denormals(b, artifact.machine):
+    with _own_float_mode(b, artifact.machine, flush):
         b.call(step, b.function.args)
 
     public_step, b = b.function, define(module, abi.CALL, I64, [I64, POINTER, I64], "external")
     b.ret(call_kernel(b, calling.checked_step, public_step, abi.STATUS, *b.function.args))
 
-    _process(module, artifact, step)
+    _process(module, artifact, step, flush)
     if lengths.can_end(artifact):
         _end(module, artifact)
     if artifact.pooled:
         b = define(module, abi.POOL, VOID, [POINTER, I64, POINTER], "external")
-        with _flushing_denormals(b, artifact.machine):
+        with _own_float_mode(b, artifact.machine, flush):
             b.call(writer.pooled(), b.function.args)
     return module

@@ -18,6 +18,7 @@ from pulsejit.graph import Graph
 from pulsejit.graph.timing import Schedule
 from pulsejit.lower import Plan, lower
 from pulsejit.lower.plan import summary
+from pulsejit.passes.optimize.floors import needs_denormals
 from pulsejit.runtime import states
 from pulsejit.runtime.native import Native
 
@@ -69,7 +70,7 @@ def build(
         graph=pickle.dumps(pulsed),
     )
     report("generating code")
-    generated = entries.generate(plan, artifact, timed)
+    generated = entries.generate(plan, artifact, timed, flush=not needs_denormals(graph))
     report("optimising code")
     module = backend.optimized(generated, machine)
     artifact = replace(artifact, bitcode=module.as_bitcode(), code=backend.object_code(module, machine))

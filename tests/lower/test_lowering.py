@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers.churning import churn
 from helpers.guard_pages import guarded_memory  # noqa: F401
-from helpers.support import assert_law
+from helpers.support import assert_close
 
 import pulsejit
 from pulsejit import Graph
@@ -148,5 +148,5 @@ def test_compiled_equals_numpy(seed):
     for _ in range(3):
         x = rng.standard_normal(shape, np.float32)
         y, tap, *state = g.run(*state, x)
-        assert_law(stream.step(x), [y, tap])
+        assert_close(stream.step(x), [y, tap])
     churn(program, steps=3)

@@ -85,6 +85,8 @@ def _reduce(node: Call) -> Value | None:
 def _map(node: Call) -> Value | None:
     if _function(node, long=False) is None:
         return None
+    if dtype.kind == "u" and node.op in ("Add", "Sub", "Mul", "Pow"):
+        return None  # these wrap around, and formulas do not
     inputs = node.inputs[:1] if node.op == "CastLike" else node.inputs
     found = [node.target.symbolic(value) for value in inputs if value is not None]
     operands = [x for x in found if x is not None]

@@ -274,11 +274,13 @@ def with_changed_fields(model, rng):
 
 @pytest.mark.parametrize("mutate", [with_flipped_bytes, with_changed_fields])
 def test_fuzzed_models_load_or_raise_our_error(tmp_path, mutate):
-    rng = random.Random(0)
+    rng, loaded = random.Random(0), 0
     for _ in range(500):
         (tmp_path / "model.onnx").write_bytes(mutate(rng.choice(SEEDS), rng))
         with contextlib.suppress(Error):
             read(tmp_path / "model.onnx").check()
+            loaded += 1
+    assert 50 < loaded < 450  # many a change leaves a sound model, and many do not
 
 
 def test_fuzzed_dims_parse_or_raise_our_error():
@@ -291,6 +293,9 @@ def test_fuzzed_dims_parse_or_raise_our_error():
             return rng.choice(noise if rng.random() < 0.03 else atoms)
         return rng.choice(forms).format(expression(depth - 1), expression(depth - 1))
 
+    parsed = 0
     for _ in range(300):
         with contextlib.suppress(Error):
             dims.bounds(dims.parse(expression(3)))
+            parsed += 1
+    assert 50 < parsed < 290
