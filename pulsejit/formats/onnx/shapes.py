@@ -85,17 +85,16 @@ def _reduce(node: Call) -> Value | None:
 def _map(node: Call) -> Value | None:
     if _function(node, long=False) is None:
         return None
-    if dtype.kind == "u" and node.op in ("Add", "Sub", "Mul", "Pow"):
-        return None  # these wrap around, and formulas do not
     inputs = node.inputs[:1] if node.op == "CastLike" else node.inputs
     found = [node.target.symbolic(value) for value in inputs if value is not None]
     operands = [x for x in found if x is not None]
     if len(operands) < len(found) or np.broadcast(*(x.items for x in operands)).size > symbolic.MOST_ITEMS:
         return None
-    dtype = _dtype(node, operands)
-    if dtype is None or (
-        (node.op in _ORDERED or dtype == BOOL) and any(counters(*x.items.flat) for x in operands)
-    ):
+    if (dtype := _dtype(node, operands)) is None:
+        return None
+    if dtype.kind == "u" and node.op in ("Add", "Sub", "Mul", "Pow"):
+        return None  # these wrap around, and formulas do not
+    if (node.op in _ORDERED or dtype == BOOL) and any(counters(*x.items.flat) for x in operands):
         return None
     return _applied(node, operands, dtype)
 
