@@ -17,14 +17,14 @@ from pulsejit.pulsify.signals import Final, Signal, Value
 def without_junk_indices(clock: Clock, node: Node, operands: list[Value]) -> tuple[Node, list[Value]]:
     """The node to translate in place of `node`, and its pulsed operands."""
     if isinstance(node.op, Take):
-        return node, [operands[0], _index(clock, node, operands[1])]
+        return node, [operands[0], _index(clock, node.op, node, operands[1])]
     if isinstance(node.op, Scan) and may_stray(node.op, node.inputs):
-        return _loop(clock, node, operands)
+        return _loop(clock, node.op, node, operands)
     return node, operands
 
 
-def _index(clock: Clock, node: Node, index: Value) -> Value:
-    size = node.inputs[0].shape[node.op.axis]
+def _index(clock: Clock, op: Take, node: Node, index: Value) -> Value:
+    size = node.inputs[0].shape[op.axis]
     if isinstance(index, Signal):
         index = clock.plain(index, node.inputs[1])
         return index if surely_inside(index.wire, size) else _zero_in_junk(clock, index)
@@ -33,9 +33,9 @@ def _index(clock: Clock, node: Node, index: Value) -> Value:
     return index
 
 
-def _loop(clock: Clock, node: Node, operands: list[Value]) -> tuple[Node, list[Value]]:
+def _loop(clock: Clock, op: Scan, node: Node, operands: list[Value]) -> tuple[Node, list[Value]]:
     """Tell the body which frames are real, or else whether its final inputs are known yet."""
-    op, place, counts = node.op, len(operands), Fact(BOOL, ())
+    place, counts = len(operands), Fact(BOOL, ())
     signals = [(value, wire) for value, wire in zip(operands, node.inputs) if isinstance(value, Signal)]
     finals = [value for value in operands if isinstance(value, Final)]
     flag: Value
