@@ -17,7 +17,7 @@ from torch import Tensor
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch.answers import Answers
-from pulsejit.formats.torch.lengths import Number, Quantity, plain
+from pulsejit.formats.torch.lengths import Number, Quantity
 from pulsejit.graph import Graph, Wire, dims, exact
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.dims import Dim
@@ -101,7 +101,7 @@ class Call:
         number = self.number(value)
         if isinstance(number, Quantity):
             raise ModelError(
-                f"cannot stream {self.name} with a size of {plain(number)} that grows with the signal"
+                f"a setting of {self.name} grows with the signal (it is {number} for the example), but must be fixed"
             )
         return number
 

@@ -100,7 +100,7 @@ class Capture:
             if axis is not None:
                 shape[axis] = tensor.shape[axis] // tracer.answers.length * dims.symbol(TIME)
             wire = tracer.graph.input(name, shape, dtype_of(tensor.dtype))
-            tracer.memory.bind(tensor, Parts(*dsp.parts(wire)) if tensor.is_complex() else wire)
+            tracer.memory.bind(tensor, Parts(*dsp.parts(wire)) if tensor.is_complex() else wire, is_new=True)
 
     def _declare_outputs(self, tracer: Tracer, returned: object) -> None:
         tensors = tensors_in(returned)

@@ -120,7 +120,7 @@ class _Checker:
         def nudged(x: Tensor) -> Tensor:
             if not (x.is_floating_point() or x.is_complex()):
                 return x
-            return x + x * _NUDGE * torch.randn(x.shape, generator=random).to(x.device)
+            return x + x * _NUDGE * torch.randn(x.shape, generator=random)
 
         nearby = (self._expected(length, [*map(nudged, tensors)]) for _ in range(_NUDGES))
         return np.isfinite(error) and any(
@@ -183,11 +183,8 @@ class _Drawing(TorchFunctionMode):
         self, function: Any, kinds: object, arguments: Any = (), keywords: Any = None
     ) -> object:
         result = function(*arguments, **keywords or {})
-        return (
-            torch.tensor(next(self.noises)).to(result)
-            if spelling.name_of(function) in spelling.RANDOM
-            else result
-        )
+        is_noise = spelling.draws_noise(spelling.name_of(function), keywords or {})
+        return torch.tensor(next(self.noises)).to(result) if is_noise else result
 
 
 def _too_short(graph: Graph, length: int) -> bool:
@@ -218,7 +215,7 @@ def _test_signal(subject: Subject, length: int) -> list[Tensor]:
         if axis is not None:
             levels = torch.tensor(_PASSAGES)[torch.arange(x.shape[axis]) * len(_PASSAGES) // x.shape[axis]]
             noise = (noise.movedim(axis, -1) * levels).movedim(-1, axis).contiguous() + 0  # silence has no -0
-        tensors[index] = noise.to(x.device)
+        tensors[index] = noise
     return tensors
 
 

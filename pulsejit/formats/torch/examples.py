@@ -62,7 +62,7 @@ class Subject:
             self._example = _as_tensors(example if isinstance(example, tuple | list | Mapping) else [example])
         except (TypeError, ValueError, RuntimeError) as error:
             raise UsageError(f"the example must be a tensor, an array or a tuple of them: {error}") from error
-        self.tensors = tensors_in(self._example)
+        self.tensors = [tensor.detach().cpu() for tensor in tensors_in(self._example)]
         if not self.tensors:
             raise UsageError("the example holds no tensor")
         try:
@@ -79,7 +79,7 @@ class Subject:
     @contextmanager
     def prepared(self, tensors: Sequence[Tensor]) -> Iterator[tuple[list[Tensor], Callable[[], object]]]:
         """Copies of `tensors`, and a function that calls the module on them in the example's place."""
-        copies = [tensor.detach().clone() for tensor in tensors]
+        copies = [tensor.clone() for tensor in tensors]
         remaining = iter(copies)
         given = mapped(lambda item: next(remaining) if isinstance(item, Tensor) else item, self._example)
         arguments, keywords = ([], given) if isinstance(given, dict) else (given, {})
@@ -173,18 +173,23 @@ def _as_tensors(arguments: Sequence[object] | Mapping[str, object]) -> Any:
 
 
 def _repeated(x: Tensor, axis: int, extent: int) -> Tensor:
-    return x.index_select(axis, torch.arange(extent, device=x.device) % x.shape[axis])
+    return x.index_select(axis, torch.arange(extent) % x.shape[axis])
 
 
 @contextmanager
 def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
-    """Undoes whatever a run stores in the module: its mode, a cache, or a buffer that it updates in place."""
+    """Undoes whatever a run stores in the module: its mode, a cache, or a buffer that it updates in place.
+
+    Meanwhile the module has copies on the processor in place of the tensors that it keeps on a GPU.
+    """
 
     def stand_in(value: object) -> object:
-        if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
-            return value.detach().clone()
-        if isinstance(value, list):
-            return value.copy() if type(value) is list else value
+        if isinstance(value, torch.nn.Parameter):
+            return value if value.is_cpu else torch.nn.Parameter(value.detach().cpu())
+        if isinstance(value, Tensor):
+            return value.detach().to("cpu", copy=True)
+        if type(value) is list:
+            return value.copy()
         return {key: stand_in(item) for key, item in value.items()} if type(value) is dict else value
 
     saved = [(vars(part), dict(vars(part))) for part in module.modules()]

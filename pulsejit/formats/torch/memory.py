@@ -5,7 +5,7 @@ So each storage counts the writes to it, and a tensor's meaning is good only for
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import torch
@@ -38,27 +38,49 @@ class View:
     index: object = None  # if it is `parent[index]`, so that a write can be passed on to the parent
 
 
+def share_storage(a: Tensor, b: Tensor) -> bool:
+    return a.layout is b.layout is torch.strided and a.untyped_storage() is b.untyped_storage()
+
+
+def _layout(tensor: Tensor) -> object:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+@dataclass
+class _Storage:
+    """One that the signal has gone into."""
+
+    writes: int = 0
+    # `Variable(x)` makes a second tensor with no call that the tracer sees. It is known by its layout.
+    by_layout: dict[object, tuple[Meaning, int]] = field(default_factory=dict)
+
+
 class Memory:
     """A tensor that it does not know is a constant: nothing that the signal feeds went into it."""
 
     def __init__(self) -> None:
         self._meanings = WeakIdKeyDictionary()  # by tensor: a meaning, and the count of writes that it is for
-        self._writes = WeakIdKeyDictionary()  # by storage
+        self._storages = WeakIdKeyDictionary()
         self.views = WeakIdKeyDictionary()
 
     def knows(self, tensor: Tensor) -> bool:
-        return tensor in self._meanings or self._count(tensor) > 0
+        return tensor in self._meanings or self._storage(tensor) is not None
 
-    def bind(self, tensor: Tensor, meaning: Meaning) -> None:
-        self._meanings[tensor] = meaning, self._count(tensor)
+    def bind(self, tensor: Tensor, meaning: Meaning, is_new: bool = False) -> None:
+        """`is_new` says that the tensor is no view, of a constant or of anything else."""
+        if is_new:
+            self._storages[tensor.untyped_storage()] = _Storage()
+        storage = self._storage(tensor) or _Storage()
+        self._meanings[tensor] = storage.by_layout[_layout(tensor)] = meaning, storage.writes
 
     def note_write(self, tensor: Tensor) -> None:
-        self._writes[tensor.untyped_storage()] = self._count(tensor) + 1
+        self._storages.setdefault(tensor.untyped_storage(), _Storage()).writes += 1
 
     def meaning(self, tensor: Tensor) -> Meaning | None:
         """None if the tensor has since been written to through another one."""
-        meaning, count = self._meanings.get(tensor, (None, 0))
-        return meaning if count == self._count(tensor) else None
+        storage = self._storage(tensor) or _Storage()
+        meaning, writes = self._meanings.get(tensor) or storage.by_layout.get(_layout(tensor), (None, 0))
+        return meaning if writes == storage.writes else None
 
-    def _count(self, tensor: Tensor) -> int:
-        return self._writes.get(tensor.untyped_storage(), 0) if tensor.layout is torch.strided else 0
+    def _storage(self, tensor: Tensor) -> _Storage | None:
+        return self._storages.get(tensor.untyped_storage()) if tensor.layout is torch.strided else None

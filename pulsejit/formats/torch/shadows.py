@@ -2,13 +2,14 @@
 
 `int(x.shape[-1] / 3)` must give a plain `int`, which would fix the length. So where a Python file is seen
 to apply one of these builtins to a length, the name is shadowed in that file's globals, and the trace starts
-again. The shadows act as the builtins do on everything else, and are removed when the trace ends.
+again. So is `np.arange`. The shadows act as the builtins do on everything else, and are removed when the trace ends.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -112,11 +113,55 @@ _SHADOWS: Namespace = {
 }
 
 
+def _arange(*arguments: Any, **keywords: Any) -> object:
+    """NumPy's positions up to a length, as cumulative norms count them, are a tensor from the start."""
+    positions = np.arange(*map(plain, arguments), **keywords)
+    if not any(map(_is_quantity, arguments)):
+        return positions
+    return torch.arange(*arguments, dtype=torch.from_numpy(positions).dtype)
+
+
+def _from_numpy(array: np.ndarray | torch.Tensor) -> torch.Tensor:
+    return array if isinstance(array, torch.Tensor) else torch.from_numpy(array)
+
+
+class _ModuleShadow:
+    """A Python module, but for the given members."""
+
+    def __init__(self, module: ModuleType, **members: object) -> None:
+        vars(self).update(members, _module=module)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._module, name)
+
+
+def _shadows_for(namespace: Namespace) -> Namespace:
+    shadows = {name: shadow for name, shadow in _SHADOWS.items() if name not in namespace}
+    if any(value is np for value in namespace.values()):
+        for module, members in ((np, {"arange": _arange}), (torch, {"from_numpy": _from_numpy})):
+            shadows |= {
+                name: _ModuleShadow(module, **members) for name in namespace if namespace[name] is module
+            }
+    return shadows
+
+
 def require_shadows() -> None:
-    """Abandon the trace if the function that wants a plain answer may be using a builtin with no shadow yet."""
+    """Abandon the trace if the function that wants a plain answer uses a name that has no shadow yet."""
     frame = next((frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code)), None)
-    if frame and any(name in _SHADOWS and name not in frame.f_globals for name in frame.f_code.co_names):
+    if frame and not _shadows_for(frame.f_globals).keys().isdisjoint(frame.f_code.co_names):
         raise ShadowsNeeded(frame.f_globals)
+
+
+@contextmanager
+def _replacing(namespace: Namespace, shadows: Namespace) -> Iterator[None]:
+    hidden = {name: namespace[name] for name in shadows if name in namespace}
+    namespace.update(shadows)
+    try:
+        yield
+    finally:
+        for name in shadows.keys() - hidden.keys():
+            del namespace[name]
+        namespace.update(hidden)
 
 
 @contextmanager
@@ -128,10 +173,8 @@ def shadowing(namespaces: Sequence[Namespace]) -> Iterator[None]:
         source: Callable[..., object] = getattr(function, "_torchdynamo_inline", partial(compiled, function))
         return source(*arguments, **keywords)
 
-    added = [(namespace, name) for namespace in namespaces for name in _SHADOWS if name not in namespace]
     with ExitStack() as undo:
         undo.enter_context(mock.patch.object(torch.jit.ScriptFunction, "__call__", from_source))
-        for namespace, name in added:
-            namespace[name] = _SHADOWS[name]
-            undo.callback(namespace.pop, name)
+        for namespace in namespaces:
+            undo.enter_context(_replacing(namespace, _shadows_for(namespace)))
         yield

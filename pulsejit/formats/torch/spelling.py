@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-RANDOM = {"rand", "randn", "rand_like", "randn_like"}
+_RANDOM = {"rand", "randn", "rand_like", "randn_like"}
 # The rules that know how a complex tensor is held.
 TAKING_PARTS = {"real", "imag", "complex", "stft", "istft", "fft_fft", "fft_ifft", "fft_rfft", "fft_irfft"}
 
@@ -14,6 +14,7 @@ _SYNONYMS = {
     "atan": "arctan",
     "atan2": "arctan2",
     "cat": "concat concatenate",
+    "chunk": "unsafe_chunk",
     "clamp": "clip",
     "div": "divide true_divide __truediv__",
     "eq": "__eq__",
@@ -21,7 +22,8 @@ _SYNONYMS = {
     "gt": "__gt__ greater",
     "le": "__le__ less_equal",
     "lt": "__lt__ less",
-    "matmul": "mm bmm mv dot __matmul__",
+    "matmul": "mm bmm mv dot linalg_matmul __matmul__",
+    "mH": "adjoint",
     "movedim": "moveaxis",
     "mul": "multiply __mul__",
     "ne": "__ne__ not_equal",
@@ -36,7 +38,7 @@ _SYNONYMS = {
     "xor": "__xor__ bitwise_xor",
 }
 _USUAL_NAMES = {other: name for name, others in _SYNONYMS.items() for other in others.split()}
-_USUAL_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "self": "input"}
+_USUAL_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "self": "input", "mat2": "other"}
 _IGNORED_KEYWORDS = {
     "device",
     "layout",
@@ -59,6 +61,11 @@ def name_of(function: Callable[..., object]) -> str:
         return getattr(attribute, "fget", attribute).__name__
     name = function.__name__.partition(".")[0].removeprefix("special_")
     return _USUAL_NAMES.get(name, name)
+
+
+def draws_noise(name: str, keywords: Mapping[str, object]) -> bool:
+    """Numbers from a generator of the module's own may be meant to be the same each time, so they are not noise."""
+    return name in _RANDOM and keywords.get("generator") is None
 
 
 def is_in_place(name: str) -> bool:

@@ -21,7 +21,7 @@ from pulsejit.formats.torch.answers import Answers
 from pulsejit.formats.torch.call import COMPOSITES, LINEAR, ON_COMPLEX, RULES, Call, dtype_of
 from pulsejit.formats.torch.examples import as_array, mapped, tensors_in
 from pulsejit.formats.torch.lengths import Number, Quantity, at, plain
-from pulsejit.formats.torch.memory import Meaning, Memory, Parts, Value, View
+from pulsejit.formats.torch.memory import Meaning, Memory, Parts, Value, View, share_storage
 from pulsejit.formats.torch.rules import scalars
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.graph import Graph, Wire
@@ -108,8 +108,10 @@ class Tracer(TorchFunctionMode):
             return self._in_place(name, source, arguments, keywords)
         result = source(*mapped(plain, arguments), **mapped(plain, keywords))
         if tensors := tensors_in(result):
+            operands = tensors_in([arguments, keywords])
             for tensor, meaning in zip(tensors, self._meanings(name, arguments, keywords, result)):
-                self._bind(tensor, meaning)
+                if meaning is not None:
+                    self._bind(tensor, meaning, is_new=not any(share_storage(tensor, x) for x in operands))
             self._note_view(result, function, arguments, keywords)
         return result
 
@@ -137,7 +139,7 @@ class Tracer(TorchFunctionMode):
     def _follows_signal(self, name: str, arguments: Arguments, keywords: Keywords) -> bool:
         items: list[object] = []
         mapped(items.append, arguments[:1] if name in _TAKING_ONLY_A_TYPE else (arguments, keywords))
-        return name in spelling.RANDOM or any(
+        return spelling.draws_noise(name, keywords) or any(
             isinstance(item, Quantity) or (isinstance(item, Tensor) and self.memory.knows(item))
             for item in items
         )
@@ -201,16 +203,15 @@ class Tracer(TorchFunctionMode):
         parent = arguments[0] if arguments else None
         if not isinstance(result, Tensor) or not isinstance(parent, Tensor) or result is parent:
             return
-        if result.untyped_storage() is parent.untyped_storage() and result not in self.memory.views:
+        if share_storage(result, parent) and result not in self.memory.views:
             indexed = spelling.name_of(function) == "__getitem__"
             index = (
                 (arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)) if indexed else None
             )
             self.memory.views[result] = View(parent, lambda: function(*arguments, **keywords), index)
 
-    def _bind(self, tensor: Tensor, meaning: Meaning | None) -> None:
-        if meaning is not None:
-            self.memory.bind(tensor, meaning)
+    def _bind(self, tensor: Tensor, meaning: Meaning, is_new: bool) -> None:
+        self.memory.bind(tensor, meaning, is_new)
         if self._results is not None and isinstance(meaning, Wire):
             self._results.append(Result(tensor.clone(), meaning, sites.current_site()))
 
@@ -242,9 +243,7 @@ class Tracer(TorchFunctionMode):
             _require_arguments(name, composite, arguments, keywords)
             made = tensors_in(self._traced(composite, *arguments, **keywords))
             for theirs, ours in zip(tensors_in(result), made):  # the pieces of a split are views
-                if (
-                    view := self.memory.views.get(ours)
-                ) and theirs.untyped_storage() is ours.untyped_storage():
+                if share_storage(theirs, ours) and (view := self.memory.views.get(ours)):
                     self.memory.views.setdefault(theirs, view)
             return [self.value(tensor) for tensor in made]
         if name not in RULES or (is_complex and name not in LINEAR | spelling.TAKING_PARTS):
@@ -263,7 +262,7 @@ class Tracer(TorchFunctionMode):
             if (number := scalars.computed(call, arguments, keywords)) is not None:
                 return [scalars.as_tensor(call, number)]
             values = RULES[name](call, *arguments, **keywords)
-            if name in spelling.RANDOM:
+            if spelling.draws_noise(name, keywords):
                 self.noises.append(values)
             values = [None] * len(tensors_in(result)) if values is None else values
             return values if isinstance(values, list) else [values]

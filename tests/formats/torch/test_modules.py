@@ -102,6 +102,15 @@ def emphasised_in_place(x):
     return x
 
 
+def counted_in_numpy(x):
+    counts = torch.from_numpy(np.arange(1, x.size(1) + 1)).type(x.type())
+    return torch.autograd.Variable(x.cumsum(1)) / counts.view(1, -1, 1)
+
+
+def unfolded_over_all_of_time(x):
+    return F.unfold(F.pad(x.mT[None], (0, 0, 1, 1)), (3, x.shape[1])).view(1, 3, -1, 4).sum(1)
+
+
 @torch.jit.script
 def snake(x):
     return x + torch.sin(x.reshape(x.shape[1], -1)) ** 2
@@ -109,7 +118,7 @@ def snake(x):
 
 STREAMING = [
     padded_if_needed, padded_and_cropped_if_needed, halved_twice, padded_by_builtins, padded_by_tensors,
-    with_assertions_and_messages, emphasised_in_place, snake,
+    with_assertions_and_messages, emphasised_in_place, counted_in_numpy, unfolded_over_all_of_time, snake,
 ]  # fmt: skip
 
 
@@ -155,10 +164,10 @@ def test_a_signal_that_the_module_pads_to_its_first_frame_is_refused():
     def framed(x):
         return (F.pad(x, (0, 0, 0, 6 - x.shape[1])) if x.shape[1] < 6 else x).unfold(1, 6, 2).sum(-1)
 
-    graph = pulsejit.load_torch(module := before_a_gru(framed), noise(1, 20, 4))
-    assert_streams_like(module, pulsejit.compile(graph), noise(1, 6, 4))
+    program = pulsejit.from_torch(module := before_a_gru(framed), noise(1, 20, 4))
+    assert_streams_like(module, program, noise(1, 6, 4))
     with pytest.raises(pulsejit.Error, match="in another way"):
-        graph.run(noise(1, 5, 4))
+        streamed(program, [noise(1, 5, 4).numpy()])
 
 
 def changed_through_a_view(x):
@@ -211,6 +220,17 @@ def test_an_unsupported_op_that_no_output_needs_is_harmless():
 def test_noise_is_checked_as_the_graph_draws_it():
     graph = pulsejit.load_torch(Function(lambda x: x + 3 * torch.randn_like(x)), noise(40))
     assert graph.run(np.zeros(4000))[0].std() == pytest.approx(3, 0.1)
+
+
+def test_numbers_from_a_seeded_generator_stay_as_they_are():
+    module = Function(lambda x: x @ noise(4, 4))
+    assert_law(pulsejit.load_torch(module, noise(9, 4)).run(noise(5, 4)), outputs_of(module, noise(5, 4)))
+
+
+def test_a_loop_over_frames_is_refused_with_a_remedy():
+    for function in (lambda x: sum(x[:, t] for t in range(x.shape[1])), lambda x: sum(x.split(2, 1)[:3])):
+        with pytest.raises(pulsejit.ModelError, match="takes and returns its state"):
+            pulsejit.load_torch(Function(function), noise(1, 24, 4))
 
 
 def test_the_module_is_left_as_it_was():

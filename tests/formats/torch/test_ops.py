@@ -154,6 +154,33 @@ FUNCTIONS = {
     ),
     "rows": lambda x: (x.softmax(1), F.log_softmax(x, 1), x.cumsum(2), x.tanh().cumprod(1), *x.cummax(2)),
     "top": lambda x: (x + torch.arange(4.0)[:, None] / 7).topk(2, 1),
+    "order": lambda x: (
+        *x.sort(1, descending=True),
+        x.median(1)[0],
+        x.unfold(2, 5, 1).median(-1)[0],
+        *x.aminmax(dim=1),
+    ),
+    "losses": lambda x: (
+        F.mse_loss(x, x.tanh()),
+        F.l1_loss(x, -x, reduction="none"),
+        x.relu().count_nonzero(1),
+    ),
+    "diagonals": lambda x: (
+        (m := x.mT.diag_embed() + MATRIX).diagonal(0, 2, 3),
+        m.diagonal(-1, 2, 3),
+        m[0, 0].trace(),
+    ),
+    "grids": lambda x: (
+        *torch.meshgrid(x[0, 0], MATRIX[0], indexing="xy"),
+        torch.bucketize(x, WINDOW[:4]),
+        x.xlogy(x * x + 1),
+    ),
+    "contractions": lambda x: (
+        torch.tensordot(x, MATRIX, ([1], [0])),
+        x.mT.inner(MATRIX),
+        F.pairwise_distance(x.mT, MATRIX[0]),
+        F.cosine_similarity(x, MATRIX[:, :1]),
+    ),
     "products": lambda x: (
         MATRIX @ x,
         torch.einsum("...ct,cd,de", x, MATRIX, MATRIX),
@@ -175,7 +202,7 @@ FUNCTIONS = {
     "frames": lambda x: (x.unfold(-1, 5, 2), F.unfold(x[None], (2, 3), (1, 2), (0, 1), (2, 1))),
     "strides": lambda x: x.as_strided((1, 4, (x.shape[2] - 3) // 2 + 1, 3), (*x.stride()[:2], 2, 1)),
     "fold": lambda x: F.fold(x, (1, x.shape[2] * 2), (1, 4), stride=(1, 2), padding=(0, 1)),
-    "pixel shuffle": lambda x: F.pixel_shuffle(x[:, :, None], 2),
+    "pixel shuffle": lambda x: (y := F.pixel_shuffle(x[:, :, None], 2), F.pixel_unshuffle(y, 2)),
     "complex arithmetic": lambda x: (
         (z := complex_of(x)) * z.conj() - 2j,
         z / (z.abs() + 1j),
@@ -188,6 +215,9 @@ FUNCTIONS = {
         torch.exp(1j * x),
         z.sgn(),
     ),
+    "complex series": lambda x: [
+        f(complex_of(x) / 3) for f in (torch.tanh, torch.sigmoid, torch.sin, torch.cos, torch.log, torch.sqrt)
+    ],
     "complex layout": lambda x: (
         torch.cat([z := complex_of(x), x], 1),
         torch.view_as_real(z),

@@ -108,6 +108,13 @@ def convert(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
     return _joined(*_parts(input)) if dtype.is_complex else input.real
 
 
+@on_complex("tanh")
+def tanh(input: Tensor) -> Tensor:
+    """The addition formula, with tanh(ib) = i tan(b), cleared of cos(b) so that nothing overflows."""
+    t, cos, sin = input.real.tanh(), input.imag.cos(), input.imag.sin()
+    return torch.complex(t * cos, sin) / torch.complex(cos, t * sin)
+
+
 @on_complex("pow")
 def power(input: Tensor, exponent: Any) -> Tensor:
     return (
@@ -118,6 +125,7 @@ def power(input: Tensor, exponent: Any) -> Tensor:
 
 
 COMPOSITES.update(
+    mH=lambda input: input.conj().mT,
     view_as_real=lambda input: torch.stack([input.real, input.imag], -1),
     view_as_complex=lambda input: torch.complex(input[..., 0], input[..., 1]),
     polar=lambda abs, angle: torch.complex(abs * angle.cos(), abs * angle.sin()),
@@ -130,12 +138,15 @@ ON_COMPLEX.update(
     neg=lambda input: torch.complex(-input.real, -input.imag),
     conj=lambda input: torch.complex(input.real, -input.imag),
     conj_physical=torch.conj,
-    mH=lambda input: input.conj().mT,
     abs=lambda input: _energy(input).sqrt(),
     angle=lambda input: torch.atan2(input.imag, input.real),
     sgn=lambda input: input / torch.where(input.abs() == 0, 1, input.abs()),
     exp=lambda input: torch.polar(input.real.exp(), input.imag),
     log=lambda input: torch.complex(input.abs().log(), input.angle()),
+    sigmoid=lambda input: 0.5 + 0.5 * (0.5 * input).tanh(),
+    sin=lambda input: ((1j * input).exp() - (-1j * input).exp()) * -0.5j,
+    cos=lambda input: ((1j * input).exp() + (-1j * input).exp()) * 0.5,
+    log1p=lambda input: (input + 1).log(),
     sqrt=lambda input: input**0.5,
     isnan=lambda input: input.real.isnan() | input.imag.isnan(),
 )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch.call import COMPOSITES, Axes, Call, axes_of, composite, linear_rule, listed
-from pulsejit.formats.torch.lengths import Number
+from pulsejit.formats.torch.lengths import Number, lesser
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.builder import axis_of
 
@@ -142,12 +142,38 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 @composite("broadcast_tensors")
-def broadcast_tensors(tensors: Sequence[Tensor]) -> list[Tensor]:
+def broadcast_tensors(*operands: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    tensors = listed(operands)
     shape = sum(torch.zeros_like(x, dtype=torch.int64) for x in tensors).shape  # type: ignore[union-attr]
     return [x.expand(shape) for x in tensors]
 
 
+@composite("pixel_unshuffle")
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    y = input.unflatten(-1, (-1, downscale_factor)).unflatten(-3, (-1, downscale_factor))
+    return y.movedim((-3, -1), (-4, -3)).flatten(-5, -3)
+
+
+@composite("diagonal")
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    matrices = input.movedim((dim1, dim2), (-2, -1))[..., max(0, -offset) :, max(0, offset) :]
+    rows, columns = matrices.shape[-2:]
+    return matrices.flatten(-2)[..., :: columns + 1][..., : lesser(rows, columns)]
+
+
+@composite("meshgrid")
+def meshgrid(*vectors: Tensor, indexing: str = "ij") -> list[Tensor]:
+    count = len(tensors := listed(vectors))
+    grids = broadcast_tensors([x.reshape(-1, *[1] * (count - 1 - axis)) for axis, x in enumerate(tensors)])
+    return [grid.transpose(0, 1) for grid in grids] if indexing == "xy" and count > 1 else grids
+
+
 COMPOSITES.update(
+    flipud=lambda input: input.flip(0),
+    fliplr=lambda input: input.flip(1),
+    diag_embed=lambda input: input[..., None] * torch.eye(input.shape[-1]),
+    atleast_1d=lambda input: input[(None,) * (1 - input.ndim)],
+    atleast_2d=lambda input: input[(None,) * (2 - input.ndim)],
     T=lambda input: input.permute(*reversed(range(input.ndim))),
     t=lambda input: input.T,
     mT=lambda input: input.transpose(-1, -2),

@@ -216,6 +216,10 @@ COMPOSITES.update(
     log10=lambda input: input.log() / math.log(10),
     exp2=lambda input: (input * math.log(2)).exp(),
     erfc=lambda input: 1 - input.erf(),
+    xlogy=lambda input, other: torch.where(_tensor(input) == 0, 0, input * _tensor(other).log()),
+    bucketize=lambda input, boundaries, right=False: (torch.ge if right else torch.gt)(
+        input[..., None], boundaries
+    ).sum(-1),
     frac=lambda input: input - input.trunc(),
     sinc=lambda input: torch.where(input == 0, 1, (math.pi * input).sin() / (math.pi * input)),
     hypot=lambda input, other: (input * input + other * other).sqrt(),

@@ -96,7 +96,21 @@ def attention(
     return weights @ value
 
 
+@composite("tensordot")
+def tensordot(input: Tensor, other: Tensor, axes: Sequence[int], other_axes: Sequence[int]) -> Tensor:
+    count, summed = len(axes), string.ascii_lowercase[: len(axes)]
+    a, b = (
+        input.movedim(tuple(axes), tuple(range(-count, 0))),
+        other.movedim(tuple(other_axes), tuple(range(count))),
+    )
+    rest = string.ascii_uppercase[: other.ndim - count]
+    return torch.einsum(f"...{summed},{summed}{rest}->...{rest}", a, b)
+
+
 COMPOSITES.update(
+    inner=lambda input, other: torch.tensordot(input, other, ([-1], [-1])),
+    linalg_vecdot=lambda input, y, dim=-1: (input.conj() * y).sum(dim),
+    pairwise_distance=lambda x1, x2, p=2, eps=1e-6, keepdim=False: (x1 - x2 + eps).norm(p, -1, keepdim),
     addmm=_scaled_sum,
     baddbmm=_scaled_sum,
     outer=lambda input, vec2: input[:, None] * vec2,

@@ -47,6 +47,18 @@ def minimum(input: Tensor, dim: Any = None, keepdim: bool = False, other: Tensor
     return input.amin() if dim is None else (input.amin(dim, keepdim), input.argmin(dim, keepdim))
 
 
+@composite("sort")
+def sort(
+    input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Tensor, Tensor]:
+    """An element's place is the number of those that go before it, so the work grows as the square of the axis."""
+    keys = (-input if descending else input).transpose(dim, -1)
+    positions, own, others = torch.arange(keys.shape[-1]), keys[..., None], keys[..., None, :]
+    places = ((others < own) | ((others == own) & (positions < positions[:, None]))).sum(-1)
+    indices = ((places[..., None, :] == positions[:, None]) * positions).sum(-1).transpose(dim, -1)
+    return input.gather(dim, indices), indices
+
+
 @composite("topk")
 def top(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
@@ -57,6 +69,19 @@ def top(
         rest = rest.masked_fill(torch.arange(rest.shape[-1]) == places[-1], -math.inf)
     indices = torch.cat(places, -1).transpose(dim, -1)
     return input.gather(dim, indices), indices
+
+
+@composite("median")
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> object:
+    if dim is None:
+        return input.flatten().median(0)[0]
+    middle = [x.narrow(dim, (input.shape[dim] - 1) // 2, 1) for x in sort(input, dim)]
+    return middle if keepdim else [x.squeeze(dim) for x in middle]
+
+
+def _loss(errors: Tensor, reduction: int) -> Tensor:
+    """PyTorch numbers its reductions: none, mean and sum."""
+    return errors if reduction == 0 else errors.mean() if reduction == 1 else errors.sum()
 
 
 @composite("var")
@@ -152,6 +177,12 @@ def running_extreme(call: Call, input: Wire, dim: int) -> list[Wire]:
 
 
 COMPOSITES.update(
+    mse_loss=lambda input, target, reduction: _loss((input - target).square(), reduction),
+    l1_loss=lambda input, target, reduction: _loss((input - target).abs(), reduction),
+    argsort=lambda *arguments, **named: sort(*arguments, **named)[1],
+    aminmax=lambda input, dim=(), keepdim=False: (input.amin(dim, keepdim), input.amax(dim, keepdim)),
+    count_nonzero=lambda input, dim=None: (input != 0).sum(dim),
+    trace=lambda input: input.diagonal().sum(),
     std=lambda *arguments, **named: variance(*arguments, **named).sqrt(),
     var_mean=lambda *arguments, **named: (
         variance(*arguments, **named),

@@ -153,7 +153,11 @@ def patches(
     graph, first = call.graph, input.rank - 2
     settings = (per_axis(setting, 2) for setting in (kernel_size, dilation, padding, stride))
     for axis, size, gap, width, hop in zip((first, first + 2), *settings):
-        input = graph.window(graph.pad(input, axis, width, width), axis, call.fixed(size), hop, gap)
+        input = graph.pad(input, axis, width, width)
+        if gap == 1 and dims.same(call.dim(size), input.shape[axis]):  # as all of time may be
+            input = graph.unsqueeze(input, axis)
+        else:
+            input = graph.window(input, axis, call.fixed(size), call.fixed(hop), gap)
     y = graph.transpose(input, [*range(first), first + 1, first + 3, first, first + 2])
     return graph.merge_axes(graph.merge_axes(y, -2), first - 1, 3)
 

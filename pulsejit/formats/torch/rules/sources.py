@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pulsejit.errors import ModelError
 from pulsejit.formats.torch.call import Call, composite, linear_rule, rule
 from pulsejit.formats.torch.lengths import Number, Quantity
 from pulsejit.formats.torch.rules.pointwise import Operand
@@ -57,6 +58,10 @@ def noise(
     dtype: object = None,
     generator: object = None,
 ) -> Wire:
+    if generator is not None:
+        raise ModelError(
+            "the numbers of a generator cannot be reproduced: leave generator= out, to get seeded noise"
+        )
     distribution = "normal" if call.name.startswith("randn") else "uniform"
     seed = sum(isinstance(node.op, Noise) for node in call.graph.nodes)
     return call.graph.noise(_shape(call, arguments, size), seed, distribution)
