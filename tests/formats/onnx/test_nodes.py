@@ -43,9 +43,11 @@ DIFFERENT = {
 }
 # Ops on sequences have no case whose ports are plain tensors; test_time.py and test_spec.py have them.
 WITHOUT_CASES = {op for op in supported_ops() if "Sequence" in op and op != "ReverseSequence"}
+# The values of random ops are not defined; tests/graph/test_noise.py checks their distributions.
+WITHOUT_CASES |= {op for op in supported_ops() if op.startswith(("Random", "Bernoulli", "Multinomial"))}
 # onnxruntime's own ops are in test_runtime_ops.py.
 OPS = sorted(set(supported_ops()) - set(RUNTIME_SIGNATURES) - WITHOUT_CASES)
-WITHOUT_INPUTS = ALL_PARAMETERS  # once those are pinned, there is nothing to compile
+WITHOUT_INPUTS = {"Constant", *ALL_PARAMETERS}  # once parameters are pinned, there is nothing to compile
 
 
 @functools.cache
