@@ -13,7 +13,6 @@ HEAD_BYTES = 512  # enough to tell what a file is
 _NOT_MODELS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
     (b"<!", b"<html", b"<head", b"<?xml"): "a web page, not a model; download the raw file instead",
-    b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint; export it to ONNX, or use pulsejit.from_torch",
 }
 
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import tflite
 
-from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.tflite.arithmetic import activated
 from pulsejit.formats.tflite.dilation import SPREAD
 from pulsejit.formats.tflite.interpreter import Call, rule
 from pulsejit.formats.tflite.layout import pairs_of
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Graph, Wire, dims, exact, resampling
 from pulsejit.graph.dims import Dim
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -114,29 +112,12 @@ def pool(graph: Graph, call: Call) -> Wire:
 
 @rule("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
 def resize(graph: Graph, call: Call) -> Wire:
-    x = call.wire()
+    x, transform = call.wire(), "half_pixel" if call.option("HalfPixelCenters") else "asymmetric"
+    transform = "align_corners" if call.option("AlignCorners") else transform
+    mode = "linear" if call.operator.name == "RESIZE_BILINEAR" else "nearest"
+    how = resampling.Interpolation(
+        mode, transform, "floor" if transform == "asymmetric" else "round_prefer_ceil"
+    )
     for axis, size in zip((1, 2), call.sizes(1), strict=True):
-        x = x if size == x.shape[axis] else _resized(graph, call, x, axis, size)
+        x = resampling.resize(graph, x, axis, size, exact.ratio(size, x.shape[axis]), how)
     return x
-
-
-def _resized(graph: Graph, call: Call, x: Wire, axis: int, size: Dim) -> Wire:
-    extent, nearest = x.shape[axis], call.operator.name == "RESIZE_NEAREST_NEIGHBOR"
-    aligned, half = call.option("AlignCorners"), np.float32(0.5 * call.option("HalfPixelCenters"))
-    factor = dims.floordiv(size, extent)
-    if nearest and not aligned and isinstance(factor, int) and dims.dim(factor * extent) == size:
-        copies = graph.broadcast(graph.unsqueeze(x, axis + 1), (factor, *x.shape[axis + 1 :]))
-        return graph.merge_axes(copies, axis)
-    if not (isinstance(size, int) and isinstance(extent, int)):
-        raise ModelError("along an open axis, only the nearest neighbour by a whole factor is supported")
-    limits.require("the size after resizing", size, limits.PULSE)
-    scale = np.float32((extent - 1) / (size - 1) if aligned and size > 1 else extent / size)
-    places = (np.arange(size, dtype=np.float32) + half) * scale
-
-    def at(positions: np.ndarray) -> Wire:
-        return graph.gather(x, np.clip(positions, 0, extent - 1).astype(np.int64), axis)
-
-    if nearest:
-        return at(np.floor(places + 0.5 * aligned))
-    below, share = np.divmod(places - half, 1)
-    return at(below) + graph.along(share, axis, 4) * (at(below + 1) - at(below))
