@@ -155,10 +155,9 @@ def _pool(kind: str) -> Callable[..., Wire]:
         # The graph's pools leave two axes alone; NNEF's may slide over any.
         plain = input.rank > 2 and size[:2] == strides[:2] == [1, 1] and pads[:2] == [(0, 0), (0, 0)]
         first, added = (2, ()) if plain else (0, (0, 1))
-        options = {"strides": strides[first:], "dilations": dilations[first:], "pads": pads[first:]}
-        return graph.squeeze(
-            graph.pool(kind, graph.unsqueeze(input, *added), size[first:], **options), *added
-        )
+        x, size, pads = graph.unsqueeze(input, *added), size[first:], pads[first:]
+        pooled = graph.pool(kind, x, size, strides=strides[first:], dilations=dilations[first:], pads=pads)
+        return graph.squeeze(pooled, *added)
 
     return apply
 
