@@ -78,7 +78,7 @@ MODELS = {
     "clamped windows": lambda g, x, p, n: g.gather(x, g.clip(rows(g, T, 1, range(-70, 3)), 0, n - 1), 0),
     "clamped short of the end": lambda g, x, p, n: g.gather(x, g.map("min", p, n - 3), 0),
     "clamped by a choice": lambda g, x, p, n: g.gather(x, g.where(p + 2 < n, p + 2, n - 1), 0),
-    "an index that fits every fourth length": lambda g, x, p, n: g.gather(x, p // 4 * 4 + 3, 0),
+    "an index that fits every third length": lambda g, x, p, n: g.gather(x, p // 3 * 3 + 2, 0),
     "pairs swapped, unclamped": lambda g, x, p, n: g.gather(x, p + 1 - 2 * (p % 2), 0),
     "along the elements": lambda g, x, p, n: g.take(x, g.broadcast(g.unsqueeze(p // 2 * 2, 1), (T, 2)), 0),
     "from the end": lambda g, x, p, n: g.gather(x, g.range(-T, T), 0),
@@ -107,6 +107,12 @@ MODELS = {
         g.full([T], 0), [g.range(0, 2 * T) // 2], g.merge_axes(x, 0), "add"
     ),
     "every other frame": lambda g, x, p, n: g.scatter(g.full([2 * T, 2], 50), [2 * p + 1], x, "max"),
+    "a choice in each frame": lambda g, x, p, n: g.scatter(
+        g.full([T, 5], 0), [g.unsqueeze(p, 1), g.cast(x, "int64") % 7 - 2], x
+    ),
+    "a histogram of each frame": lambda g, x, p, n: g.scatter(
+        g.full([3, T], 0), [g.cast(x, "int64") % 3, g.unsqueeze(p, 1)], 1, "add"
+    ),
     "the first frames": lambda g, x, p, n: g.scatter(x, [[0, 2]], [[1, 2], [3, 4]]),
     "mask short of the length": lambda g, x, p, n: g.where(g.unsqueeze(p < n - 3, 1), x, 0),
     "mask of the last frame": lambda g, x, p, n: g.where(g.unsqueeze(g.map("equal", p, n - 1), 1), x, 0),
@@ -130,6 +136,12 @@ def test_streams_as_numpy_indexes(name):
     assert Scatter not in kinds(plain)
     for run in (lambda arrays: streamed(program, arrays), lambda arrays: plain.run(*arrays)):
         assert_same(run, graph, (*range(1, 9), 77, 78), SHORTEST.get(name, 1))
+
+
+def test_a_scatter_to_frames_that_data_chooses_is_refused_as_unproved():
+    graph = built(lambda g, x, p, n: g.scatter(x, [g.cast(g.index(x, 1, 0), "int64")], x))
+    with pytest.raises(pulsejit.StreamError, match="'indexed': pulsejit cannot prove"):
+        pulsejit.compile(graph)
 
 
 def test_many_taps_share_one_window_and_one_overlap_add():

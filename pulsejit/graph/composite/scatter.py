@@ -16,8 +16,8 @@ from pulsejit.graph.wires import Wire
 if TYPE_CHECKING:
     from pulsejit.graph.graph import Graph
 
-_KIND_OF = {function: kind for kind, function in REDUCTIONS.items()}
-SCATTER_REDUCTIONS = ("none", *_KIND_OF)
+KIND_OF_REDUCTION = {function: kind for kind, function in REDUCTIONS.items()}
+SCATTER_REDUCTIONS = ("none", *KIND_OF_REDUCTION)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Scatter(Composite):
         known = graph.constant_value(index)
         if known is not None and isinstance(rows.shape[0], int):
             return graph.reshape(self._by_table(graph, rows, known, updates), x.shape)
-        return graph.reshape(self._by_comparison(graph, rows, index, updates), x.shape)
+        return graph.reshape(self.by_comparison(graph, rows, index, updates), x.shape)
 
     def _by_table(self, graph: "Graph", x: Wire, index: np.ndarray, updates: Wire) -> Wire:
         """For constant indices: each row of `x` gathers its update."""
@@ -81,14 +81,20 @@ class Scatter(Composite):
             x = graph.where(graph.along(source >= 0, 0, x.rank), new, x)
         return x
 
-    def _by_comparison(self, graph: "Graph", x: Wire, index: Wire, updates: Wire) -> Wire:
-        """For computed indices: each row of `x` compares its number with all of them."""
-        hits = graph.map("equal", graph.unsqueeze(graph.range(0, x.shape[0]), 1), index)  # [row, update]
+    def by_comparison(self, graph: "Graph", x: Wire, index: Wire, updates: Wire) -> Wire:
+        """For computed indices: each row of `x` compares its number with all of them.
+
+        All three may begin with the same batch axes. The rows, the indices and the updates are on the next.
+        """
+        axis = index.rank - 1
+        rows = graph.unsqueeze(graph.range(0, x.shape[axis]), 1)
+        hits = graph.map("equal", rows, graph.unsqueeze(index, axis))  # [.., row, update]
+        hits = graph.unsqueeze(hits, *range(hits.rank, x.rank + 1))
         if self.reduction == "none":
-            numbers = graph.where(hits, graph.range(0, index.shape[0]), -1)
-            last = graph.reduce("max", numbers, [1], keepdims=False)
-            new = graph.gather(updates, graph.map("max", last, 0), 0)
-            return graph.where(graph.along(last >= 0, 0, x.rank), new, x)
-        kind = _KIND_OF[self.reduction]
-        terms = graph.where(graph.unsqueeze(hits, *range(2, x.rank + 1)), updates, neutral(kind, x.dtype))
-        return graph.map(self.reduction, x, graph.reduce(kind, terms, [1], keepdims=False))
+            numbers = graph.along(graph.range(0, index.shape[axis]), axis + 1, hits.rank)
+            last = graph.reduce("max", graph.where(hits, numbers, -1), [axis + 1], keepdims=False)
+            new = graph.take(updates, graph.clip(last, 0, graph.dim_value(index.shape[axis] - 1)), axis)
+            return graph.where(last >= 0, new, x)
+        kind = KIND_OF_REDUCTION[self.reduction]
+        terms = graph.where(hits, graph.unsqueeze(updates, axis), neutral(kind, x.dtype))
+        return graph.map(self.reduction, x, graph.reduce(kind, terms, [axis + 1], keepdims=False))

@@ -5,16 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulsejit.errors import StreamError
 from pulsejit.graph import Graph, Node, Wire, dims
-from pulsejit.graph.composite.scatter import Scatter
-from pulsejit.graph.compute import REDUCTIONS
+from pulsejit.graph.composite.scatter import KIND_OF_REDUCTION, Scatter
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.elements import Elements
 from pulsejit.graph.indexing import frames_and_taps
 from pulsejit.graph.movement import Pad
 from pulsejit.passes.simplify.strides import Strides, positions
-
-_KIND_OF = {function: kind for kind, function in REDUCTIONS.items()}
 
 
 class _Run(NamedTuple):
@@ -29,7 +27,9 @@ def scatter_as_views(graph: Graph, op: Scatter, x: Wire, updates: Wire, *coordin
     """The rewrite. Each coordinate must follow axes of the updates that no other follows: one, or two to add."""
     if 0 in updates.shape:
         return x
-    found = _strides(graph, coordinates) if graph.data_free().issuperset(coordinates) else None
+    if not graph.data_free().issuperset(coordinates):
+        return _in_batches(graph, op, x, updates, coordinates)
+    found = _strides(graph, coordinates)
     forms = [form for given, extent in zip(found or (), x.shape) if (form := given.from_the_front(extent))]
     if len(forms) < len(coordinates):
         return None
@@ -42,7 +42,7 @@ def scatter_as_views(graph: Graph, op: Scatter, x: Wire, updates: Wire, *coordin
     updates = graph.reshape(updates, (*shape, *x.shape[len(forms) :]))
     updates = graph.transpose(updates, [*unfollowed, *followed, *range(len(shape), updates.rank)])
     if collide:
-        updates = graph.reduce(_KIND_OF[op.reduction], updates, range(len(unfollowed)))
+        updates = graph.reduce(KIND_OF_REDUCTION[op.reduction], updates, range(len(unfollowed)))
     updates = graph.squeeze(updates, *range(len(unfollowed)))
     box = []
     for axis, form in enumerate(forms):
@@ -54,6 +54,44 @@ def scatter_as_views(graph: Graph, op: Scatter, x: Wire, updates: Wire, *coordin
     for form, extent in zip(forms, x.shape):
         form.require_inside(graph, extent)
     return result
+
+
+def _in_batches(
+    graph: Graph, op: Scatter, x: Wire, updates: Wire, coordinates: Sequence[Wire]
+) -> Wire | None:
+    """For indices that come from data, as in x[frame, choice[frame]] = 1: each frame is scattered by itself."""
+    shape, elements = coordinates[0].shape, Elements()
+    places = positions(shape)
+    batch: dict[int, int] = {}  # an axis of `x`, and the axis of the updates that runs along all of it
+    for axis, coordinate in enumerate(coordinates):
+        value = elements.at(coordinate, places)
+        if (
+            value in places
+            and (own := places.index(value)) not in batch.values()
+            and shape[own] == x.shape[axis]
+        ):
+            batch[axis] = own
+    if not batch:
+        return None
+    depth, count = len(coordinates), len(batch)
+    indexed = [axis for axis in range(depth) if axis not in batch]
+    index = graph.flat_index([coordinates[axis] for axis in indexed], [x.shape[axis] for axis in indexed])
+    order = [*batch.values(), *(axis for axis in range(len(shape)) if axis not in batch.values())]
+
+    def listed(wire: Wire) -> Wire:
+        """[batch.., update, ..]"""
+        wire = graph.transpose(wire, [*order, *range(len(shape), wire.rank)])
+        return graph.reshape(
+            wire,
+            (*wire.shape[:count], dims.product(wire.shape[count : len(shape)]), *wire.shape[len(shape) :]),
+        )
+
+    x_order = [*batch, *indexed, *range(depth, x.rank)]
+    moved = graph.transpose(x, x_order)
+    result = op.by_comparison(
+        graph, graph.merge_axes(moved, count, len(indexed)), listed(index), listed(updates)
+    )
+    return graph.transpose(graph.reshape(result, moved.shape), np.argsort(x_order))
 
 
 def _strides(graph: Graph, coordinates: Sequence[Wire]) -> list[Strides] | None:
@@ -160,6 +198,19 @@ def _assigned(
     # Two streams cannot be joined end to end, but a choice between them by position streams.
     ones = graph.full([run.count if at == axis else 1 for at in range(x.rank)], True, bool)
     return graph.where(_spread(graph, ones, axis, run, extent), _spread(graph, new, axis, run, extent), x)
+
+
+def refuse_irregular_scatters(graph: Graph) -> Graph:
+    """A scatter that is still there would compare every frame with every other."""
+    for node in graph.live_nodes():
+        if isinstance(node.op, Scatter):
+            x, _, *coordinates = node.inputs
+            if dims.symbols(*x.shape[: len(coordinates)]):
+                raise StreamError(
+                    f"node {node.origin!r}: pulsejit cannot prove that each frame of this scatter is written "
+                    "within a bounded time; use indices that step evenly, and add the updates where they overlap"
+                )
+    return graph
 
 
 def join_taps(graph: Graph) -> Graph:

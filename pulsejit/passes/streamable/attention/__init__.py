@@ -13,6 +13,7 @@ band around the diagonal, the matrix is cut into chunks of rows, each with the c
 Only the number of chunks then grows with time, and so they stream.
 
 clamps       takes the length out of masks that are clamped to it
+heads        parts heads from rows, where a model has merged them
 views        follows the rows and columns of a matrix upstream through ops
 patterns     finds where a formula of i and j can change
 forms        gives each data-free wire such a pattern

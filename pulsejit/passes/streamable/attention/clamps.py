@@ -7,18 +7,12 @@ and j < T, which always holds.
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.compute import Map
 from pulsejit.graph.movement import Broadcast, Reshape
-from pulsejit.passes.rewriting import apply
-from pulsejit.passes.simplify.comparisons import decided_comparison
 
 _MOVES = (Reshape, Broadcast)
 
 
-def without_the_length(graph: Graph) -> Graph:
-    """The graph with clamped comparisons split, and those that have one answer replaced by it."""
-    return apply(graph, {Map: [_split_clamped, decided_comparison]})
-
-
-def _split_clamped(graph: Graph, op: Map, *operands: Wire) -> Wire | None:
+def split_clamped(graph: Graph, op: Map, *operands: Wire) -> Wire | None:
+    """The rewrite."""
     if op.function not in ("less", "less_equal"):
         return None
     for side, wire in enumerate(operands):

@@ -6,15 +6,18 @@ from dataclasses import replace
 
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.composite import Softmax
-from pulsejit.graph.compute import Einsum, Reduce, neutral
+from pulsejit.graph.compute import Einsum, Map, Reduce, neutral
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.elements import Elements
-from pulsejit.graph.movement import Slice, Take
+from pulsejit.graph.movement import Reshape, Slice, Take
+from pulsejit.passes.rewriting import Rewrites, apply
+from pulsejit.passes.simplify.comparisons import decided_comparison
 from pulsejit.passes.simplify.strides import Strides, positions
 from pulsejit.passes.streamable.attention.band import Band, Contraction, find_band
 from pulsejit.passes.streamable.attention.chunks import Chunks
-from pulsejit.passes.streamable.attention.clamps import without_the_length
+from pulsejit.passes.streamable.attention.clamps import split_clamped
 from pulsejit.passes.streamable.attention.forms import Forms
+from pulsejit.passes.streamable.attention.heads import keep_heads_apart
 from pulsejit.passes.streamable.attention.views import (
     Tracer,
     View,
@@ -24,6 +27,8 @@ from pulsejit.passes.streamable.attention.views import (
     rate,
     refusal,
 )
+
+_PLAINER: Rewrites = {Map: [split_clamped, decided_comparison], Reshape: [keep_heads_apart]}
 
 
 def blockify(graph: Graph, symbol: str) -> Graph:
@@ -35,7 +40,7 @@ def blockify(graph: Graph, symbol: str) -> Graph:
             reason = f"the port {name!r}, {wire.fact}, grows with the square of the length"
             remedy = "compute masks inside the model, and leave attention weights out with outputs="
             raise refusal(wire.node, reason, remedy)
-    graph = without_the_length(graph)
+    graph = apply(graph, _PLAINER)
     rewrite = _Rewrite(Tracer(graph, symbol))
     if softmaxes := rewrite.softmaxes_along_rows():
 
