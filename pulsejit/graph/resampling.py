@@ -52,9 +52,14 @@ class Interpolation:
         if self.mode != "cubic":
             return [1 - t, t] if self.mode == "linear" else [1]
         a = self.cubic_coefficient
-        near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
-        far = [(((d - 5) * d + 8) * d - 4) * a for d in (1 + t, 2 - t)]
-        return [far[0], *near, far[1]]
+
+        def near(d: Distance) -> Distance:
+            return ((a + 2) * d - (a + 3)) * d * d + 1
+
+        def far(d: Distance) -> Distance:
+            return (((d - 5) * d + 8) * d - 4) * a
+
+        return [far(1 + t), near(t), near(1 - t), far(2 - t)]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import DOUBLE, Axes, AxisOp, Fact, Op
 from pulsejit.graph.wires import Wire
 
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
+
 
 @dataclass(frozen=True)
 class Softmax(AxisOp, Composite):
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: "Graph", x: Wire) -> Wire:
         weights = graph.map("exp", x - graph.add(Reduce("max", (self.axis,)), x))
         return weights / graph.add(Reduce("sum", (self.axis,)), weights)
 
@@ -26,11 +29,11 @@ class CumSum(AxisOp, Composite):
 
     reverse: bool = False
 
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: "Graph", x: Wire) -> Wire:
         wide = DOUBLE if x.dtype.kind == "f" else x.dtype
         frames = graph.move_axis(x, self.axis, 0)
 
-        def body(inner: Any, total: Wire, frame: Wire) -> list[Wire]:
+        def body(inner: "Graph", total: Wire, frame: Wire) -> list[Wire]:
             total = total + inner.cast(frame, wide)
             return [total, inner.cast(total, x.dtype)]
 
@@ -51,7 +54,7 @@ class DiagGather(Composite):
     offset: Dim
     width: Dim
 
-    def expand(self, graph: Any, x: Wire) -> Wire:
+    def expand(self, graph: "Graph", x: Wire) -> Wire:
         rows, columns = x.shape[-2:]
         index = graph.range(self.offset, self.width) - graph.unsqueeze(graph.range(0, rows), 1)
         inside = (index >= 0) & (index < graph.dim_value(columns))

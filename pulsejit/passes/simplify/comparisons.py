@@ -24,7 +24,7 @@ def lead(elements: Elements, left: Wire, right: Wire, place: Sequence[Dim]) -> D
 
 def decided_comparison(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
     """The rewrite."""
-    if op.function not in COMPARISONS or graph.schedule or not graph.data_free().issuperset(inputs):
+    if op.function not in COMPARISONS or graph.schedule or not set(inputs) <= graph.data_free():
         return None
     result = op.infer(*(wire.fact for wire in inputs))
     gap = None if result.concrete else lead(Elements(), inputs[0], inputs[1], positions(result.shape))

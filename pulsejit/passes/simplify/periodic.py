@@ -15,6 +15,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import sympy
 
 from pulsejit.artifact import formula
 from pulsejit.graph import Graph, Wire, dims, exact
@@ -158,8 +159,8 @@ def _in_own_frames(*values: Dim) -> tuple[Dim, ...]:
     """The dims with a length such as T//256 renamed to T - 1, if that is the only way in which T enters them."""
     (time,) = dims.symbols(values[-1])
     spare = dims.position("renamed")
-    for rounded in values[-1].atoms(dims.FloorDiv):
-        renamed = [value.xreplace({rounded: spare}) if dims.symbols(value) else value for value in values]
+    for rounded in sympy.S(values[-1]).atoms(dims.FloorDiv):
+        renamed = [dims.dim(sympy.S(value).xreplace({rounded: spare})) for value in values]
         if time not in dims.symbols(*renamed) and dims.bounds(rounded)[0] >= 0:
             return tuple(dims.substitute(value, {spare.name: dims.symbol(time) - 1}) for value in renamed)
     return values

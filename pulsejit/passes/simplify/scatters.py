@@ -1,7 +1,7 @@
 """Scatters whose indices step evenly, as assignments to slices and as overlap-adds, which stream."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from pulsejit.graph.movement import Pad
 from pulsejit.passes.simplify.strides import Strides, positions
 
 
-class _Run(NamedTuple):
+@dataclass(frozen=True)
+class _Run:
     """The indices that an assignment covers along one axis."""
 
     start: Dim
@@ -27,7 +28,7 @@ def scatter_as_views(graph: Graph, op: Scatter, x: Wire, updates: Wire, *coordin
     """The rewrite. Each coordinate must follow axes of the updates that no other follows: one, or two to add."""
     if 0 in updates.shape:
         return x
-    if not graph.data_free().issuperset(coordinates):
+    if not set(coordinates) <= graph.data_free():
         return _in_batches(graph, op, x, updates, coordinates)
     found = _strides(graph, coordinates)
     forms = [form for given, extent in zip(found or (), x.shape) if (form := given.from_the_front(extent))]
@@ -116,7 +117,7 @@ def _row_widths(coordinates: Sequence[Wire], values: Sequence[Dim | None], axis:
     """Guesses at how long the flattened rows are: what the position is divided by, or where a constant jumps."""
     place, widths = positions(coordinates[0].shape)[axis], set()
     for coordinate, value in zip(coordinates, values):
-        if value is not None and dims.symbols(value):
+        if value is not None and not isinstance(value, int):
             widths |= {dims.dim(part.args[1]) for part in value.atoms(dims.FloorDiv) if part.args[0] == place}
         elif coordinate.value is not None:
             line = np.moveaxis(coordinate.value, axis, 0).reshape(coordinate.shape[axis], -1)[:, 0]
@@ -130,7 +131,7 @@ def _in_rows(
     """The coordinate's formula once `axis` is split into the two that `split` has there."""
     if value is None and coordinate.value is not None:
         return Elements().at(graph.const(coordinate.value.reshape(split)), positions(split))
-    if value is None or not dims.symbols(value):
+    if value is None or isinstance(value, int):
         return value
     old, new, width = positions(coordinate.shape), positions(split), split[axis + 1]
     row = dims.position("row")

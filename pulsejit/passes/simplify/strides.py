@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import sympy
+
 from pulsejit.graph import Graph, dims
 from pulsejit.graph.dims import Dim
 
 
-def positions(shape: Sequence[Dim]) -> list[Dim]:
+def positions(shape: Sequence[Dim]) -> list[sympy.Symbol]:
     """A symbol for the position along each axis."""
     return [dims.position(f"on axis {axis}") for axis in range(len(shape))]
 

@@ -1,7 +1,7 @@
 """Give the batch axis to masks that are computed from positions alone.
 
-An export leaves an axis of extent 1 in front of such a mask. Streaming would make the mask's history
-one buffer for all rows of the batch; widened, each row has its own.
+An export leaves an axis of extent 1 in front of such a mask, as a placeholder for the batch. Streaming would
+make the mask's history one buffer for the whole batch. With the axis widened, each signal has its own.
 """
 
 from collections import Counter
@@ -18,21 +18,21 @@ def batchify_data_free(graph: Graph, symbol: str = "BATCH") -> Graph:
     if symbol not in dims.symbols(*(extent for wire in graph.inputs.values() for extent in wire.shape)):
         raise UsageError(f"no input is sized by {symbol}, so there is no batch axis; name it with symbol=")
     batch, positional = dims.symbol(symbol), _positional_nodes(graph)
-    exits = _exits(graph, positional, batch)
-    if not exits:
+    masks = _unbatched_masks(graph, positional, batch)
+    if not masks:
         return graph
-    placeholder = _placeholder(exits, positional)
+    placeholder = _placeholder(masks, positional)
     wires: dict[Wire, Wire] = {}
 
     def translate(target: Graph, node: Node, inputs: list[Wire]) -> Sequence[Wire]:
         wires.update(zip(node.inputs, inputs))
-        if node is placeholder:
+        if node is placeholder and isinstance(node.op, Reshape):
             above = [other for other in graph.ancestors(node.inputs) if other in positional]
             widened = _widened(target, above, wires, batch)[node.inputs[0]]
             return [target.unsqueeze(widened, *range(1, len(node.op.extents)))]
         outputs = target.copy_node(node, inputs)
         for old, new in zip(node.outputs, outputs):
-            if old in exits:
+            if old in masks:
                 _require_shape(node, new, (batch, *old.shape[1:]))
         return outputs
 
@@ -53,9 +53,9 @@ def _positional_nodes(graph: Graph) -> set[Node]:
     return positional
 
 
-def _exits(graph: Graph, positional: set[Node], batch: Dim) -> list[Wire]:
+def _unbatched_masks(graph: Graph, positional: set[Node], batch: Dim) -> list[Wire]:
     """Unbatched wires with one symbol on two axes, which a node with data reads."""
-    exits = []
+    masks = []
     for wire, readers in graph.readers().items():
         axes = Counter(name for extent in wire.shape for name in dims.symbols(extent))
         if wire.node not in positional or max(axes.values(), default=0) < 2 or wire.shape[0] == batch:
@@ -63,13 +63,13 @@ def _exits(graph: Graph, positional: set[Node], batch: Dim) -> list[Wire]:
         if any(reader and reader not in positional for reader in readers):
             if None in readers:
                 raise _changes_interface(wire)
-            exits.append(wire)
-    return exits
+            masks.append(wire)
+    return masks
 
 
-def _placeholder(exits: Sequence[Wire], positional: set[Node]) -> Node:
-    """The one node that puts an axis in front, on every path up from the exits."""
-    found, seen, pending = [], set(), [wire.node for wire in exits]
+def _placeholder(masks: Sequence[Wire], positional: set[Node]) -> Node:
+    """The one node that puts an axis in front, on every path up from the masks."""
+    found, seen, pending = [], set(), [wire.node for wire in masks]
     while pending:
         node = pending.pop()
         if node in seen:

@@ -6,7 +6,6 @@ back in order where it is split again. Where the order does matter, the original
 
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.compute import Reduce
@@ -27,32 +26,32 @@ class _Reordered:
 
 
 def merge_time_first(graph: Graph) -> Graph:
-    twins: dict[Wire, _Reordered] = {}
+    time_first: dict[Wire, _Reordered] = {}  # for a wire of `graph`, the same elements with time first
 
-    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | None:
         op, output = node.op, node.outputs[0]
-        reordered = {index: twins[wire] for index, wire in enumerate(node.inputs) if wire in twins}
-        twin = next(iter(reordered.values()), None)
-        if isinstance(op, Reshape) and (twin is None or op.axis <= twin.axis < op.axis + op.count):
-            x = inputs[0] if twin is None else _in_order(target, twin)
+        reordered = {index: time_first[wire] for index, wire in enumerate(node.inputs) if wire in time_first}
+        swapped = next(iter(reordered.values()), None)
+        if isinstance(op, Reshape) and (swapped is None or op.axis <= swapped.axis < op.axis + op.count):
+            x = inputs[0] if swapped is None else _in_order(target, swapped)
             if found := _merged(target, x, output.shape):
-                twins[output] = found
-            return twin and target.reshape(x, output.shape)
-        if twin is None:
+                time_first[output] = found
+            return swapped and target.reshape(x, output.shape)
+        if swapped is None:
             return None
         operands = [
             reordered[index].wire if index in reordered else wire for index, wire in enumerate(inputs)
         ]
-        if isinstance(op, Reduce) and twin.axis in op.over:
+        if isinstance(op, Reduce) and swapped.axis in op.over:
             return target.add(op, *operands)
         if isinstance(op, Scan):
-            if _loops_over_another_axis(node, reordered):
-                merged = twin.wire.shape[twin.axis]
+            if _loops_over_another_axis(op, node, reordered):
+                merged = swapped.wire.shape[swapped.axis]
                 for old, new in zip(node.outputs, target.add(op, *operands)):
                     if merged in old.shape:
-                        twins[old] = _Reordered(new, old.shape.index(merged), twin.factors)
+                        time_first[old] = _Reordered(new, old.shape.index(merged), swapped.factors)
         elif (axis := _carried_axis(node, reordered)) is not None:
-            twins[output] = _Reordered(target.add(op, *operands), axis, twin.factors)
+            time_first[output] = _Reordered(target.add(op, *operands), axis, swapped.factors)
         return None
 
     return graph.rebuild(translate).rebuild()
@@ -81,37 +80,37 @@ def _merged(graph: Graph, x: Wire, shape: tuple[Dim, ...]) -> _Reordered | None:
     return _Reordered(graph.merge_axes(graph.move_axis(spread, axis + 1, axis), axis, 3), axis, factors)
 
 
-def _in_order(graph: Graph, twin: _Reordered) -> Wire:
+def _in_order(graph: Graph, swapped: _Reordered) -> Wire:
     """The original elements in their order, with the merged axis left as its factors."""
-    rows, time, inner = twin.factors
+    rows, time, inner = swapped.factors
     return graph.move_axis(
-        graph.split_axis(twin.wire, twin.axis, time, rows, inner), twin.axis, twin.axis + 1
+        graph.split_axis(swapped.wire, swapped.axis, time, rows, inner), swapped.axis, swapped.axis + 1
     )
 
 
 def _carried_axis(node: Node, reordered: dict[int, _Reordered]) -> int | None:
     """Where the reordered axis comes out, if the node treats each index alone and all operands agree."""
-    axes, (first, twin) = node.axes(), next(iter(reordered.items()))
-    label = axes.inputs[first][twin.axis]
+    axes, (first, swapped) = node.axes(), next(iter(reordered.items()))
+    label = axes.inputs[first][swapped.axis]
     if label is None or label not in axes.outputs[0]:
         return None
     for index, (wire, labels) in enumerate(zip(node.inputs, axes.inputs)):
         other = reordered.get(index)
-        alike = other and other.factors == twin.factors and labels[other.axis] == label
+        alike = other and other.factors == swapped.factors and labels[other.axis] == label
         if not alike and (other or (label in labels and uniform_value(wire) is None)):
             return None
     return axes.outputs[0].index(label)
 
 
-def _loops_over_another_axis(node: Node, reordered: dict[int, _Reordered]) -> bool:
+def _loops_over_another_axis(op: Scan, node: Node, reordered: dict[int, _Reordered]) -> bool:
     """Whether a Scan treats each index of the reordered axis alone, and all its operands agree."""
     agree = all(
         index in reordered or not _time_axes(wire.shape) or uniform_value(wire) is not None
         for index, wire in enumerate(node.inputs)
     )
-    across = not dims.symbols(node.inputs[node.op.carries].shape[0])
-    alike = len({twin.factors for twin in reordered.values()}) == 1
-    return agree and across and alike and all(map(_keeps_order_free, node.op.body.live_nodes()))
+    across = not dims.symbols(node.inputs[op.carries].shape[0])
+    alike = len({swapped.factors for swapped in reordered.values()}) == 1
+    return agree and across and alike and all(map(_keeps_order_free, op.body.live_nodes()))
 
 
 def _keeps_order_free(node: Node) -> bool:

@@ -160,7 +160,8 @@ class Forms:
         self, view: View, formula: Callable[[Sequence[Dim]], Ratio | None]
     ) -> set[Ratio] | None:
         """The different formulas that a view has along its other axes, such as a window for each head."""
-        shape, roles = view.wire.shape, {view.row: ROW, view.column: COLUMN}
+        shape = view.wire.shape
+        roles = {axis: place for axis, place in zip(view.roles, (ROW, COLUMN)) if axis is not None}
         others = [axis for axis, extent in enumerate(shape) if axis not in roles and extent != 1]
 
         def at(channel: Sequence[Dim]) -> Ratio | None:
