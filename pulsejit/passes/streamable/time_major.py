@@ -36,7 +36,7 @@ def merge_time_first(graph: Graph) -> Graph:
             x = inputs[0] if swapped is None else _in_order(target, swapped)
             if found := _merged(target, x, output.shape):
                 time_first[output] = found
-            return swapped and target.reshape(x, output.shape)
+            return target.reshape(x, output.shape) if swapped else None
         if swapped is None:
             return None
         operands = [

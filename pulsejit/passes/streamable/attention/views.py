@@ -13,6 +13,8 @@ from pulsejit.graph.compute import Range
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Broadcast, Reshape, Slice, Take, Transpose
 
+_FASTEST_RATE = 1 << 12  # frames per unit of time
+
 
 class View(NamedTuple):
     """A wire whose axis `row` counts rows i, and `column` columns j. It is uniform in one that it lacks."""
@@ -58,7 +60,8 @@ def degree(extent: Dim, symbol: str) -> int:
     found = rate(extent, symbol)
     if found is not None:
         return int(found > 0)
-    return 2 if dims.bounds(extent, long=True)[1] >= dims.LONG[0] ** 2 // 2**16 else 1
+    # It grows unevenly. If that is not because it is a product of lengths, the scheduler refuses it by name.
+    return 2 if dims.bounds(extent, long=True)[1] >= _FASTEST_RATE * dims.LONG[1] else 1
 
 
 def is_quadratic(wire: Wire, symbol: str) -> bool:
