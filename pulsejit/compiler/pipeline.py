@@ -22,6 +22,7 @@ from pulsejit.passes.optimize.partial_sums import keep_partial_sums
 from pulsejit.passes.rewriting import checked
 from pulsejit.passes.simplify.declutter import declutter
 from pulsejit.passes.simplify.expand import expand
+from pulsejit.passes.simplify.scatters import refuse_irregular_scatters
 from pulsejit.passes.streamable.attention import blockify
 from pulsejit.passes.streamable.from_the_end import cancel_flips, join_remainders
 from pulsejit.passes.streamable.length_masks import read_length_masks
@@ -62,6 +63,7 @@ TO_STREAMABLE: tuple[Pass, ...] = (
     Graph.settled,
     declutter,
     use_ffts,  # needs convolutions whole, with their weights folded
+    refuse_irregular_scatters,
     expand_layers,
     declutter,
     merge_time_first,

@@ -55,7 +55,7 @@ def symbol(name: str) -> Dim:
     return sympy.Symbol(name)
 
 
-def position(name: str) -> Dim:
+def position(name: str) -> sympy.Symbol:
     """A symbol for an index along an axis. Unlike a size, it can be zero."""
     return symbol(_POSITION + name)
 

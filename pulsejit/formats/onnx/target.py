@@ -123,10 +123,7 @@ class Target:
     def dim_wire(self, value: Dim) -> Wire:
         if not counters(value):
             return self.graph.dim_value(value)
-        names = {"+": "add", "*": "mul", "//": "floordiv", "min": "min", "max": "max"}
-        operators = {sign: partial(self.graph.map, name) for sign, name in names.items()}
-        known = {name: self._symbol_wire(name) for name in dims.symbols(value)}
-        return formula.evaluate(dims.to_formula(value), known, operators)
+        return self.graph.formula_wire(value, {name: self._symbol_wire(name) for name in dims.symbols(value)})
 
     def _symbol_wire(self, name: str) -> Wire:
         if self.parent is None or _COUNTER not in name:
