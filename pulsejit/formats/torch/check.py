@@ -1,5 +1,6 @@
 """The module is the oracle: a graph is accepted only after it has been seen to give what the module gives."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,8 +17,10 @@ from pulsejit.formats.torch.examples import Subject, as_array
 from pulsejit.formats.torch.lengths import TIME, at
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.formats.torch.tracer import Result
-from pulsejit.graph import Graph, dims
+from pulsejit.graph import Graph, Node, dims
 from pulsejit.graph.movement import Pad
+from pulsejit.graph.op import Const
+from pulsejit.graph.scan import Scan
 
 _TOLERANCE, _LEAST_PEAK = (
     3e-4,
@@ -34,6 +37,7 @@ _NUDGES, _NUDGE = (
     3,
     1e-6,
 )  # how often, and by how much, a signal is changed to see how rounding shows in the output
+_MOST_ITERATIONS = 1000  # of all loops together, for a signal whose length is free to choose
 _MOST_TRIES = 4  # to find a length that the module runs at
 
 
@@ -44,8 +48,12 @@ def check(capture: Capture, trace: Trace) -> None:
     if not length:  # nothing streams
         checker.compare_at_one_of([length])
         return
-    checker.compare_at_one_of([length * 2 // 3 | 1, length // 2, length])
-    checker.compare_at_one_of([(length + length // 4 + 2) | 1, 2 * length, 3 * length])
+    # NumPy runs a recurrence slowly, so one over single samples is compared on shorter signals from here on.
+    loops = (node for node in trace.graph.live_nodes() if isinstance(node.op, Scan))
+    iterations = sum(at(node.inputs[node.op.carries].shape[0], length) for node in loops)
+    usual = length // (1 + iterations // _MOST_ITERATIONS) or 1
+    checker.compare_at_one_of([usual * 2 // 3 | 1, length // 2, length])
+    checker.compare_at_one_of([(usual + usual // 4 + 2) | 1, 2 * length, 3 * length])
     for condition in sorted(trace.answers.conditions, key=lambda c: c.contrary.max(initial=0), reverse=True):
         checker.try_other_way(condition)
 
@@ -164,12 +172,9 @@ class _Checker:
         return next(differing, None) or next((r.site for r in results if r.wire.node.origin == origin), None)
 
 
-def _differ(a: Any, b: Any) -> bool:
-    return (
-        a.name != b.name
-        or [wire.shape for wire in a.outputs] != [wire.shape for wire in b.outputs]
-        or (a.outputs[0].value is not None and a.op != b.op)
-    )
+def _differ(a: Node, b: Node) -> bool:
+    facts = ([(wire.dtype, wire.shape) for wire in node.outputs] for node in (a, b))
+    return a.name != b.name or operator.ne(*facts) or (isinstance(a.op, Const) and a.op != b.op)
 
 
 class _Drawing(TorchFunctionMode):
