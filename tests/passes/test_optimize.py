@@ -6,6 +6,8 @@ from helpers.models import graph_of, noise
 from helpers.support import assert_close, streamed
 
 import pulsejit
+from pulsejit.graph.composite import FFT
+from pulsejit.passes.optimize.fourier import use_ffts
 
 
 def work(program):
@@ -75,3 +77,17 @@ def test_a_narrowing_convolution_keeps_partial_sums(pulse, outputs, geometry, na
     np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
     assert_close([np.nan_to_num(actual)], [np.nan_to_num(expected)])
     assert (sum(np.prod(memory.shape) for memory in program.artifact.memories) < 64 * 40) == narrow
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_bins_that_reach_a_logarithm_one_by_one_keep_their_matrix(mixed):
+    angles = 2 * np.pi * np.outer(np.arange(129), np.arange(256)) / 256
+    matrix = np.r_[np.cos(angles), np.sin(angles)][:, None] * np.hanning(256)
+
+    def build(g, x):
+        parts = g.split_axis(g.conv(x, matrix, strides=64), 1, 2, 129)
+        power = g.reduce("sum", parts * parts, [1], keepdims=False)
+        return g.map("log", (g.conv(power, np.ones((4, 129, 1))) if mixed else power) + 1e-12)
+
+    rewritten = use_ffts(graph_of((1, 1, "T"), build))
+    assert any(isinstance(node.op, FFT) for node in rewritten.nodes) == mixed

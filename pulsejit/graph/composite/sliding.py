@@ -94,6 +94,8 @@ class Conv(Sliding):
         return graph.merge_axes(graph.einsum(equation, windows, weights), 1)
 
     def evaluate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if x.dtype.kind == "f":  # so that the reference does not depend on the order in which NumPy sums
+            x, weights = x.astype(DOUBLE), weights.astype(DOUBLE)
         windows = self.reference_windows(x, weights.shape[2:])
         summed = [1, *range(x.ndim, windows.ndim)], range(1, weights.ndim)
         groups = zip(np.split(windows, self.groups, 1), np.split(weights, self.groups))

@@ -2,6 +2,10 @@
 
 Exporters write the STFT as a convolution and its inverse as a deconvolution. Rows may be windowed, scaled,
 in any order, and shorter than the transform.
+
+An FFT's rounding leaks from the loudest bins into far ones, where it is some twenty times that of the plain product.
+That is lost in any sum of bins, but the logarithm of a near-empty bin shows it. So a matrix stays a matrix where
+single bins reach a logarithm.
 """
 
 from collections.abc import Sequence
@@ -12,7 +16,7 @@ import sympy
 
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.composite import Conv, Deconv
-from pulsejit.graph.compute import Einsum
+from pulsejit.graph.compute import Einsum, Map, Reduce
 from pulsejit.graph.op import FLOAT
 from pulsejit.graph.scan import Scan
 
@@ -113,11 +117,27 @@ def _product(graph: Graph, op: Einsum, x: Wire, matrix: np.ndarray) -> Wire | No
     return y and graph.transpose(y, [order.index(label) for label in op.result])
 
 
+def _seen_by_a_logarithm(graph: Graph) -> set[Wire]:
+    """The wires whose elements reach a logarithm without being summed with many others."""
+    found: set[Wire] = set()
+    for node in reversed(graph.nodes):
+        op, mixes = node.op, isinstance(node.op, Einsum | Conv | Deconv | Scan)
+        if isinstance(op, Reduce):  # the real and imaginary parts of one bin are no mixture
+            mixes = any(node.inputs[0].shape[axis] not in (1, 2) for axis in op.over)
+        if op in (Map("log"), Map("log1p")) or (not mixes and node.outputs[0] in found):
+            found.update(node.inputs)
+    return found
+
+
 def use_ffts(graph: Graph) -> Graph:
+    delicate = _seen_by_a_logarithm(graph)
+
     def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | Sequence[Wire] | None:
         op = node.op
         if isinstance(op, Scan):
             return target.add(replace(op, body=use_ffts(op.body)), *inputs)
+        if node.outputs[0] in delicate:
+            return None
         if isinstance(op, Einsum) and inputs[0].value is not None:
             op, inputs = Einsum(op.right, op.left, op.result), inputs[::-1]
         if not isinstance(op, Conv | Deconv | Einsum) or inputs[1].value is None or inputs[1].dtype != FLOAT:
