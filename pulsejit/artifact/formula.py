@@ -29,7 +29,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 def evaluate(
     formula: Formula, values: Mapping[str, Any], operators: Mapping[str, Callable[..., Any]] = OPERATORS
 ) -> Any:
-    """The formula's value, in whatever number type `values` and `operators` use."""
+    """The formula's value, in whatever type `values` and `operators` use. It must mix with plain integers."""
     return interpret(formula, values, operators, int)
 
 

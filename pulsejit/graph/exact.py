@@ -144,13 +144,6 @@ def cast(value: Ratio, dtype: np.dtype, long: bool = False) -> Ratio:
     return differs(value, 0) if dtype == BOOL else value if dtype.kind == "f" else truncate(value, long)
 
 
-def when_long(value: Ratio) -> Ratio:
-    """As `dims.when_long`."""
-    if isinstance(value, int) or not value.has(dims.Least, dims.Most):
-        return value
-    return ratio(*map(dims.when_long, fraction(value)))
-
-
 # By the names of `pointwise.FUNCTIONS`. The result is then cast to its type, which makes "div" truncate integers.
 FUNCTIONS: dict[str, Callable[..., Ratio | None]] = {
     "add": operator.add,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import as_tuple
 from pulsejit.graph.pulsed import StepIndex, positions
 from pulsejit.graph.scan import Scan
-from pulsejit.graph.wires import Wire
+from pulsejit.graph.wires import Wire, WireLike
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Yield:
 
 
 class Loops(Builder):
-    def call(self, graph: Any, *inputs: Wire, name: str = "") -> tuple[Wire, ...]:
+    def call(self, graph: "Graph", *inputs: Wire, name: str = "") -> tuple[Wire, ...]:
         """Wire a copy of another graph on `inputs`, whose extents bind its symbols."""
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"the graph takes {len(graph.inputs)} inputs, not {len(inputs)}")
@@ -63,14 +66,14 @@ class Loops(Builder):
         return tuple(wires[wire] for wire in graph.outputs.values())
 
     def loop(
-        self, body: Callable[..., Any], carries: Sequence[Wire], scanned: Sequence[Wire],
+        self, body: Callable[..., Wire | Sequence[Wire]], carries: Sequence[Wire], scanned: Sequence[Wire],
         full: Sequence[Wire] = (), reverse: bool = False,
     ) -> tuple[Wire, ...]:  # fmt: skip
         """Scan along axis 0. Returns the last carries, then the stacked outputs.
 
         `body(graph, *carries, *frames, *full)` returns the next carries, then the outputs to stack.
         """
-        inner = type(self)()
+        inner = cast("Graph", type(self)())
         facts = [
             *(w.fact for w in carries),
             *(w.fact.spliced(0, 1) for w in scanned),
@@ -84,14 +87,14 @@ class Loops(Builder):
         return self.add(Scan(inner, len(carries), len(scanned), reverse), *carries, *scanned, *full)
 
     def scan(
-        self, body: Any, inputs: Sequence[Wire | Carried | Scanned], outputs: Sequence[Yield],
+        self, body: "Graph", inputs: Sequence[Wire | Carried | Scanned], outputs: Sequence[Yield],
         skip: int = 0, reset_every_turn: bool = True,
     ) -> tuple[Wire, ...]:  # fmt: skip
         """Run the graph `body` over chunks. Returns, for each body output, its stack and its last value.
 
         A plain wire is passed whole. A partial chunk is filled with zeros, and the stacks are cropped.
         The first `skip` iterations leave the carries alone and stack zeros. In a graph written for
-        one pulse, `reset_every_turn=False` keeps the carries, and the count, from turn to turn.
+        one pulse, `reset_every_turn=False` keeps the carries, and the count, from step to step.
         """
         scanned = [item for item in inputs if isinstance(item, Scanned)]
         carries = [item.wire for item in inputs if isinstance(item, Carried)]
@@ -102,10 +105,10 @@ class Loops(Builder):
             raise ModelError("a Scan needs a Yield per body output, and one with carry per Carried input")
         # Both lists hold numbers of body outputs. A last value is a carry that the body never reads.
         stacked = [i for i, item in enumerate(outputs) if item.axis is not None]
-        kept = [i for i, item in enumerate(outputs) if item.carry]
-        kept += [i for i, item in enumerate(outputs) if item.last and not item.carry]
+        carried = [i for i, item in enumerate(outputs) if item.carry]
+        carried += [i for i, item in enumerate(outputs) if item.last and not item.carry]
         results = list(body.outputs.values())
-        carries += [self.full(results[i].shape, 0, results[i].dtype) for i in kept[len(carries) :]]
+        carries += [self.full(results[i].shape, 0, results[i].dtype) for i in carried[len(carries) :]]
         reverse = scanned[0].chunk < 0
         frames = [self._chunked(item, reverse) for item in scanned]
         if not reset_every_turn:
@@ -113,17 +116,18 @@ class Loops(Builder):
         if skip:
             frames.append(self._iteration(frames[0].shape[0], reverse, reset_every_turn) >= skip)
 
-        def iterate(inner: Any, *wires: Wire) -> list[Wire]:
-            old, chunks, whole = Scan(None, len(carries), len(frames)).split(wires)
+        def iterate(inner: "Graph", *wires: Wire) -> list[Wire]:
+            old, chunks, whole = Scan(body, len(carries), len(frames)).split(wires)
             sources = {Carried: iter(old), Scanned: iter(chunks), Wire: iter(whole)}
             values = inner.call(body, *(next(sources[type(item)]) for item in inputs))
-            new, idle = [values[i] for i in kept + stacked], [*old, *[0] * len(stacked)]
+            new = [values[i] for i in carried + stacked]
+            idle: list[WireLike] = [*old, *[0] * len(stacked)]
             return [inner.where(chunks[-1], *pair) for pair in zip(new, idle)] if skip else new
 
         ends = self.loop(iterate, carries, frames, full, reverse)
         if not reset_every_turn:
             self.feedback.update(zip(states, ends))
-        lasts, stacks = dict(zip(kept, ends)), dict(zip(stacked, ends[len(kept) :]))
+        lasts, stacks = dict(zip(carried, ends)), dict(zip(stacked, ends[len(carried) :]))
         exposed = []
         for number, item in enumerate(outputs):
             if item.axis is not None:
@@ -133,7 +137,7 @@ class Loops(Builder):
         return tuple(exposed)
 
     def _lasting(self, initial: Sequence[Wire]) -> tuple[list[Wire], list[Wire]]:
-        """A State for each carry, and the carries as a turn finds them: `initial` on the first."""
+        """A State for each carry, and the carries as a step finds them: `initial` on the first."""
         states = [self.state(np.zeros(wire.shape, wire.dtype)) for wire in initial]
         started = self.add(StepIndex()) > 0
         return states, [self.where(started, *pair) for pair in zip(states, initial)]

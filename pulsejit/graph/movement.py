@@ -121,6 +121,8 @@ class Pad(AxisOp):
             raise ModelError(f"padding mode {self.mode!r} is not one of {', '.join(PAD_MODES)}")
         if any(isinstance(width, int) and width < 0 for width in (self.before, self.after)):
             raise ModelError(f"padding of {self.before} and {self.after} is negative")
+        if self.mode != "constant" and x.shape[self.axis : self.axis + 1] == (0,):
+            raise ModelError(f"axis {self.axis} of {x} is empty, so it has nothing to pad with")
         for width in (self.before, self.after):
             limits.require("the padding", width if isinstance(width, int) else 0, limits.STATE_BYTES)
         return x.spliced(self.axis, 1, sum(x.shape[self.axis : self.axis + 1]) + self.before + self.after)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,11 @@ from pulsejit.errors import ModelError
 from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import Fact, Op, common_extent
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -22,12 +27,12 @@ class Scan(Op):
     `Graph.scan` builds chunks, other axes and skipped iterations from this.
     """
 
-    body: Any = field(repr=False)
+    body: "Graph" = field(repr=False)
     carries: int
     scanned: int
     reverse: bool = False
 
-    def split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def split(self, inputs: Sequence[_Item]) -> tuple[list[_Item], list[_Item], list[_Item]]:
         """Anything in input order, as carries, scanned and full."""
         middle = self.carries + self.scanned
         return list(inputs[: self.carries]), list(inputs[self.carries : middle]), list(inputs[middle:])

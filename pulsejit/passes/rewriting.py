@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from pulsejit.errors import ModelError
 from pulsejit.graph import Graph, Node, Wire
@@ -10,7 +9,7 @@ from pulsejit.graph.evaluation import fold
 from pulsejit.graph.op import State, as_tuple
 
 # Given the graph being built, an op and its inputs there: the op's outputs, or None for no match.
-Rewrite = Callable[..., Any]
+Rewrite = Callable[..., Wire | Sequence[Wire] | None]
 Rewrites = dict[type, list[Rewrite]]
 
 _FOLD_BYTES = 4 << 20
@@ -52,14 +51,14 @@ def _sharing_key(node: Node, inputs: Sequence[Wire]) -> Hashable:
 def apply(graph: Graph, table: Rewrites) -> Graph:
     """Rebuild `graph` until no rewrite of `table` matches."""
     matched: list[str] = []
-    shared: dict[Hashable, Any] = {}
+    shared: dict[Hashable, Sequence[Wire]] = {}
 
-    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Any:
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Sequence[Wire] | None:
         if node.outputs and node.outputs[0].value is not None:
             return None
         key = _sharing_key(node, inputs)
         if key not in shared:
-            result = _folded(target, node, inputs)
+            result: Wire | Sequence[Wire] | None = _folded(target, node, inputs)
             for function in table.get(type(node.op), ()) if result is None else ():
                 if (result := function(target, node.op, *inputs)) is not None:
                     matched.append(function.__name__)

@@ -76,8 +76,9 @@ def pulsify(source: Graph, pulse: Dim | str | None = None, settle: int | None = 
 
 
 class StartDelays(NamedTuple):
-    frames: list[int]  # for each output, the part of its delay that only the start of the signal needs
-    settle: int  # enough silence to take those parts away
+    cold: list[int]  # each output's delay with no silence
+    least: list[int]  # and with enough
+    settle: int  # how much is enough
 
 
 def start_delays(source: Graph, pulse: int) -> StartDelays:
@@ -87,8 +88,7 @@ def start_delays(source: Graph, pulse: int) -> StartDelays:
     cold, settled = (
         _scheduled(source, pulse, smallest, start)[1] for start in (Start(source, 0, smallest), trial)
     )
-    gains = [before - after for before, after in zip(cold.latencies, settled.latencies)]
-    return StartDelays(gains, trial.steps_needed * _input_frames(source, pulse))
+    return StartDelays(cold.latencies, settled.latencies, trial.steps_needed * _input_frames(source, pulse))
 
 
 def _input_lengths(source: Graph) -> list[Dim]:

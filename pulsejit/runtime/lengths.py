@@ -67,13 +67,13 @@ def signal_length(artifact: Artifact, totals: Sequence[int]) -> int:
 
 
 def steps_in_all(artifact: Artifact) -> formula.Formula:
-    """How many turns take in every frame and bring out every real one, as a formula of "length"."""
+    """How many steps take in every frame and bring out every real one, as a formula of "length"."""
 
-    def turns(frames: formula.Formula, pulse: int) -> formula.Formula:
+    def steps(frames: formula.Formula, pulse: int) -> formula.Formula:
         return "//", ("+", frames, pulse - 1), pulse
 
-    fed = [("+", artifact.lead, turns(port.total, port.frames)) for port in artifact.streamed]
-    drained = [turns(("+", delay, end), pulse) for pulse, delay, end in artifact.horizons]
+    fed = [("+", artifact.lead, steps(port.total, port.frames)) for port in artifact.streamed]
+    drained = [steps(("+", delay, end), pulse) for pulse, delay, end in artifact.horizons]
     return formula.greatest([*fed, *drained])
 
 
@@ -82,14 +82,14 @@ def steps_left(artifact: Artifact, length: int, steps_run: int) -> int:
 
 
 def steps_allowed(artifact: Artifact, length: int | None) -> int:
-    """The turn by which a signal of at most `length` has no whole pulse left."""
+    """The step by which a signal of at most `length` has no whole pulse left."""
     if length is None:
         return formula.ENDLESS
     return artifact.lead + min(port.total_frames(length) // port.frames for port in artifact.streamed)
 
 
 def steady_step(artifact: Artifact) -> int:
-    """The turn from which all that a step gives is real frames."""
+    """The step from which all that a step gives is real frames."""
     if not artifact.streamed or not all(port.frames for port in artifact.outputs):
         return formula.ENDLESS
     return artifact.lead + max(-(-port.delay // port.frames) for port in artifact.outputs)

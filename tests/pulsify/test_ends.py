@@ -6,6 +6,7 @@ from helpers.models import graph_of, lstm, noise
 from helpers.support import assert_law, streamed
 
 import pulsejit
+from pulsejit import cli
 from pulsejit.compiler.pipeline import streamable
 from pulsejit.graph import dims
 from pulsejit.pulsify import start_delays
@@ -150,11 +151,20 @@ def codec(g, x):
 )
 def test_silence_takes_away_a_delay_that_only_the_start_needs(build, pulse, only_for_the_start):
     graph = graph_of(SHAPE, build)
-    gains, settle = start_delays(streamable(graph), pulse)
-    assert gains == [only_for_the_start] == graph.transform("pulse", pulse=pulse).schedule.latencies
+    cold, least, settle = start_delays(streamable(graph), pulse)
+    assert (cold, least) == ([only_for_the_start], [0])
     program = pulsejit.compile(graph, pulse, settle=settle)
     assert program.outputs[0].delay == 0
     for length in (1, 12, 41):
         x = noise(1, 2, length)
         expected = graph.run(np.pad(x, [(0, 0), (0, 0), (settle, 0)]))[0][..., settle:]
         assert_law(streamed(program, [x]), [expected])
+
+
+def test_inspect_says_what_silence_gains(tmp_path, capsys):
+    graph_of(SHAPE, lambda g, x: conv(g, g.pad(x, 2, 4, 0, "reflect"), 5)).save(tmp_path / "model")
+    command = ["inspect", str(tmp_path / "model"), "--pulse", "2"]
+    cli.main(command)
+    assert "4 frames only for the start, which --settle 6 takes away" in capsys.readouterr().out
+    cli.main([*command, "--settle", "6"])
+    assert "--settle has taken away 4 frames that only the start needs" in capsys.readouterr().out

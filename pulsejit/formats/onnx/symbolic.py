@@ -52,12 +52,16 @@ def long_maximum(a: Dim, b: Dim) -> Dim:
     return dims.dim(a) if low >= 0 else dims.dim(b) if high <= 0 else dims.maximum(a, b)
 
 
-def unclamped(extent: Dim) -> Dim:
-    """An extent without the max(0, ..) or max(1, ..) that only keeps short signals from going negative."""
+def unclamped(extent: Dim, is_an_axis: Callable[[Dim], bool]) -> Dim:
+    """An extent without the clamp that only keeps short signals from going negative.
+
+    That is max(0, n), and also max(1, n) if some tensor has an axis of n, as exporters write for its size.
+    """
     if isinstance(extent, dims.Most):
         least, other = sorted(map(dims.dim, extent.args), key=lambda part: not isinstance(part, int))
         if least in (0, 1) and dims.grows(other) and dims.bounds(other, long=True)[0] > 0:
-            return unclamped(other)
+            inner = unclamped(other, is_an_axis)
+            return inner if least == 0 or is_an_axis(inner) else extent
     return extent
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from pulsejit.graph.evaluation import fold
 from pulsejit.graph.exact import Ratio
 from pulsejit.graph.op import INT, Source
 from pulsejit.graph.scan import Scan
-
-Value = Any  # Wire | Symbolic, or for an ONNX sequence list[Value] | Stack | Appending
 
 _COUNTER = "iteration of loop "
 _MOST_FOLDED = 1 << 22  # elements of one constant that is worth looking into
@@ -59,6 +57,10 @@ class Appending:
         return self.item if back == 1 else self.growing.from_end(back - 1)
 
 
+# A tensor, or one of the forms that a sequence takes.
+Value: TypeAlias = Wire | Symbolic | list["Value"] | Stack | Appending
+
+
 def counters(*items: Dim) -> set[str]:
     """The symbols that count the iterations of a loop, from 0."""
     return {name for name in dims.symbols(*items) if _COUNTER in name}
@@ -92,7 +94,7 @@ class Target:
         self.scanned[wire] = frames
         return wire
 
-    def wire(self, value: Value) -> Wire:
+    def wire(self, value: Value | None) -> Wire:
         if isinstance(value, Symbolic):
             scalars = [self._scalar(item, value.dtype) for item in self.settle(value).flat]
             if not value.shape:
@@ -183,11 +185,14 @@ class Target:
 
     def extents(self, value: Symbolic) -> list[Dim]:
         """As `settle`, for extents. All that are zero or less mean an empty axis, so those need not agree."""
-        extents = [unclamped(item) for item in value.items.flat]
+        extents = [unclamped(item, self._is_an_axis) for item in value.items.flat]
         for long, other in zip(extents, value.exact_items.flat):
             if long != other:
                 self.require(dims.maximum(other, 0) - dims.maximum(long, 0), self._other_size())
         return extents
+
+    def _is_an_axis(self, extent: Dim) -> bool:
+        return any(extent in wire.shape for node in self.root.graph.nodes for wire in node.outputs)
 
     def _other_size(self) -> str:
         return f"{self.graph.blamed} gets a size that is worked out otherwise at this length than for long signals"
@@ -208,7 +213,7 @@ class Target:
         found = self.symbolic(value, most)
         return None if found is None else self.settle(found)
 
-    def constant(self, value: Value) -> np.ndarray | None:
+    def constant(self, value: Value | None) -> np.ndarray | None:
         """As `Graph.constant_value`, but visiting each node once per import and within a budget."""
         if isinstance(value, Symbolic) and not dims.symbols(*value.items.flat):
             value = self.wire(value)

@@ -123,20 +123,24 @@ def flatten_concat(graph: Graph, op: Concat, *inputs: Wire) -> Wire | None:
     pieces: list[Wire] = []
     for wire in inputs:
         for piece in wire.node.inputs if wire.op == op and len(wire.node.inputs) <= _MOST_SPLICED else [wire]:
-            if pieces and _continues(pieces[-1], piece, op.axis):
-                last = pieces.pop().op
-                piece = graph.slice(piece.node.inputs[0], op.axis, last.start, last.count + piece.op.count)
-            if piece.shape[op.axis] != 0:
+            if pieces and (joined := _rejoined(graph, pieces[-1], piece, op.axis)):
+                pieces[-1] = joined
+            elif piece.shape[op.axis] != 0:
                 pieces.append(piece)
     changed = pieces and (tuple(pieces) != inputs or len(pieces) == 1)
     return graph.concat(pieces, op.axis) if changed else None
 
 
-def _continues(a: Wire, b: Wire, axis: int) -> bool:
-    if not all(isinstance(w.op, Slice) and (w.op.axis, w.op.step) == (axis, 1) for w in (a, b)):
-        return False
-    concrete = not a.op.symbols() | b.op.symbols()
-    return concrete and a.node.inputs == b.node.inputs and a.op.start + a.op.count == b.op.start
+def _rejoined(graph: Graph, a: Wire, b: Wire, axis: int) -> Wire | None:
+    """One slice for two of the same wire, if the second goes on where the first stops."""
+    first, second = a.op, b.op
+    if not (isinstance(first, Slice) and isinstance(second, Slice)) or a.node.inputs != b.node.inputs:
+        return None
+    if any((op.axis, op.step) != (axis, 1) or op.symbols() for op in (first, second)):
+        return None
+    if first.start + first.count != second.start:
+        return None
+    return graph.slice(a.node.inputs[0], axis, first.start, first.count + second.count)
 
 
 @rewrite(REWRITES, Concat)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeGuard
 
-from pulsejit.graph import Composite, Graph, Node, Wire
+from pulsejit.graph import Composite, Graph, Node, Op, Wire
 from pulsejit.graph.scan import Scan
 
 
@@ -17,12 +17,14 @@ def expand(graph: Graph, keep: tuple[type, ...] = ()) -> Graph:
             for node in candidate.nodes
         )
 
-    def expands(op: Any) -> bool:
+    def expands(op: Op) -> TypeGuard[Composite]:
         return isinstance(op, Composite) and not isinstance(op, keep)
 
-    def translate(target: Graph, node: Node, inputs: Sequence[Wire]) -> Any:
+    def translate(target: Graph, node: Node, inputs: Sequence[Wire]) -> Wire | Sequence[Wire] | None:
         if isinstance(node.op, Scan):
-            return target.add(replace(node.op, body=expand(node.op.body, keep)), *inputs)
+            body = expand(node.op.body, keep)
+            target.take_requirements(body)
+            return target.add(replace(node.op, body=body), *inputs)
         return node.op.expand(target, *inputs) if expands(node.op) else None
 
     while pending(graph):

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -206,7 +206,7 @@ def _weighted_sum(graph: Graph, scores: Wire, frames: Wire | None, time: int) ->
     return graph.unsqueeze(level, time), graph.unsqueeze(total, time)
 
 
-def _combined(operation: Callable[[Wire, Wire], Wire], parts: Sequence[Wire | None]) -> Any:
+def _combined(operation: Callable[[Wire, Wire], Wire], parts: Sequence[Wire | None]) -> Wire | None:
     """The parts that are there, combined; None if none is."""
     present = [part for part in parts if part is not None]
     return reduce(operation, present) if present else None

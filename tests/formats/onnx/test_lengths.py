@@ -120,6 +120,25 @@ CASES = {
         ),
         set(),
     ),
+    "a loop over frames, as PyTorch unbinds them": (
+        looping(
+            """parts = SplitToSequence<axis=2, keepdims=0>(x, one) count = SequenceLength(parts)
+            begun = SequenceEmpty()""",
+            "frame = SequenceAt(parts, i) new = Tanh(frame) longer = SequenceInsert(list, new)",
+            STACKED,
+            trips="count",
+        ),
+        set(),
+    ),
+    "at least one block, padded": (
+        timed(
+            """whole = Div(lengths, three) count = Max(whole, one) stop = Mul(count, three) lack = Sub(stop, lengths)
+            pads = Concat<axis=0>(first, lack) z = Pad(x, pads, "", last)
+            blocks = Concat<axis=0>(second, last, count, size) y = Reshape(z, blocks)""",
+            size=[3],
+        ),
+        set(),
+    ),
     "a loop over split blocks": (
         looping(
             "parts = SplitToSequence<axis=2>(x, three) count = SequenceLength(parts) begun = SequenceEmpty()",

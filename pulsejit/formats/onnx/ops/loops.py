@@ -58,7 +58,7 @@ def _trips(node: Call, body: Target, condition: Value) -> Dim:
     if not limits:
         raise ModelError("the Loop never ends")
     limit = exact.minimum(*limits)
-    trips = symbolic.long_maximum(symbolic.unclamped(limit), 0)
+    trips = symbolic.long_maximum(dims.when_long(limit) if dims.grows(limit) else limit, 0)
     wrong = entered * dims.maximum(limit, 0) - dims.maximum(trips, 0)
     node.target.require(
         wrong, f"{node.target.graph.blamed} loops otherwise at this length than for long signals"

@@ -70,7 +70,7 @@ def insert(graph: Graph, node: Call) -> Value:
     position = node.integer("position", len(items))
     if abs(position) > len(items):
         raise ModelError(f"position {position} does not fit a sequence of {len(items)}")
-    items.insert(position, node.inputs[1])
+    items.insert(position, node.value(1) or node.wire(1))
     return items
 
 
@@ -90,7 +90,8 @@ def split(graph: Graph, node: Call) -> Value:
     extent, size = x.shape[axis], node.integer("split", 1)
     if size < 1:
         raise ModelError(f"cannot split {x.fact} into pieces of {size}")
-    drops_axis = not node.has("split") and not node["keepdims"]
+    # The standard ignores keepdims beside a split, but PyTorch writes `unbind` so, and onnxruntime obeys.
+    drops_axis = size == 1 and not node["keepdims"]
     if not isinstance(extent, int):
         return _split_time(graph, x, axis, size, drops_axis)
     limits.require("the length of a sequence", extent // size, limits.NODES)

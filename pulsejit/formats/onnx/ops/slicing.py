@@ -12,7 +12,7 @@ from pulsejit.formats.onnx.target import Target, counters
 from pulsejit.formats.slices import Span, checked_slice
 from pulsejit.graph import Graph, Wire, dims, exact
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.movement import overshoots
+from pulsejit.graph.movement import Slice, overshoots
 from pulsejit.graph.op import INT
 
 _TO_THE_END = (1 << 31) - 1
@@ -47,13 +47,23 @@ def slice_(graph: Graph, node: Call) -> Wire:
 
 
 def _fixed(target: Target, x: Wire, axis: int, bounds: Bounds) -> Wire:
-    chosen, defined = _spans(x.shape[axis], bounds)
+    moves = bool(dims.symbols(bounds.start, bounds.end))
+    chosen, defined = _spans(x.shape[axis], bounds, moves and _is_table(x, axis))
     target.root.crops |= overshoots(chosen.size, x.shape[axis])
     return checked_slice(target.graph, x, axis, bounds.step, chosen, defined)
 
 
+def _is_table(x: Wire, axis: int) -> bool:
+    """Whether an axis is fixed, and is not just a few frames of the signal or one that broadcasts."""
+    extent = x.shape[axis]
+    if not isinstance(extent, int) or extent == 1:
+        return False
+    slices = [node for node in x.graph.ancestors([x]) if isinstance(node.op, Slice) and node.op.axis == axis]
+    return all(isinstance(node.inputs[0].shape[axis], int) for node in slices)
+
+
 @lru_cache(maxsize=1024)
-def _spans(extent: Dim, bounds: Bounds) -> tuple[Span, Span]:
+def _spans(extent: Dim, bounds: Bounds, of_a_table: bool) -> tuple[Span, Span]:
     """The elements that a long signal gives, and those that ONNX takes at any length."""
     back = int(bounds.step < 0)  # a backward slice starts on the last element at most, and may end at -1
 
@@ -62,9 +72,8 @@ def _spans(extent: Dim, bounds: Bounds) -> tuple[Span, Span]:
         last = position(bounds.end, extent, -back, extent - back)
         return Span(first, dims.ceildiv(first - last if back else last - first, abs(bounds.step)))
 
-    first, count = span(_long_position, extent)
-    of_a_table = isinstance(extent, int) and dims.grows(count)
-    chosen = Span(first, count if of_a_table else long_maximum(count, 0))
+    first, count = span(_table_position if of_a_table else _long_position, extent)
+    chosen = Span(first, count if of_a_table and dims.grows(count) else long_maximum(count, 0))
     return chosen, span(_defined_position, dims.maximum(extent, 0))
 
 
@@ -79,11 +88,16 @@ def _long_position(index: Dim, extent: Dim, least: int, most: Dim) -> Dim:
     """The same, as it is for long signals."""
     if isinstance(index, int) and abs(index) >= _TO_THE_END:
         return dims.dim(most) if index > 0 else least
-    if isinstance(extent, int) and extent > 1 and dims.grows(index):
-        # A table is taken to be long enough. A falling index counts from the back, as in table[-T:],
-        # unless it sets out from well inside, as in table[centre-T:].
-        return dims.dim(index + (extent if 4 * dims.bounds(index)[1] < extent else 0))
     return long_minimum(long_maximum(index + extent * number_if_long(exact.less(index, 0)), least), most)
+
+
+def _table_position(index: Dim, extent: Dim, least: int, most: Dim) -> Dim:
+    """The same in a table, which is taken to be long enough for an index that grows with the signal."""
+    if not dims.grows(index):
+        return _long_position(index, extent, least, most)
+    # A falling index counts from the back, as in table[-T:], unless it sets out from well inside, as in
+    # table[centre-T:].
+    return dims.dim(index + (extent if 4 * dims.bounds(index)[1] < extent else 0))
 
 
 def _moving(target: Target, x: Wire, axis: int, bounds: Bounds) -> Wire:
