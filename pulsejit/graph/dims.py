@@ -51,7 +51,7 @@ class Most(sympy.Function):
         return "max({}, {})".format(*map(printer.doprint, self.args))
 
 
-def symbol(name: str) -> Dim:
+def symbol(name: str) -> sympy.Symbol:
     return sympy.Symbol(name)
 
 

@@ -1,10 +1,13 @@
 """A requirement on the length stays with the graph, wherever the graph goes."""
 
+import ctypes
 import pickle
+import shutil
 
 import numpy as np
 import pytest
 from helpers.models import graph_of, noise
+from helpers.nnef_texts import LENGTH, model
 from helpers.support import streamed
 
 import pulsejit
@@ -64,3 +67,24 @@ def test_a_call_restates_a_requirement_in_the_callers_length():
 
 def test_graphs_that_differ_in_a_requirement_are_told_apart():
     assert limited().fingerprint() != graph_of(("T",), lambda g, x: x * 2).fingerprint()
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C linker")
+def test_a_c_host_cannot_end_at_a_length_that_is_not_taken(tmp_path):
+    pulsejit.compile(limited(), 8).export(tmp_path / "amp.so")
+    library = ctypes.CDLL(str(tmp_path / "amp.so"))
+    memory = np.zeros(library.amp_state_size() + 4096, np.uint8)
+    state = ctypes.c_void_p(memory.ctypes.data + -memory.ctypes.data % 4096)
+    library.amp_end.restype = ctypes.c_int64
+    for length, is_taken in ((3, False), (4, True), (21, False)):
+        library.amp_reset(state)
+        steps = library.amp_end(state, ctypes.byref(ctypes.c_int64(length)), ctypes.byref(ctypes.c_int64()))
+        assert (steps > 0) == is_taken
+
+
+def test_a_clamped_slice_of_another_tool_is_required_too(tmp_path):
+    body = f"{LENGTH} y = slice(x, axes = [2], begin = [n - 3], end = [n]);"
+    graph = pulsejit.load(model(tmp_path, body))
+    np.testing.assert_array_equal(graph.run(noise(1, 4, 5))[0], noise(1, 4, 5)[..., 2:])
+    with pytest.raises(pulsejit.Error, match="slices another range"):
+        graph.run(noise(1, 4, 2))

@@ -61,6 +61,14 @@ CASES = {
         {1, 2, 3},
     ),
     "a table that runs out": (timed("y = Slice(table, first, lengths)", table=normal(10, 2)), {11, 12, 13}),
+    "a mask that is cut by a computed bound": (
+        timed(
+            COMPUTED
+            + """all = Range(zero, length, one) early = Less(all, two) mask = Slice(early, first, less)
+            y = Cast<to=1>(mask)"""
+        ),
+        {2},
+    ),
     "a division that truncates": (
         timed(
             COMPUTED
