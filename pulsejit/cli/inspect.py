@@ -13,6 +13,7 @@ from pulsejit.artifact.artifact import Port
 from pulsejit.artifact.machine import select
 from pulsejit.cli import display, measuring
 from pulsejit.cli.model import Model
+from pulsejit.cli.start_delay import note_start_delays, start_rows
 from pulsejit.compiler import stages
 from pulsejit.compiler.cached import within_means
 from pulsejit.compiler.opening import opened
@@ -52,6 +53,7 @@ def main(arguments: Namespace) -> None:
             print(json.dumps(refusal, indent=2) if arguments.json else _refusal_summary(declared))
         raise
     found = _findings(program)
+    note_start_delays(found["outputs"], model, program)
     # The summary comes last, where a long listing leaves it on the screen.
     print(json.dumps(found, indent=2) if arguments.json else f"{program.graph}\n\n{_summary(found)}")
 
@@ -192,6 +194,7 @@ def _summary(found: Findings) -> str:
             rows.append(("  latency", display.duration(port["delay"], port["delay_ms"])))
             for cause in port["causes"]:
                 rows.append(("", f"{display.duration(cause['frames'], cause['ms'])} from {cause['node']}"))
+            rows += start_rows(port)
     memories = display.size(found["memory_bytes"])
     rows.append(
         ("state", f"{display.size(found['state_bytes'])} a stream; histories and carries are {memories}")

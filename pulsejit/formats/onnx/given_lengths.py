@@ -12,6 +12,7 @@ In a batch of one, the longest length is the only one, so the input is then not 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 from onnx import NodeProto
 
@@ -50,7 +51,7 @@ def run_nodes(
         name = _size_from_data(graph, nodes, node, values)
         if name is None or len(sizes) == _MOST_SIZES:
             raise error
-        size = values[name]
+        size = cast(Wire, values[name])
         sizes[name] = _filled(size, dims.symbol(_UNKNOWN))
         meeting = attempt()
         if meeting is None or (length := _length_that_fits(graph, meeting[0], values)) is None:
@@ -77,7 +78,11 @@ def _size_from_data(
     for node in reversed(behind):
         if node.op_type == "ReduceMax" and is_integer(node.output[0]):
             return node.input[0] if is_integer(node.input[0]) else node.output[0]
-    inputs = [name for name in sorted(used, key=str) if is_integer(name) and not values[name].node.inputs]
+    inputs = [
+        name
+        for name in sorted(used, key=str)
+        if is_integer(name) and not cast(Wire, values[name]).node.inputs
+    ]
     return inputs[0] if len(inputs) == 1 else None
 
 
@@ -95,7 +100,7 @@ def _length_that_fits(graph: Graph, node: NodeProto, values: dict[str, Value]) -
     return None
 
 
-def _extents(value: Value) -> Iterator[Dim]:
+def _extents(value: Value | None) -> Iterator[Dim]:
     """Those of a tensor, or those that a shape lists."""
     if isinstance(value, Wire):
         yield from value.shape

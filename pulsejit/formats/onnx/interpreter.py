@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
+from typing import cast
 
 import numpy as np
 import onnx
@@ -136,7 +137,7 @@ class Interpreter:
         producers = [node for node in graph.node if name in node.output]
         if any(node.op_type != "Constant" for node in producers):
             return None
-        scope = replace(outer, values=outer.values.new_child(initializers(graph)))
+        scope = replace(outer, values=outer.values.new_child(cast(dict[str, Value], initializers(graph))))
         return outer.target.constant(self._run_nodes(producers, [name], scope)[0])
 
     def _run_node(self, node: NodeProto, scope: Scope, readers: topology.Readers) -> None:
@@ -158,14 +159,18 @@ class Interpreter:
                     scope.values[output] = results[index]
 
     def _call(
-        self, function: FunctionProto, inputs: list[Value], given: Mapping[str, AttributeProto], scope: Scope
+        self,
+        function: FunctionProto,
+        inputs: list[Value | None],
+        given: Mapping[str, AttributeProto],
+        scope: Scope,
     ) -> Sequence[Value]:
         if len(inputs) > len(function.input):
             raise ModelError(f"its function takes {len(function.input)} inputs, not {len(inputs)}")
         inner = replace(
             scope,
             opset=opset_of(function.opset_import) or scope.opset,
-            values=ChainMap(dict(zip_longest(function.input, inputs))),
+            values=ChainMap(cast(dict[str, Value], dict(zip_longest(function.input, inputs)))),
             arguments={**{default.name: default for default in function.attribute_proto}, **given},
         )
         return self._run_nodes(function.node, function.output, inner)
@@ -173,7 +178,7 @@ class Interpreter:
     def _apply(
         self,
         node: NodeProto,
-        inputs: list[Value],
+        inputs: list[Value | None],
         given: Mapping[str, AttributeProto],
         scope: Scope,
         readers: topology.Readers,

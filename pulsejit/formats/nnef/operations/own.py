@@ -11,7 +11,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.interpreter import OWN_PREFIX, Interpreter, operation
 from pulsejit.formats.nnef.stored import STORED_OPS
 from pulsejit.formats.nnef.values import Value
-from pulsejit.graph import Wire
+from pulsejit.graph import Graph, Wire
 from pulsejit.graph.op import Fact, State
 from pulsejit.graph.scan import Scan
 
@@ -46,7 +46,7 @@ def _scan(
     nnef: Interpreter, *inputs: Wire, body: Value, carries: Value, scanned: Value, reverse: Value
 ) -> Value:
     fragment = nnef.fragment(nnef.convert(body, str))
-    op = Scan(None, nnef.convert(carries, int), nnef.convert(scanned, int), nnef.convert(reverse, bool))
+    op = Scan(Graph(), nnef.convert(carries, int), nnef.convert(scanned, int), nnef.convert(reverse, bool))
     if min(op.carries, op.scanned) < 0:
         raise ModelError(f"{op} has a negative count")
     carried, frames, full = op.split([Fact(wire.dtype, wire.shape) for wire in inputs])

@@ -17,7 +17,7 @@ def folded(target: Target, index: Wire) -> Wire:
     return index if known is None else target.graph.const(known, known.dtype)
 
 
-def gather(target: Target, x: Wire, indices: Value, axis: int) -> Wire:
+def gather(target: Target, x: Wire, indices: Value | None, axis: int) -> Wire:
     graph = target.graph
     if isinstance(indices, Symbolic) and indices.items.size == 1 and counters(start := indices.items.item()):
         y = follow_counter(target, x, axis, start, 1, 1)

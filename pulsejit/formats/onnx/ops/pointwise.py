@@ -153,7 +153,7 @@ def cast_like(graph: Graph, node: Call) -> Wire:
 
 
 @rule("Identity")
-def identity(graph: Graph, node: Call) -> Value:
+def identity(graph: Graph, node: Call) -> Value | None:
     return node.inputs[0]
 
 

@@ -64,6 +64,7 @@ def top_k(graph: Graph, node: Call) -> tuple[Wire, Wire]:
     limits.require("the k of TopK", count, _MOST_RANKED)
     if not 0 < count <= dims.bounds(x.shape[axis], long=True)[0]:
         raise ModelError(f"cannot take the top {count} along axis {axis} of {x.fact}")
+    graph.require(x.shape[axis] - count, f"{graph.blamed} takes the top {count} of {x.shape[axis]}")
     index = positions_along(x, axis)
     last, free, places = graph.dim_value(x.shape[axis] - 1), graph.full(x.shape, True, bool), []
     for _ in range(count):
