@@ -2,12 +2,11 @@
 
 import copy
 import os
-import pickle
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pulsejit.artifact import cache
+from pulsejit.artifact import cache, graphs
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import select
 from pulsejit.compiler.cached import artifact_of
@@ -34,7 +33,7 @@ class Program(Executable):
         """The pulsed graph that was compiled."""
         from pulsejit.compiler.user_graph import Graph  # needs sympy, which a warm start does not import
 
-        return Graph.copy_of(pickle.loads(self.artifact.graph))
+        return Graph.copy_of(graphs.pulsed(self.artifact))
 
     def stream(self) -> Stream:
         return Stream(self)

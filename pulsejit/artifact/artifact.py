@@ -84,7 +84,7 @@ class Memory:
 
 
 _RECORDS = {"inputs": Port, "outputs": Port, "memories": Memory}
-_BLOBS = ("code", "bitcode", "weights", "initial", "graph")
+_BLOBS = ("code", "bitcode", "weights", "initial", "graph", "whole")
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,8 @@ class Artifact:
     bitcode: Blob = field(repr=False)  # optimised, for exports to link against
     weights: Blob = field(repr=False)
     initial: Blob = field(repr=False)  # the start of a fresh state; the rest is scratch
-    graph: Blob = field(repr=False)  # the pulsed graph, pickled
+    graph: Blob = field(repr=False)  # the pulsed graph, as `graphs` stores it
+    whole: Blob = field(default=b"", repr=False)  # the graph that was pulsed, if a longer pulse may pay
     assumed: dict[str, Any] = field(default_factory=dict, repr=False)  # the options that were inferred
 
     @cached_property

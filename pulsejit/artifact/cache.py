@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import mmap
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -15,10 +16,13 @@ from typing import Any
 import llvmlite
 import platformdirs
 
+from pulsejit.artifact.abi import ALIGNMENT
 from pulsejit.errors import Error
+from pulsejit.system import hashing
 from pulsejit.system.files import replacing
 
-MOST_BYTES = 2 << 30
+MOST_BYTES = 8 << 30
+MAPPED_BYTES = 64 << 20  # a smaller entry is copied, so that its weights can have huge pages
 _SUFFIX = ".pulsejit"
 _DIGEST = 32
 
@@ -61,43 +65,59 @@ def _trusted(status: os.stat_result) -> bool:
 
 
 def read(name: str) -> tuple[Any, dict[str, memoryview]] | None:
-    """The description, as JSON gives it, and the blobs."""
+    """The description, as JSON gives it, and the blobs.
+
+    A large entry is mapped, so that processes share it. That is safe because an entry is never written in place:
+    one that is replaced or removed lives on for whoever has it mapped.
+    """
     path = folder() / (name + _SUFFIX)
     try:
         with path.open("rb") as file:
-            if not _trusted(os.fstat(file.fileno())):
+            status = os.fstat(file.fileno())
+            if not _trusted(status):
                 return None
-            content = file.read()
-    except OSError:
+            is_large = status.st_size >= MAPPED_BYTES
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
+    except (OSError, ValueError):
         return None
-    body = memoryview(content)[_DIGEST:]
-    digest = hashlib.sha256(name.encode())
-    digest.update(body)
-    if digest.digest() != content[:_DIGEST]:
+    view = memoryview(content)
+    if _digest(name, [view[_DIGEST:]]) != content[:_DIGEST]:
         return None
     with suppress(OSError):
         os.utime(path)
-    at = content.index(b"\n", _DIGEST) + 1
+    at = content.find(b"\n", _DIGEST) + 1
     description, sizes = json.loads(content[_DIGEST:at])
     blobs = {}
     for label, size in sizes.items():
-        blobs[label], at = memoryview(content)[at : at + size], at + size
+        start = at + -at % ALIGNMENT
+        blobs[label], at = view[start : start + size], start + size
     return description, blobs
 
 
 def write(name: str, description: object, blobs: Mapping[str, bytes | memoryview]) -> None:
-    """An entry is | digest of its name and the rest | a line of JSON | the blobs |."""
+    """An entry is | digest of its name and the rest | a line of JSON | the blobs, each aligned |."""
     header = json.dumps([description, {label: len(blob) for label, blob in blobs.items()}]).encode() + b"\n"
-    digest = hashlib.sha256(name.encode())
-    for part in (header, *blobs.values()):
-        digest.update(part)
+    parts: list[bytes | memoryview] = [header]
+    size = _DIGEST + len(header)
+    for blob in blobs.values():
+        parts += [bytes(-size % ALIGNMENT), blob]
+        size += -size % ALIGNMENT + len(blob)
+    if size > MOST_BYTES:  # it would push out every other entry, and then itself
+        return
     with suppress(OSError, Error):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(folder() / (name + _SUFFIX)) as temporary:
             temporary.touch(mode=0o600)
             with temporary.open("wb") as file:
-                file.writelines([digest.digest(), header, *blobs.values()])
+                file.writelines([_digest(name, parts), *parts])
         _trim(MOST_BYTES)
+
+
+def _digest(name: str, parts: Sequence[bytes | memoryview]) -> bytes:
+    digest = hashing.hasher(sum(map(len, parts)))
+    for part in (name.encode(), *parts):
+        digest.update(part)
+    return digest.digest(_DIGEST)
 
 
 def entries() -> list[Path]:

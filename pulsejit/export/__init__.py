@@ -2,10 +2,11 @@
 
 import gc
 import os
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 
+from pulsejit import limits
+from pulsejit.artifact import graphs
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import host_triple, select
 from pulsejit.compiler.cached import artifact_of
@@ -49,7 +50,7 @@ def export(program: Executable, path: str | os.PathLike[str], **options: str | N
     if suffix in NNEF:
         from pulsejit.formats import nnef
 
-        nnef.write(pickle.loads(program.artifact.graph), path)
+        nnef.write(graphs.pulsed(program.artifact), path)
     elif suffix == ".onnx":
         from pulsejit.export import onnx
 
@@ -57,7 +58,17 @@ def export(program: Executable, path: str | os.PathLike[str], **options: str | N
     else:
         from pulsejit.export import library
 
+        _require_linkable(program.artifact)  # before it is compiled again
         library.write(_compiled_for(program.artifact, **given), path, shared=suffix == ".so")
+
+
+def _require_linkable(artifact: Artifact) -> None:
+    size = len(artifact.weights) + len(artifact.initial)
+    if size > limits.LIBRARY_BYTES:
+        raise UsageError(
+            f"a library holds at most {limits.LIBRARY_BYTES:,} bytes of weights, since its code and data must lie "
+            f"within 2 GiB of each other, and this one needs {size:,}; run it from Python, or export it as ONNX"
+        )
 
 
 def _compiled_for(artifact: Artifact, cpu: str | None = None, target: str | None = None) -> Artifact:
@@ -68,4 +79,4 @@ def _compiled_for(artifact: Artifact, cpu: str | None = None, target: str | None
     if machine == artifact.machine:
         return artifact
     gc.collect()  # the graphs of the first compile are cycles, and may still hold the weights
-    return artifact_of(pickle.loads(artifact.graph), machine)
+    return artifact_of(graphs.pulsed(artifact), machine)

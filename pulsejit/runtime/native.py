@@ -1,6 +1,7 @@
 """An artifact's code and weights, loaded into this process."""
 
 import ctypes
+import mmap
 import weakref
 from collections.abc import Callable
 
@@ -8,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from pulsejit.artifact import abi
-from pulsejit.artifact.artifact import Artifact
+from pulsejit.artifact.artifact import Artifact, Blob
 from pulsejit.errors import Error, UsageError
 from pulsejit.runtime import states
 from pulsejit.system.memory import needing_memory, require_headroom
@@ -39,6 +40,18 @@ def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str
     return {name: library[name] for name in names}
 
 
+def _resident(content: Blob) -> np.ndarray:
+    """A new array of the weights, aligned and with every page touched. Mapped weights are used where they lie."""
+    weights = np.frombuffer(content, np.uint8)
+    if isinstance(memoryview(content).obj, mmap.mmap):
+        weights[:: mmap.PAGESIZE].sum()
+        return weights
+    aligned = states.allocate(len(weights))
+    aligned[:] = weights
+    aligned.flags.writeable = False
+    return aligned
+
+
 class Native:
     """The functions of `pulsejit.artifact.abi`. Calling one releases the GIL."""
 
@@ -50,9 +63,7 @@ class Native:
                 f"this program was compiled for {machine.cpu} on {machine.triple}, to be exported; "
                 "compile without cpu= and target= to run it here"
             )
-        self.weights = states.allocate(len(artifact.weights))
-        self.weights[:] = np.frombuffer(artifact.weights, np.uint8)
-        self.weights.flags.writeable = False
+        self.weights = _resident(artifact.weights)
         self.weights_address = self.weights.ctypes.data
         names = [abi.STEP, abi.PROCESS, abi.PROCESS_LIVE, abi.CALL, *[abi.POOL] * artifact.pooled]
         self.addresses = _linked(artifact, names, owner=self.weights)

@@ -70,7 +70,7 @@ def test_a_web_page_is_named(tmp_path, name, start):
 
 
 def test_a_long_capture_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "FILE_BYTES", 1600)
+    monkeypatch.setattr(limits, "TEXT_BYTES", 100)
     (tmp_path / "a.nam").write_text("[" * 101)
     with pytest.raises(pulsejit.ModelError, match="text's size"):
         pulsejit.load(tmp_path / "a.nam")

@@ -1,10 +1,10 @@
 """From a pulsed graph to a stateless one, whose states are ports that start at zero."""
 
-import pickle
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
+from pulsejit.artifact import graphs
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import select
 from pulsejit.compiler.cached import artifact_of
@@ -71,7 +71,7 @@ def _unused(name: str, *taken: Container[str]) -> str:
 
 def state_passing(program: Executable) -> Graph:
     """The ports; a count of steps; the model's states; and, if a signal can end, its length and a report."""
-    source, graph = declutter(expand(pickle.loads(program.artifact.graph))), Graph()
+    source, graph = declutter(expand(graphs.pulsed(program.artifact))), Graph()
     assert source.schedule
     symbol, can_end = source.schedule.symbol, lengths.can_end(program.artifact)
 
