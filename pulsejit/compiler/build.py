@@ -1,12 +1,11 @@
 """From a pulsed graph to an artifact: optimise, lower, generate code, and settle."""
 
-import pickle
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from pulsejit.artifact import abi, cache
+from pulsejit.artifact import abi, cache, graphs
 from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import Machine, select
@@ -67,7 +66,7 @@ def build(
         code=b"",
         weights=plan.weights.data,
         initial=_initial(plan, graph, inputs).data,
-        graph=pickle.dumps(pulsed),
+        graph=graphs.stored_pulsed(pulsed, plan.weights.data, plan.views),
     )
     report("generating code")
     generated = entries.generate(plan, artifact, timed, flush=not needs_denormals(graph))

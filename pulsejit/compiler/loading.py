@@ -69,7 +69,7 @@ def _neighbours(path: Path | None) -> dict[str | None, str]:
     """The files of the same kind in a model's folder, by their digests."""
     files = sorted(file for file in path.parent.iterdir() if file.suffix == path.suffix) if path else []
     small = [file for file in files if file.is_file() and file.stat().st_size < 1 << 26]
-    return {digests.file_digest(file): file.name for file in small}
+    return {digests.published_digest(file): file.name for file in small}
 
 
 def _add_frame_rate(options: Options, front_end: Options, source: Opened) -> None:

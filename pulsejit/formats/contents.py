@@ -62,4 +62,4 @@ def read_bytes(path: str | os.PathLike[str], count: int = -1) -> bytes:
 
 def require_short(text: bytes | memoryview) -> None:
     """Parsed text takes tens of times its own size in memory."""
-    limits.require("the text's size in bytes", len(text), limits.FILE_BYTES // 16)
+    limits.require("the text's size in bytes", len(text), limits.TEXT_BYTES)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulsejit.artifact.graphs import View
 from pulsejit.artifact.machine import Machine
 from pulsejit.graph.op import FLOAT
 from pulsejit.lower import costs, tiling
@@ -106,6 +107,12 @@ class Weights:
 
     def __init__(self) -> None:
         self.buffers: dict[tuple[np.dtype, bytes], Buffer] = {}
+        self._packings: list[tuple[np.ndarray, Buffer, int, Sequence[int], Sequence[int]]] = []
+
+    def views(self) -> list[tuple[np.ndarray, View]]:
+        """Once the buffers have addresses: each constant with a buffer that holds some of it, or all."""
+        whole = [(b.data, b, 0, [b.size], [1]) for b in self.buffers.values() if b.data is not None]
+        return [(data, View(b.address, b.dtype, *view)) for data, b, *view in self._packings + whole]
 
     def add(self, array: np.ndarray) -> Buffer:
         flat = np.ascontiguousarray(array).reshape(-1)
@@ -124,14 +131,15 @@ class Weights:
         lowest = load.offset + sum(reach for reach in reaches if reach < 0)
         highest = load.offset + sum(reach for reach in reaches if reach > 0)
         before, after = max(0, -lowest), max(0, highest + 1 - data.size)
-        if before or after:
-            data = np.pad(data, (before, after))
+        padded = np.pad(data, (before, after)) if before or after else data
         in_bytes = [stride * data.itemsize for stride in strides]
         visited = np.lib.stride_tricks.as_strided(
-            data[before + load.offset :], shape, in_bytes, writeable=False
+            padded[before + load.offset :], shape, in_bytes, writeable=False
         )
         dense = dense_strides(shape, range(len(shape)))
-        return self.add(visited), [stride if extent > 1 else 0 for stride, extent in zip(dense, shape)]
+        buffer = self.add(visited)
+        self._packings.append((data, buffer, load.offset, shape, strides))
+        return buffer, [stride if extent > 1 else 0 for stride, extent in zip(dense, shape)]
 
 
 def tiled(nest: Nest, machine: Machine, weights: Weights, uses_to_run_alone: int = 0) -> TiledNest:

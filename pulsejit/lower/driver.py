@@ -41,8 +41,9 @@ def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
     finished = tiler.all_tiled(statements)
     weights = _laid_out(tiler.weights)
     return Plan(
-        finished, inputs, outputs, walk.memories, scratch_address, state_bytes, weights, walk.index_checks
-    )
+        finished, inputs, outputs, walk.memories, scratch_address, state_bytes, weights, walk.index_checks,
+        tiler.weights.views(),
+    )  # fmt: skip
 
 
 def _cycles(statements: Sequence[Statement[Nest]], machine: Machine) -> float:
@@ -95,7 +96,9 @@ class _Tiler:
 def _laid_out(weights: Weights) -> np.ndarray:
     """All the weights as bytes, each buffer at its new address."""
     result = np.zeros(lay_out(weights.buffers.values(), OVERREACH) + OVERREACH, np.uint8)
-    for buffer in weights.buffers.values():
-        assert buffer.data is not None
-        result[buffer.address :][: buffer.nbytes] = buffer.data.view(np.uint8)
+    # Each buffer lets go of its own copy at once. The newest goes first, since a heap shrinks from its top.
+    for buffer in reversed(weights.buffers.values()):
+        place = result[buffer.address :][: buffer.nbytes].view(buffer.dtype)
+        place[:] = buffer.data
+        buffer.data = place
     return result

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulsejit.artifact.graphs import View
 from pulsejit.lower.calls import TiledNest
 from pulsejit.lower.expressions import Buffer
 from pulsejit.lower.memories import PlannedMemory
@@ -23,6 +24,7 @@ class Plan:
     state_bytes: int
     weights: np.ndarray
     index_checks: list[str]  # what to say when each fails
+    views: list[tuple[np.ndarray, View]]  # a constant, and where some of it lies in `weights`
 
 
 class Summary(NamedTuple):

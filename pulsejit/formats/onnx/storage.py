@@ -47,6 +47,8 @@ def initializers(graph: GraphProto) -> dict[str, Tensor]:
 
 
 def load_model(path: Path) -> onnx.ModelProto:
+    if os.path.isfile(path) and os.path.getsize(path) > limits.PROTOBUF_BYTES:
+        raise ModelError("an ONNX file cannot be over 2 GiB; save its weights as external data")
     try:
         return onnx.ModelProto.FromString(read_bytes(path))
     except (DecodeError, UnicodeDecodeError) as error:
