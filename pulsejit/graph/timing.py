@@ -32,7 +32,7 @@ class Schedule:
     requirements: tuple[Requirement, ...] = ()
     lead: int = 0  # steps of silence run before the signal; every delay above includes them
     smallest_pulse: int = 1
-    crops: bool = False  # the outputs' lengths can be wrong for a short signal, which then raises
+    short_signals_raise: bool = False  # rather than give nothing, since the lengths can be wrong for them
 
     def latency(self, timing: Timing | None) -> int:
         """A port's delay as its user sees it, in its own frames."""

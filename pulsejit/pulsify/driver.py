@@ -121,7 +121,7 @@ def _scheduled(source: Graph, pulse: Dim, smallest: int, start: Start) -> tuple[
         requirements=tuple(clock.lengths.requirements),
         lead=start.lead,
         smallest_pulse=smallest,
-        crops=clock.lengths.short_signals_raise,
+        short_signals_raise=clock.lengths.short_signals_raise,
     )
 
 

@@ -43,7 +43,9 @@ def gives_nothing(artifact: Artifact, length: int) -> bool:
     """Whether a signal that the model does not take is simply too short to give a frame."""
     if any(port.final for port in artifact.outputs):
         return False
-    return length == 0 or not (artifact.crops or any(port.total_frames(length) for port in artifact.outputs))
+    return length == 0 or not (
+        artifact.short_signals_raise or any(port.total_frames(length) for port in artifact.outputs)
+    )
 
 
 def can_end(artifact: Artifact) -> bool:

@@ -206,7 +206,7 @@ REFUSED = {
     "where it stops depends on the total length": lambda g, x: g.slice(x, 2, 0, dims.floordiv(T, 2)),
     "each of its frames is a sum": lambda g, x: g.einsum("bct,bcs->bt", x, x),
     "does not grow with it": lambda g, x: g.slice(x, 2, 0, dims.mod(T, 4)),
-    "cannot show that its length": lambda g, x: g.range(0, T * T),
+    "cannot show that its length": lambda g, x: g.range(0, T + T * dims.mod(T, 2)),
 }
 
 

@@ -74,7 +74,7 @@ class Target:
         self.depth: int = parent.depth + 1 if parent else 0
         self.counter = dims.position(f"{_COUNTER}{self.depth}")
         self.root: Target = parent.root if parent else self
-        self.crops = False  # whether a slice has left an extent that is negative for short signals
+        self.has_overshot = False  # whether a slice has left an extent that is negative for short signals
         self._too_short: dict[
             str, int
         ] = {}  # by symbol: up to here, some layer gets fewer frames than it needs
@@ -150,7 +150,7 @@ class Target:
 
     def sizes(self, extents: Sequence[Dim], shape: Sequence[int]) -> Value:
         """Extents as a value. One that is negative stands for an empty axis."""
-        if self.root.crops:
+        if self.root.has_overshot:
             return self.known(
                 objects(extents, shape), INT, objects([dims.maximum(e, 0) for e in extents], shape)
             )

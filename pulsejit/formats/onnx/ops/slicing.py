@@ -49,7 +49,7 @@ def slice_(graph: Graph, node: Call) -> Wire:
 def _fixed(target: Target, x: Wire, axis: int, bounds: Bounds) -> Wire:
     moves = bool(dims.symbols(bounds.start, bounds.end))
     chosen, defined = _spans(x.shape[axis], bounds, moves and _is_table(x, axis))
-    target.root.crops |= overshoots(chosen.size, x.shape[axis])
+    target.root.has_overshot |= overshoots(chosen.size, x.shape[axis])
     return checked_slice(target.graph, x, axis, bounds.step, chosen, defined)
 
 
