@@ -363,7 +363,7 @@ def test_deconv_meets_a_range():
 
 
 def test_a_model_needs_one_time_symbol():
-    with pytest.raises(pulsejit.Error, match="cannot stream: no input has the time symbol"):
+    with pytest.raises(pulsejit.Error, match=r"cannot stream.*no input has the time symbol"):
         pulsejit.compile(graph_of((1, 2, 3), lambda g, x: x), 4)
     graph = graph_of(("B", "T"), lambda g, x: x)
     with pytest.raises(pulsejit.Error, match=r'unbound symbols B.*dims={"B": 1}'):
