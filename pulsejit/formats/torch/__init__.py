@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pulsejit.errors import UsageError
+from pulsejit.errors import ModelError, UsageError
 from pulsejit.graph import Graph
 from pulsejit.system import extras
 
@@ -43,6 +43,14 @@ def read(
         if len(set(names)) != len(names) or len(names) != len(subject.tensors):
             raise UsageError(f"{len(subject.tensors)} examples and the input names {names} do not pair up")
         capture = Capture(subject, names, list(output_names or ()))
-        trace = capture.general_trace()
-        check(capture, trace)
+        try:
+            trace = capture.general_trace()
+            check(capture, trace)
+        except ModelError as error:
+            if time_axis is None and subject.has_another_growing_axis():
+                guess = f"axis {subject.axes[0]} of {tuple(subject.tensors[0].shape)}"
+                raise ModelError(
+                    f"{error}\nTime was taken to be {guess}; if it is not, give time_axis="
+                ) from error
+            raise
     return trace.graph

@@ -68,7 +68,7 @@ class Answers:
         return extent if isinstance(extent, int) else Length(self, extent, at(extent, self.length))
 
     def freeze(self, value: Plain) -> Plain:
-        shadows.require_shadows()
+        shadows.require_shadows(comparing=False)
         return self.leak(value, "length")
 
     def leak(self, value: Any, source: Literal["data", "length"]) -> Any:
@@ -83,7 +83,7 @@ class Answers:
         outcome = bool(test(at(gap, self.length), 0))
         if len(_outcomes(test, *dims.bounds(gap))) == 1:
             return outcome
-        shadows.require_shadows()
+        shadows.require_shadows(comparing=True)
         low, high = dims.bounds(gap, long=True)
         lengths = self._lengths_around(gap)
         outcomes = test(over(gap, lengths), 0)

@@ -56,7 +56,7 @@ class Objection(Refusal):
 class Capture:
     def __init__(self, subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> None:
         self.subject, self._input_names, self._output_names = subject, input_names, output_names
-        self._shadowed: list[shadows.Namespace] = []
+        self._shadowed: list[shadows.Shadows] = []
 
     def general_trace(self) -> Trace:
         trace = self._for_long_signals(self.trace(self.subject.length, frozenset()))
@@ -79,8 +79,8 @@ class Capture:
                     self._declare_inputs(tracer, inputs)
                     self._declare_outputs(tracer, self._run(tracer, call))
                 return Trace(tracer.graph, tracer.answers, tracer.noises)
-            except shadows.ShadowsNeeded as needed:
-                self._shadowed.append(needed.namespace)
+            except shadows.Shadows as needed:
+                self._shadowed.append(needed.with_traceback(None))
 
     def _run(self, tracer: Tracer, call: Callable[[], object]) -> object:
         try:

@@ -37,6 +37,7 @@ _NUDGES, _NUDGE = (
     3,
     1e-6,
 )  # how often, and by how much, a signal is changed to see how rounding shows in the output
+_SLACK = 10  # how much further off than those nudged outputs the graph's may be
 _MOST_ITERATIONS = 1000  # of all loops together, for a signal whose length is free to choose
 _MOST_TRIES = 4  # to find a length that the module runs at
 
@@ -100,7 +101,7 @@ class _Checker:
                 fault = f"{name!r} has the shape {theirs.shape} in the module but {ours.shape} in the graph"
                 raise self._refusal(length, tensors, fault)
             error = _error(ours, theirs)
-            if error > _TOLERANCE and not self._is_rounding(length, tensors, index, theirs, error):
+            if error > _TOLERANCE and not self._is_rounding(length, tensors, index, ours, theirs):
                 raise self._refusal(
                     length, tensors, f"{name!r} differs from the module's by {error:.2g} of its peak"
                 )
@@ -117,7 +118,7 @@ class _Checker:
         return [*map(as_array, outputs)]
 
     def _is_rounding(
-        self, length: int, tensors: Sequence[Tensor], index: int, output: np.ndarray, error: float
+        self, length: int, tensors: Sequence[Tensor], index: int, ours: np.ndarray, theirs: np.ndarray
     ) -> bool:
         """Whether the module's own output moves as much when its input moves in the last digits.
 
@@ -130,10 +131,17 @@ class _Checker:
                 return x
             return x + x * _NUDGE * torch.randn(x.shape, generator=random)
 
-        nearby = (self._expected(length, [*map(nudged, tensors)]) for _ in range(_NUDGES))
-        return np.isfinite(error) and any(
-            other and 10 * _error(other[index], output) >= error for other in nearby
-        )
+        # The mean must match as well as the peak, so that a few such frames do not excuse a fault in all of them.
+        ours_off, allowed = _differences(ours, theirs), np.zeros(2)
+        for _ in range(_NUDGES):
+            if nearby := self._expected(length, [*map(nudged, tensors)]):
+                theirs_off = _differences(nearby[index], theirs)
+                allowed = np.maximum(
+                    allowed, [_SLACK * theirs_off.max(), _SLACK * theirs_off.mean() + _TOLERANCE]
+                )
+            if (allowed >= [ours_off.max(), ours_off.mean()]).all():
+                return True
+        return False
 
     def _refusal(self, length: int, tensors: Sequence[Tensor], fault: str) -> Refusal:
         shapes = ", ".join(str(tuple(x.shape)) for x in tensors)
@@ -224,12 +232,18 @@ def _test_signal(subject: Subject, length: int) -> list[Tensor]:
     return tensors
 
 
-def _error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The largest difference, as a share of the peak. Infinite if only one of the two is a number somewhere."""
+def _differences(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Of each element, as a share of the peak. Infinite where only one of the two is a number."""
+    if actual.shape != expected.shape:
+        return np.array([np.inf])
     actual, expected = actual.astype(float), expected.astype(float)
     finite = np.isfinite(expected)
-    if actual.shape != expected.shape or (np.isfinite(actual) != finite).any():
-        return np.inf
-    return np.abs(actual[finite] - expected[finite]).max(initial=0) / np.abs(expected[finite]).max(
-        initial=_LEAST_PEAK
-    )
+    peak = np.abs(expected[finite]).max(initial=_LEAST_PEAK)
+    with np.errstate(invalid="ignore"):
+        return np.where(
+            np.isfinite(actual) != finite, np.inf, np.where(finite, abs(actual - expected) / peak, 0)
+        )
+
+
+def _error(actual: np.ndarray, expected: np.ndarray) -> float:
+    return _differences(actual, expected).max(initial=0)

@@ -105,6 +105,13 @@ class Subject:
             for x, axis in zip(self.tensors, self.axes)
         ]
 
+    def has_another_growing_axis(self) -> bool:
+        """Whether the first tensor's time might be another axis than the one that was guessed."""
+        others = (
+            axis for axis, extent in enumerate(self.tensors[0].shape) if extent > 1 and axis != self.axes[0]
+        )
+        return any(self._lets_grow([axis, *self.axes[1:]]) for axis in others)
+
     def _lets_grow(self, axes: TimeAxes) -> bool:
         """Channels are fixed by weights, so time is among the axes along which the module runs when doubled."""
         pairs = zip(self.tensors, axes)
@@ -185,8 +192,8 @@ def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
 
     def stand_in(value: object) -> object:
         if isinstance(value, torch.nn.Parameter):
-            return value if value.is_cpu else torch.nn.Parameter(value.detach().cpu())
-        if isinstance(value, Tensor):
+            return value if value.is_cpu or value.is_meta else torch.nn.Parameter(value.detach().cpu())
+        if isinstance(value, Tensor) and not value.is_meta:
             return value.detach().to("cpu", copy=True)
         if type(value) is list:
             return value.copy()

@@ -28,11 +28,11 @@ LOOP = (
 )
 
 
-class ShadowsNeeded(BaseException):
-    """Abandons a trace. It is not an Exception, so that the module's own handlers let it through."""
+class Shadows(BaseException):
+    """What to put in a file's globals. Raised to abandon a trace, past the module's own `except Exception`."""
 
-    def __init__(self, namespace: Namespace) -> None:
-        self.namespace = namespace
+    def __init__(self, namespace: Namespace, replacements: Namespace) -> None:
+        self.namespace, self.replacements = namespace, replacements
 
 
 def _number(value: object) -> object:
@@ -88,6 +88,9 @@ class _TypeShadow(type):
     def __call__(cls, *arguments: object, **keywords: object) -> object:
         return cls.convert(*arguments, **keywords)
 
+    def __getattr__(cls, name: str) -> object:
+        return getattr(cls.builtin, name)
+
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, cls.builtin)
 
@@ -103,14 +106,13 @@ def _type_shadow(builtin: type, convert: Callable[..., object]) -> type:
     return _TypeShadow(builtin.__name__, (), members)
 
 
-_SHADOWS: Namespace = {
+_CONVERTING: Namespace = {
     "int": _type_shadow(int, _int),
     "float": _type_shadow(float, _float),
     "range": _type_shadow(range, _range),
     "len": _len,
-    "max": partial(_extreme, max, greater),
-    "min": partial(_extreme, min, lesser),
 }
+_COMPARING: Namespace = {"max": partial(_extreme, max, greater), "min": partial(_extreme, min, lesser)}
 
 
 def _arange(*arguments: Any, **keywords: Any) -> object:
@@ -135,21 +137,24 @@ class _ModuleShadow:
         return getattr(self._module, name)
 
 
-def _shadows_for(namespace: Namespace) -> Namespace:
-    shadows = {name: shadow for name, shadow in _SHADOWS.items() if name not in namespace}
-    if any(value is np for value in namespace.values()):
+def require_shadows(comparing: bool) -> None:
+    """Abandon the trace if the function that compares or converts a length uses a name that has no shadow yet."""
+    frame = next((frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code)), None)
+    if frame is None:
+        return
+    namespace, names, builtins = (
+        frame.f_globals,
+        frame.f_code.co_names,
+        _COMPARING if comparing else _CONVERTING,
+    )
+    needed = {name: builtins[name] for name in names if name in builtins and name not in namespace}
+    if not comparing and "arange" in names and any(namespace.get(name) is np for name in names):
         for module, members in ((np, {"arange": _arange}), (torch, {"from_numpy": _from_numpy})):
-            shadows |= {
+            needed |= {
                 name: _ModuleShadow(module, **members) for name in namespace if namespace[name] is module
             }
-    return shadows
-
-
-def require_shadows() -> None:
-    """Abandon the trace if the function that wants a plain answer uses a name that has no shadow yet."""
-    frame = next((frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code)), None)
-    if frame and not _shadows_for(frame.f_globals).keys().isdisjoint(frame.f_code.co_names):
-        raise ShadowsNeeded(frame.f_globals)
+    if needed:
+        raise Shadows(namespace, needed)
 
 
 @contextmanager
@@ -165,7 +170,7 @@ def _replacing(namespace: Namespace, shadows: Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def shadowing(namespaces: Sequence[Namespace]) -> Iterator[None]:
+def shadowing(needed: Sequence[Shadows]) -> Iterator[None]:
     """Also runs each `@torch.jit.script` function as the Python that it was compiled from, to see inside it."""
     compiled = torch.jit.ScriptFunction.__call__
 
@@ -175,6 +180,6 @@ def shadowing(namespaces: Sequence[Namespace]) -> Iterator[None]:
 
     with ExitStack() as undo:
         undo.enter_context(mock.patch.object(torch.jit.ScriptFunction, "__call__", from_source))
-        for namespace in namespaces:
-            undo.enter_context(_replacing(namespace, _shadows_for(namespace)))
+        for shadows in needed:
+            undo.enter_context(_replacing(shadows.namespace, shadows.replacements))
         yield

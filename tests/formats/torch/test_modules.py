@@ -212,6 +212,17 @@ def test_what_bypasses_the_trace_is_caught_by_the_check():
         pulsejit.load_torch(Function(lambda x: x[:, :1] + hidden(x).mean()), noise(1, 24, 4))
 
 
+def test_phases_that_rounding_decides_are_no_fault_and_hide_none():
+    def phases(x):
+        return torch.stft(x, 64, 16, window=torch.hann_window(64), return_complex=True).angle()
+
+    wave, module = noise(1, 8001), Function(phases)
+    (actual,), (expected,) = pulsejit.load_torch(module, noise(1, 8000)).run(wave), outputs_of(module, wave)
+    assert_law([np.cos(actual[..., 1:-1])], [np.cos(expected[..., 1:-1])])
+    with pytest.raises(pulsejit.ModelError, match="tests the signal's length"):
+        pulsejit.load_torch(Function(lambda x: phases(x) + (x.shape[1] > 9000)), noise(1, 8000))
+
+
 def test_an_unsupported_op_that_no_output_needs_is_harmless():
     module = Function(lambda x: [torch.lgamma(x) * 2, x + 1][1])
     assert_law(pulsejit.load_torch(module, noise(8)).run(noise(5)), [noise(5) + 1])
@@ -231,6 +242,13 @@ def test_a_loop_over_frames_is_refused_with_a_remedy():
     for function in (lambda x: sum(x[:, t] for t in range(x.shape[1])), lambda x: sum(x.split(2, 1)[:3])):
         with pytest.raises(pulsejit.ModelError, match="takes and returns its state"):
             pulsejit.load_torch(Function(function), noise(1, 24, 4))
+
+
+def test_a_refusal_says_when_the_time_axis_was_a_guess():
+    module, codes = Function(lambda codes: sum(list(codes))), noise(8, 5)
+    with pytest.raises(pulsejit.ModelError, match=r"Time was taken to be axis 0 of \(8, 5\)"):
+        pulsejit.load_torch(module, codes)
+    assert ports(pulsejit.load_torch(module, codes, time_axis=1))["output"] == "f32[T]"
 
 
 def test_the_module_is_left_as_it_was():
