@@ -99,7 +99,7 @@ class Artifact:
     lead: int  # the step at which a stream starts
     horizons: tuple[tuple[int, int, Formula], ...]  # (pulse, delay, length) of what a flush must run out
     requirements: tuple[tuple[Formula, bool, str], ...]  # (slack, exact, reason)
-    crops: bool  # see `Schedule`
+    short_signals_raise: bool  # see `Schedule`
     state_bytes: int
     pooled: bool
     stages: tuple[dict[str, Any], ...]  # each top-level step: its nodes, kernels, work and bytes

@@ -57,7 +57,7 @@ def build(
         lead=schedule.lead,
         horizons=tuple((t.pulse, t.delay, in_length(t.length)) for t in timings),
         requirements=tuple((in_length(r.slack), r.exact, r.reason) for r in schedule.requirements),
-        crops=schedule.crops,
+        short_signals_raise=schedule.short_signals_raise,
         state_bytes=plan.state_bytes + timed * 8 * (len(plan.statements) + 1),
         pooled=pooled,
         stages=tuple(summary(statement)._asdict() for statement in plan.statements),

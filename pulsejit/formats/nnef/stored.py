@@ -100,7 +100,7 @@ LAYOUTS: dict[type, Layout] = {
             "requirements": "requirements",
             "lead": "lead",
             "smallest_pulse": "smallest_pulse",
-            "crops": "crops",
+            "crops": "short_signals_raise",
         }
     ),
     Header: Layout(
