@@ -47,6 +47,10 @@ def onnxruntime_call(entry, length):
             break
     else:
         return None
+    return bound_call(session, feeds, results)
+
+
+def bound_call(session, feeds, results):
     binding = session.io_binding()
     values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in (*feeds.values(), *results)]
     for name, value in zip(feeds, values):

@@ -2,7 +2,10 @@
 
 from pulsejit.errors import ModelError
 
-FILE_BYTES = 1 << 30
+FILE_BYTES = 4 << 30
+TEXT_BYTES = 64 << 20
+PROTOBUF_BYTES = (1 << 31) - 1
+LIBRARY_BYTES = (1 << 31) - (1 << 26)  # of weights, with room for the code
 NODES = 200_000
 NESTING = 16
 RANK = 24

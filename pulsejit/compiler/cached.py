@@ -71,4 +71,8 @@ def artifact_of(
     if unchanged:
         description, new_blobs = artifact.split()
         cache.write(key, [description, files], new_blobs)
+        if len(artifact.weights) >= cache.MAPPED_BYTES and (entry := cache.read(key)):
+            (description, written_files), blobs = entry
+            if written_files == files:  # this process shares the mapped weights too
+                return Artifact.joined(description, blobs)
     return artifact

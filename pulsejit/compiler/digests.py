@@ -2,13 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
+from pulsejit.system import hashing
 
 
 def plain(value: object) -> object:
@@ -23,13 +24,22 @@ def plain(value: object) -> object:
     return value
 
 
-def file_digest(path: Path) -> str | None:
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def published_digest(path: Path) -> str | None:
+    """SHA-256, by which presets know files."""
+    return file_digest(path, _sha256)
+
+
+def file_digest(path: Path, digest: Callable[[Path], str] = hashing.of_file) -> str | None:
     try:
         if not path.is_file():
             return None
         limits.require(f"the size in bytes of {path}", path.stat().st_size, limits.FILE_BYTES)
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest(path)
     except OSError:
         return None
 
@@ -38,7 +48,7 @@ def bytes_digest(model: object) -> str | None:
     """Of a file or of an ONNX message, which are equal if the one was parsed from the other."""
     if hasattr(model, "SerializeToString"):
         return hashlib.sha256(model.SerializeToString()).hexdigest()
-    return file_digest(Path(model)) if isinstance(model, str | os.PathLike) else None
+    return published_digest(Path(model)) if isinstance(model, str | os.PathLike) else None
 
 
 def content(model: object) -> object:
