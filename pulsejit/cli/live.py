@@ -7,20 +7,16 @@ from argparse import Namespace
 from contextlib import suppress
 
 from pulsejit.audio.live import Live
-from pulsejit.audio.sizing import pulse_near
 from pulsejit.cli.display import status
 from pulsejit.cli.model import Model
 from pulsejit.errors import Error
 
-_USUAL_BLOCK = 64
 _REFRESH_SECONDS = 0.2
 
 
 def main(arguments: Namespace) -> None:
     model = Model(arguments)
-    model.options.setdefault("front_end", True)
-    if model.pulse is None:
-        model.pulse = pulse_near(arguments.block or _USUAL_BLOCK, model.source, model.symbol, **model.options)
+    model.fit_to_audio(arguments.block)
     program = model.compile()
     chosen = arguments.device or [None]
     live = Live(program, device=chosen[0] if len(chosen) == 1 else chosen, block=arguments.block)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pulsejit import api
 from pulsejit.audio.arrays import load_arrays
+from pulsejit.audio.sizing import pulse_near
 from pulsejit.cli.display import status
 from pulsejit.compiler.cached import within_means
 from pulsejit.compiler.options import BY_NAME, KINDS, checked
@@ -17,6 +18,8 @@ from pulsejit.program import Program
 
 if TYPE_CHECKING:
     from pulsejit.compiler.user_graph import Graph
+
+_USUAL_BLOCK = 64
 
 
 class Model:
@@ -55,6 +58,12 @@ class Model:
     def compile_options(self) -> Options:
         """What `compile` takes besides `source` and `pulse`."""
         return {"symbol": self.symbol, "lanes": self.lanes, **self.options}
+
+    def fit_to_audio(self, block: int | None = None) -> None:
+        """Where no flag says otherwise, add a preset's front end, and choose a pulse near a host's `block`."""
+        self.options.setdefault("front_end", True)
+        if self.pulse is None:
+            self.pulse = pulse_near(block or _USUAL_BLOCK, self.source, self.symbol, **self.options)
 
     def compile(self, cpu: str | None = None, target: str | None = None) -> Program:
         with status() as show:
