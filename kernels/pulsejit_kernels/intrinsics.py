@@ -32,6 +32,8 @@ _SIMPLE_TYPES: dict[object, types.Type] = {
     type(None): types.none,
     bool: types.boolean,
     int: types.int64,
+    float: types.float64,
+    language.Float32: types.float32,
     language.Int32: types.int32,
     language.Pointer: types.voidptr,
     language.Vector: _VectorType("vector"),
@@ -75,15 +77,30 @@ def _fma(builder: ir.IRBuilder, *vectors: ir.Value) -> ir.Value:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
 
 
+def _load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    return builder.load(builder.inttoptr(address, _VECTOR.as_pointer()), align=4)
+
+
+def _total(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    element, name = _VECTOR.element, f"llvm.vector.reduce.fadd.v{language.WIDTH}f32"
+    add_all = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(element, [element, _VECTOR]), name
+    )
+    return builder.call(add_all, [element(-0.0), vector], fastmath=("reassoc",))
+
+
 _implement(language.divide, lambda b, x, y: cgutils.pack_array(b, [b.udiv(x, y), b.urem(x, y)]))
 _implement(language.moved, lambda b, pointer, offset: b.gep(pointer, [offset]))
 _implement(language.copy, lambda b, target, source, size: cgutils.raw_memmove(b, target, source, size, 1))
 _implement(language.pointer_to, lambda b, address: b.inttoptr(address, cgutils.voidptr_t))
 _implement(language.words, lambda b, address: b.inttoptr(address, _INT64.as_pointer()))
 _implement(language.halves, lambda b, pointer: b.bitcast(pointer, ir.IntType(32).as_pointer()))
+_implement(language.floats, lambda b, address: b.inttoptr(address, ir.FloatType().as_pointer()))
 _implement(language.call_nullary, _call_c)
 _implement(language.call_unary, _call_c)
 _implement(language.zero, lambda b: _VECTOR(None))
+_implement(language.load, _load)
+_implement(language.total, _total)
 _implement(language.add, ir.IRBuilder.fadd)
 _implement(language.fma, _fma)
 _implement(language.stack_vectors, lambda b: cgutils.alloca_once(b, _VECTOR, size=language.SLOTS))

@@ -12,6 +12,7 @@ SLOTS = 32  # vectors in a stack array
 
 Pointer = NewType("Pointer", int)  # untyped memory
 Int32 = NewType("Int32", int)  # a plain `int` has 64 bits
+Float32 = NewType("Float32", float)  # a plain `float` has 64 bits
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _Parameters = ParamSpec("_Parameters")
@@ -75,6 +76,11 @@ def halves(pointer: Pointer) -> Array[Int32]:
     raise NotImplementedError
 
 
+def floats(address: int) -> Array[Float32]:
+    """The memory at an address, as float32s."""
+    raise NotImplementedError
+
+
 def call_nullary(address: int) -> int:
     """Call the C function at an address."""
     raise NotImplementedError
@@ -85,6 +91,16 @@ def call_unary(address: int, argument: int) -> int:
 
 
 def zero() -> Vector:
+    raise NotImplementedError
+
+
+def load(address: int) -> Vector:
+    """The float32s at an address, which need not be aligned to a vector."""
+    raise NotImplementedError
+
+
+def total(vector: Vector) -> Float32:
+    """The sum of the elements, in any order."""
     raise NotImplementedError
 
 
