@@ -28,23 +28,25 @@ from pulsejit.codegen.step import StepWriter
 from pulsejit.lower import Plan
 from pulsejit.runtime import lengths
 
-_MXCSR = 0x1F80  # round to nearest, and mask every exception; on AArch64 that is 0
+_MXCSR = 0x1F80  # round to nearest, and mask every exception; on ARM that is 0
 _MXCSR_FLUSH, _FPCR_FLUSH = 0x8040, 1 << 24  # denormal results and operands count as zero
 
 
 @contextmanager
 def _own_float_mode(b: ir.IRBuilder, machine: Machine, flush: bool) -> Iterator[None]:
+    if machine.wasm:  # which has one mode, and keeps denormals
+        yield
+        b.ret_void()
+        return
     if machine.x86:
         saved, wanted = stack(b, I32, 1), stack(b, I32, 1)
         set_mode = declare(b.module, "llvm.x86.sse.ldmxcsr", VOID, [POINTER])
         b.call(declare(b.module, "llvm.x86.sse.stmxcsr", VOID, [POINTER]), [saved])
         b.store(I32(_MXCSR | _MXCSR_FLUSH * flush), wanted)
     else:
-        saved, wanted = (
-            b.call(declare(b.module, "llvm.aarch64.get.fpcr", I64, []), []),
-            I64(_FPCR_FLUSH * flush),
-        )
-        set_mode = declare(b.module, "llvm.aarch64.set.fpcr", VOID, [I64])
+        name, bits = ("llvm.arm.{}.fpscr", I32) if machine.armv7 else ("llvm.aarch64.{}.fpcr", I64)
+        saved, wanted = b.call(declare(b.module, name.format("get"), bits, []), []), bits(_FPCR_FLUSH * flush)
+        set_mode = declare(b.module, name.format("set"), VOID, [bits])
     b.call(set_mode, [wanted])
     yield
     b.call(set_mode, [saved])
