@@ -99,6 +99,7 @@ def _end(module: ir.Module, artifact: Artifact) -> None:
 def generate(plan: Plan, artifact: Artifact, timed: bool, flush: bool) -> ir.Module:
     """The code of an artifact that has none yet: every function that `abi` lists. `flush` zeroes denormals."""
     module, longest = ir.Module("pulsejit"), lengths.longest(artifact)
+    module.triple = artifact.machine.triple
     writer = StepWriter(module, plan, lengths.steps_allowed(artifact, longest[0]) if longest else None)
     step = writer.single(timed)
 

@@ -6,7 +6,8 @@ from functools import cache
 
 from llvmlite import ir
 
-from pulsejit.codegen.library import I64, POINTER, VOID, define, pointer_slot
+from pulsejit.artifact.machine import WEB
+from pulsejit.codegen.library import I64, POINTER, VOID, declare, define, pointer_slot
 from pulsejit.codegen.tiles import Locate, Tile, stored_type
 from pulsejit.lower.calls import Kernel
 from pulsejit.lower.expressions import Access
@@ -33,7 +34,17 @@ def loop_indices(b: ir.IRBuilder, counters: Sequence[ir.Value], extents: Sequenc
 def moved(b: ir.IRBuilder, pointer: ir.Value, access: Access, index: ir.Value, stride: int) -> ir.Value:
     if not stride:
         return pointer
-    return b.gep(pointer, [b.mul(index, I64(stride), flags=["nsw"])], source_etype=stored_type(access.dtype))
+    offset = b.mul(index, I64(stride), flags=["nsw"])
+    return b.gep(pointer, [offset], inbounds=True, source_etype=stored_type(access.dtype))
+
+
+def _as_base(b: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
+    """The same address, as one that LLVM's loop passes cannot see into.
+
+    A WebAssembly load takes a constant offset only if the sum is known not to wrap. LLVM forgets that when it
+    rewrites a loop's addresses, and then spends an addition on each load. This way it rewrites only the base.
+    """
+    return b.call(declare(b.module, "llvm.strip.invariant.group.p0", POINTER, [POINTER]), [pointer])
 
 
 class Operands:
@@ -65,7 +76,7 @@ class Operands:
         pointer = b.load(pointer_slot(b, table, slot), typ=POINTER)
         for index, stride in (*zip(indices, access.by_loop), *zip(depth, access.by_depth)):
             pointer = moved(b, pointer, access, index, stride)
-        return pointer
+        return _as_base(b, pointer) if self.module.triple == WEB else pointer
 
     def locator(
         self, b: ir.IRBuilder, table: ir.Value, counters: Sequence[ir.Value],
