@@ -53,7 +53,7 @@ class Tile:
         kind, base = stored_type(access.dtype), self.locate(access, row)
         base = base if more is None else self.builder.gep(base, [more], source_etype=kind)
         offset = row * access.by_row + element * access.by_element
-        return self.builder.gep(base, [I64(offset)], source_etype=kind) if offset else base
+        return self.builder.gep(base, [I64(offset)], inbounds=True, source_etype=kind) if offset else base
 
     def _read(self, access: Access, address: ir.Value, count: int | None = None) -> ir.Value:
         kind = stored_type(access.dtype) if count is None else ir.VectorType(stored_type(access.dtype), count)
