@@ -19,7 +19,8 @@ from pulsejit.graph.recipes import Operand, Operations
 
 _INT32, _UINT64 = np.dtype("int32"), np.dtype("uint64")
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
-_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "roundeven"}
+# `rint` rounds ties to even in the mode that a step sets. Unlike `roundeven`, every C library has it.
+_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "rint"}
 
 
 def element_type(dtype: np.dtype) -> ir.Type:

@@ -1,10 +1,9 @@
 """A program as a C library: an object or a shared library, and its header."""
 
 import re
-import tempfile
 from pathlib import Path
 
-from pulsejit.artifact.artifact import Artifact, Blob
+from pulsejit.artifact.artifact import Artifact
 from pulsejit.export.library import linking
 from pulsejit.export.library.header import header
 from pulsejit.export.library.interface import Interface
@@ -20,24 +19,20 @@ def identifier(stem: str) -> str:
 
 
 def write(artifact: Artifact, path: Path, shared: bool) -> None:
-    header_path, name = path.with_suffix(".h"), identifier(path.stem)
-    # Two renames cannot be one, so what could fail the second is ruled out before the first.
-    for target in (path, header_path):
+    """A shared library for Windows comes with its import library, as a .lib."""
+    header_path, name, machine = path.with_suffix(".h"), identifier(path.stem), artifact.machine
+    import_library = path.with_suffix(".lib") if shared and machine.system == "windows" else None
+    # Several renames cannot be one, so what could fail a later one is ruled out before the first.
+    for target in filter(None, (path, header_path, import_library)):
         require_writable(target)
-    linker = linking.find_linker(artifact.machine) if shared else None
-    interface = [str(Interface(artifact, name).module), supported_ir(f"{name}_supported", artifact.machine)]
-    pieces = object_file(interface, artifact)
+    if shared:
+        linking.require_linker(machine)
+    modules = [str(Interface(artifact, name).module), supported_ir(f"{name}_supported", machine)]
+    code = object_file(modules, artifact)
     with replacing(header_path) as new_header:
         new_header.write_text(header(artifact, name), encoding="ascii")
-        with replacing(path) as new_library:
-            if not linker:
-                _write_pieces(new_library, pieces)
-                return
-            with tempfile.TemporaryDirectory() as folder:
-                _write_pieces(Path(folder, "model.o"), pieces)
-                linking.link(Path(folder, "model.o"), new_library, path.name, linker, artifact.machine)
-
-
-def _write_pieces(path: Path, pieces: list[Blob]) -> None:
-    with path.open("wb") as file:
-        file.writelines(pieces)
+        if shared:
+            linking.link(code, path, machine, import_library=import_library)
+        else:
+            with replacing(path) as new_object:
+                code.write(new_object)

@@ -3,6 +3,8 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -15,29 +17,63 @@ from pulsejit.system.memory import require_headroom
 
 _LLVM_BYTES = 64 << 20  # more than LLVM needs to emit the code of a large model
 _COPIES = 3  # of the object that LLVM holds at worst: a buffer that has just doubled, and its final copy
+# How LLVM names its routines for arithmetic that a processor lacks: __aeabi_ldivmod, __extendhfsf2, __floatdisf.
+_HELPER = re.compile(rb"__(aeabi_|gnu_[fh]2|[a-z]+[hsdt][fi][234]|fix[a-z]+i|float[a-z]+f)")
 
 
-def object_file(interface: Sequence[str], artifact: Artifact) -> list[Blob]:
-    """The file's content, in pieces. `interface` is modules of IR text.
+@dataclass(frozen=True)
+class ObjectFile:
+    pieces: list[Blob]  # its content, in which the weights are not copied
+    exports: list[str]
+    needs_helpers: bool  # whether it may call one of LLVM's routines
 
-    Only what they define is visible outside, so any number of models link into one host.
+    def write(self, path: Path) -> None:
+        with path.open("wb") as file:
+            file.writelines(self.pieces)
+
+
+def object_file(
+    modules: Sequence[str],
+    artifact: Artifact,
+    exports: Sequence[str] | None = None,
+    data: Mapping[str, Blob] | None = None,
+) -> ObjectFile:
+    """The artifact's code and data, joined to `modules` of IR text, which may call kernels.
+
+    Only `exports` are visible outside, so any number of models link into one host. By default they are what
+    the modules define under names that are not private. `data` is further constants, by name.
     """
-    data = {WEIGHTS: artifact.weights, INITIAL: artifact.initial}
+    data = {WEIGHTS: artifact.weights, INITIAL: artifact.initial, **(data or {})}
     require_headroom(_LLVM_BYTES + _COPIES * sum(map(len, data.values())))
     machine, context = artifact.machine, llvm.create_context()
     module = backend.parsed(bytes(artifact.bitcode), machine, context)
     for function in module.functions:
         if not function.is_declaration:
             function.name = PRIVATE + function.name
-    for text in (*interface, *(_placeholder(name, len(content)) for name, content in data.items())):
-        module.link_in(backend.parsed(text, machine, context))
-    for value in (*module.functions, *module.global_variables):
-        if value.name.startswith(PRIVATE):
+    for text in (*modules, *(_placeholder(name, len(content)) for name, content in data.items())):
+        module.link_in(backend.parsed(_with_kernels(text, machine), machine, context))
+    visible = [
+        value
+        for value in (*module.functions, *module.global_variables)
+        if not value.is_declaration and value.linkage == llvm.Linkage.external
+    ]
+    if exports is None:
+        exports = [value.name for value in visible if not value.name.startswith(PRIVATE)]
+    for value in visible:
+        if value.name not in exports:
             value.linkage = "internal"
     _drop_dead_code(module, machine)
     module = backend.parsed(_with_unwind_tables(str(module)), machine, context)
     module.verify()
-    return _filled_in(backend.object_code(module, machine), data)
+    code = backend.object_code(module, machine)
+    kept = {variable.name for variable in module.global_variables}
+    pieces = _filled_in(code, {name: content for name, content in data.items() if name in kept})
+    return ObjectFile(pieces, list(exports), bool(_HELPER.search(code)))
+
+
+def _with_kernels(text: str, machine: Machine) -> str | bytes:
+    calls_kernels = re.search(r'^\s*declare .*@"?kernel\.', text, flags=re.MULTILINE)
+    return backend.optimized(text, machine).as_bitcode() if calls_kernels else text
 
 
 def _drop_dead_code(module: llvm.ModuleRef, machine: Machine) -> None:
@@ -69,8 +105,8 @@ def _placeholder(name: str, size: int) -> str:
 
 
 def _filled_in(code: bytes, data: Mapping[str, Blob]) -> list[Blob]:
-    """The object with each placeholder replaced. Empty data is never read, so it may have been dropped."""
-    places = sorted((code.index(_marker(name)), name) for name, content in data.items() if len(content))
+    """The object with each placeholder replaced."""
+    places = sorted((code.index(_marker(name)), name) for name in data)
     pieces, done, view = list[Blob](), 0, memoryview(code)
     for start, name in places:
         pieces += [view[done:start], data[name]]
