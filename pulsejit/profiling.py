@@ -56,7 +56,7 @@ def limits() -> Limits:
     return Limits(best(64, 64, 7, 240) * 64 * 64 * 7 * 240, best(3072, 256, 1, 1) * 3072 * 256 * 4)
 
 
-def profile(model: Any, pulse: int | None = None, **options: Any) -> list[dict[str, Any]]:
+def profile(model: object, pulse: int | None = None, **options: Any) -> list[dict[str, Any]]:
     """A row per fused kernel, in the order that they run. A loop counts as one."""
     program = compile(model, pulse, profile=True, **options)
     stream, stages = _noisy(program), program.artifact.stages

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
 
 from tqdm import tqdm
 
@@ -33,7 +32,7 @@ def _to_stderr(message: str) -> None:
 def run(
     model: object, source: FileName | Sequence[FileName], output: FileName, pulse: int | None = None, *,
     sample_rate: float | None = None, channels: int = 1, pcm: str = "f32", suffix: str | None = None,
-    jobs: int | None = None, notify: Notify = _to_stderr, **options: Any,
+    jobs: int | None = None, notify: Notify = _to_stderr, **options: object,
 ) -> None:  # fmt: skip
     """Write the model's whole-signal output for `source` to `output`, which appears only once complete.
 

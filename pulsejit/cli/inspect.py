@@ -35,10 +35,8 @@ def main(arguments: Namespace) -> None:
         if arguments.transform or arguments.json:
             raise UsageError("--stage prints text, and takes neither --transform nor --json")
         with within_means():
-            graph = model.load()
-            print(
-                stages.listing(graph, arguments.stage, select(), model.pulse, model.symbol, bool(model.lanes))
-            )
+            pooled = bool(model.lanes)
+            print(stages.listing(model.load(), arguments.stage, select(), model.pulse, model.symbol, pooled))
         return
     if arguments.transform:
         graph = _transformed(model, arguments.transform)

@@ -70,8 +70,8 @@ def _verify_calls(model: Model, program: Program, calls: int, noise: Callable[..
     """For a model streamed by hand, the reference is one call after another, passing the state along."""
     (call, pairs), stream = model.one_call(), program.stream()
     options = {**model.options, **model.assumed}
-    graph, kept_up = with_bookkeeping(call, options.get("counters", {}), options.get("masks", {}))
-    feedback = {**(pairs or {}), **kept_up}
+    graph, bookkeeping = with_bookkeeping(call, options.get("counters", {}), options.get("masks", {}))
+    feedback = {**(pairs or {}), **bookkeeping}
     state = {name: graph.initial_value(name) for name in feedback}
     feeds, actual, expected = [], [], []
     for _ in range(calls):

@@ -92,10 +92,10 @@ def _assembled(source: Opened, options: Options, symbol: str | None, path: Path 
     if "state" in options:
         state |= {name: output for name, output in source.outline.variables.items() if name in graph.inputs}
     if "counters" in options or "masks" in options:
-        graph, kept_up = by_hand.with_bookkeeping(
+        graph, bookkeeping = by_hand.with_bookkeeping(
             graph, options.get("counters", {}), options.get("masks", {})
         )
-        state |= kept_up
+        state |= bookkeeping
     has_time = not all(wire.fact.concrete for wire in graph.inputs.values())
     if has_time:
         _require_no_calls(graph, options)

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 from pulsejit.compiler.pipeline import optimize, pulsify_whole_signal, streamable
 from pulsejit.errors import UsageError
@@ -20,7 +19,7 @@ TRANSFORMS: dict[str, Callable[..., Graph]] = {
 }
 
 
-def transform(graph: Graph, name: str, **options: Any) -> Graph:
+def transform(graph: Graph, name: str, **options: object) -> Graph:
     if name not in TRANSFORMS:
         raise UsageError(f"there is no transform {name!r}; choose from {', '.join(TRANSFORMS)}")
     known = list(inspect.signature(TRANSFORMS[name]).parameters)[1:]

@@ -1,7 +1,7 @@
 """The graph that users hold: the compiler's own, with the later stages as methods."""
 
 import os
-from typing import Any, Self
+from typing import Self
 
 from pulsejit import graph
 from pulsejit.compiler import transforms
@@ -14,9 +14,9 @@ class Graph(graph.Graph):
     @classmethod
     def copy_of(cls, source: graph.Graph) -> Self:
         """A graph that a reader or a pass made, as one for users. The two share their ops and weights."""
-        return identity.unflatten(cls, *identity.flatten(source))
+        return identity.unflatten(cls, identity.flatten(source))
 
-    def transform(self, name: str, **options: Any) -> Self:
+    def transform(self, name: str, **options: object) -> Self:
         """A new graph, by "declutter", "optimize", "blockify", "batchify_data_free" or "pulse"."""
         return self.copy_of(transforms.transform(self, name, **options))
 

@@ -224,10 +224,12 @@ class Builder(Network):
 def _require_whole(operand: ArrayLike, wire: Wire, wraps: bool) -> None:
     array = np.asarray(operand)
     if array.dtype.kind == "f" and not (np.isfinite(array) & (array == np.trunc(array))).all():
-        raise ModelError(f"{wire.fact} would round the operand {operand}; cast it to float32 first")
+        raise ModelError(f"{wire.fact} would round the operand {operand!s}; cast it to float32 first")
     with np.errstate(all="ignore"):
         if not wraps and (array.astype(wire.dtype) != array).any():
-            raise ModelError(f"{wire.fact} cannot hold the operand {operand}; cast it to a wider type first")
+            raise ModelError(
+                f"{wire.fact} cannot hold the operand {operand!s}; cast it to a wider type first"
+            )
 
 
 def _completed(extents: Sequence[Dim | str], total: Dim) -> list[Dim]:

@@ -70,7 +70,7 @@ class Network(Requiring, Described):
         return f"node {self._scope[1]!r}" if self._scope else "the model"
 
     def add(self, op: Op, *inputs: Wire, name: str | None = None) -> Any:
-        """Wire `op` and infer its facts. Returns its output, or a tuple for an op that gives one."""
+        """Wire `op` and infer its facts. Returns a `Wire`, or a tuple of them if `op.infer` gives a tuple."""
         if name in self._names:
             raise ModelError(f"a node is already called {name!r}")
         if isinstance(op, Const) and op in self._constants:

@@ -92,7 +92,7 @@ class Graph(Layers, Loops, Indexing):
         return identity.fingerprint(self)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return identity.unflatten, (type(self), *identity.flatten(self))
+        return identity.unflatten, (type(self), identity.flatten(self))
 
     def __str__(self) -> str:
         return printing.listing(self)

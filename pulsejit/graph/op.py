@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,8 @@ FLOAT, DOUBLE, INT, BOOL = map(np.dtype, ("float32", "float64", "int64", "bool")
 _INTEGERS = (np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES = frozenset({FLOAT, DOUBLE, BOOL, *_INTEGERS})
 ABSURD_EXTENT = 1 << 40
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Op:
         changes = {name: bound(value) for name, value in self._fields().items() if _symbolic(value)}
         return dataclasses.replace(self, **changes) if changes else self
 
-    def _fields(self) -> dict[str, Any]:
+    def _fields(self) -> dict[str, object]:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
 
     def __str__(self) -> str:
@@ -129,12 +131,12 @@ class Op:
         return f"{type(self).__name__}({listed})" if listed else type(self).__name__
 
 
-def as_tuple(result: Any) -> tuple[Any, ...]:
+def as_tuple(result: _Result | Sequence[_Result]) -> tuple[_Result, ...]:
     """One result or several, as a tuple."""
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+    return tuple(result) if isinstance(result, tuple | list) else (cast(_Result, result),)
 
 
-def _symbolic(value: Any) -> list[Dim]:
+def _symbolic(value: object) -> list[Dim]:
     if isinstance(value, tuple):
         return [found for item in value for found in _symbolic(item)]
     return [value] if hasattr(value, "free_symbols") else []

@@ -1,20 +1,26 @@
 """Python's operators, as the pointwise functions that they stand for."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self, TypeVar
+
+_Operand = TypeVar("_Operand", bound="Operators")
 
 
-def _operator(function: str, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: "Operators", *others: Any) -> Any:
-        return self.pointwise(function, *((*others, self) if reflected else (self, *others)))
+def _operator(function: str, reflected: bool = False) -> Callable[[_Operand, object], _Operand]:
+    def method(self: _Operand, other: object) -> _Operand:
+        return self.pointwise(function, *((other, self) if reflected else (self, other)))
 
     return method
+
+
+def _unary_operator(function: str) -> Callable[[_Operand], _Operand]:
+    return lambda self: self.pointwise(function, self)
 
 
 class Operators:
     """Gives a class the arithmetic, bitwise and ordering operators. `==` is left alone."""
 
-    def pointwise(self, function: str, *operands: Any) -> Any:
+    def pointwise(self, function: str, *operands: Any) -> Self:
         """Apply an entry of `pointwise.FUNCTIONS` to `operands`, among which is `self`."""
         raise NotImplementedError
 
@@ -31,4 +37,4 @@ class Operators:
     __xor__, __rxor__ = _operator("xor"), _operator("xor", reflected=True)
     __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
-    __neg__, __invert__ = _operator("neg"), _operator("not")
+    __neg__, __invert__ = _unary_operator("neg"), _unary_operator("not")

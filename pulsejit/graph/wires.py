@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +14,14 @@ from pulsejit.graph.operators import Operators
 from pulsejit.graph.timing import Timing
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from pulsejit.graph.graph import Graph
 
-OpKind = TypeVar("OpKind", bound=Op, covariant=True)
+    # A plain `Node` is a `Node[Op]`. Python's own TypeVar takes a default only from 3.13 on.
+    OpKind = typing_extensions.TypeVar("OpKind", bound=Op, covariant=True, default=Op)
+else:
+    OpKind = TypeVar("OpKind", bound=Op, covariant=True)
 
 
 @dataclass(eq=False, repr=False)
@@ -29,7 +34,7 @@ class Wire(Operators):
     timing: Timing | None = None  # set on the streamed wires of a pulsed graph
 
     @property
-    def op(self) -> Any:
+    def op(self) -> Op:
         return self.node.op
 
     @property
@@ -85,3 +90,8 @@ class Node(Generic[OpKind]):
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.op}>"
+
+
+def has_op(node: Node, kind: type[OpKind]) -> TypeGuard[Node[OpKind]]:
+    """`isinstance(node.op, kind)`, which also tells a type checker what kind of node it is."""
+    return isinstance(node.op, kind)

@@ -19,7 +19,7 @@ def inferred(
     symbols = Symbols(inputs, lambda options: read(_completed(given, options)))
     if symbol is not None and symbols.all and symbol not in symbols.all:
         read(given).time_symbol(symbol)  # raises, and lists the symbols
-    kept_up = [*given.get("counters", ()), *given.get("masks", ())]
+    bookkeeping = [*given.get("counters", ()), *given.get("masks", ())]
     certain = {name: output for name, output in outline.variables.items() if name in inputs}
     # What is known of the states before the model is read, which may not be possible until its symbols are bound.
     known = {**certain, **given.get("state", _named_states(inputs, outline))}
@@ -31,12 +31,12 @@ def inferred(
         if "state" in given or len(inputs) < 2 or symbols.has_open_signal():
             return False
         graph = symbols.attempt(symbols.reading([]))
-        return graph is not None and bool(pair_states(graph, certain, kept_up).sure)
+        return graph is not None and bool(pair_states(graph, certain, bookkeeping).sure)
 
     symbol = symbol or _symbol_on_axes(inputs, given.get("axes", {}))
     if symbol is None and len(symbols.all) == 1 and (pulse or 1) > 1 and not is_calls():
         symbol = symbols.all[0]  # only a time axis has a pulse, whatever its name
-    time = symbols.time([*known, *kept_up], symbol, is_calls)
+    time = symbols.time([*known, *bookkeeping], symbol, is_calls)
     options = _completed(given, symbols.reading(time))
     try:
         graph = read(options)
@@ -47,7 +47,9 @@ def inferred(
     symbols.require_no_open_cache(known, time, graph)
 
     state = (
-        {**certain, **given["state"]} if "state" in given else pair_states(graph, certain, kept_up).decided()
+        {**certain, **given["state"]}
+        if "state" in given
+        else pair_states(graph, certain, bookkeeping).decided()
     )
     if state != known:
         symbols.require_no_open_cache({name: state[name] for name in inputs if name in state}, time, graph)

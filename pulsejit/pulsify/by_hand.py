@@ -38,7 +38,7 @@ def open_ports(model: Graph, state: Mapping[str, str]) -> tuple[dict[str, Wire],
 def with_bookkeeping(
     model: Graph, counters: Mapping[str, int], masks: Mapping[str, int]
 ) -> tuple[Graph, dict[str, str]]:
-    """Adds the outputs that make states of the inputs which a caller would otherwise keep up. Returns the pairs.
+    """Adds the outputs that make states of the inputs which a caller would otherwise update. Returns the pairs.
 
     A counter grows by its number after each call. A mask marks the filled end of a cache: its last `number`
     entries are set in the first call, and `number` more in each call after that.

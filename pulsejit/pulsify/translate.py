@@ -9,6 +9,7 @@ from pulsejit.graph.compute import Einsum, Reduce
 from pulsejit.graph.movement import REARRANGING, Concat, Pad, Take
 from pulsejit.graph.op import as_tuple
 from pulsejit.graph.scan import Scan
+from pulsejit.graph.wires import has_op
 from pulsejit.pulsify import carries, reads
 from pulsejit.pulsify.clock import Clock
 from pulsejit.pulsify.indices import without_junk_indices
@@ -30,7 +31,7 @@ def translate(clock: Clock, graph: Graph, inputs: Sequence[Value], in_loop: bool
             continue
         operands = [values[wire] for wire in node.inputs]
         with clock.graph.named(node.name, node.origin):
-            if isinstance(node.op, Take) and node.inputs[1] in free and isinstance(operands[1], Signal):
+            if has_op(node, Take) and node.inputs[1] in free and isinstance(operands[1], Signal):
                 clock.lengths.limit_to_table(node)
             if not in_loop:  # a loop's body is guarded along with the loop
                 node, operands = without_junk_indices(clock, node, operands)
@@ -62,9 +63,9 @@ def _translate_node(
     if not signals and clock.symbol not in op.symbols():
         wires = clock.graph.copy_node(node, [wire_of(value) for value in operands])
         return [replace(final, wire=wire) for wire in wires] if final else wires
-    if isinstance(op, Scan) and signals:
-        if any(isinstance(value, Signal) and value.axis == 0 for value in op.split(operands)[1]):
-            last_is_read = any(readers[wire] for wire in node.outputs[: op.carries])
+    if has_op(node, Scan) and signals:
+        if any(isinstance(value, Signal) and value.axis == 0 for value in node.op.split(operands)[1]):
+            last_is_read = any(readers[wire] for wire in node.outputs[: node.op.carries])
             return carries.scan_over_time(clock, node, operands, last_is_read)
         return carries.scan_across_time(clock, node, operands, partial(translate, in_loop=True))
     if signals and _keeps_frames_apart(clock, node, operands):

@@ -27,6 +27,7 @@ from pulsejit.graph.op import Const, Fact, State, as_tuple
 from pulsejit.graph.pulsed import PulsePad
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.timing import Schedule
+from pulsejit.graph.wires import has_op
 
 _STORED_NAMES = {kind: name for name, kind in STORED_OPS.items()}
 _GENERICS = {"f": "scalar", "b": "logical"}
@@ -190,7 +191,7 @@ class _Document:
                 self.define(name, [*(f"in{index}" for index in range(len(facts))), *fields], ["out0"], None)
         return Call(self._defined[key], fields)
 
-    def loop(self, node: Node, lasting: bool) -> Call:
+    def loop(self, node: Node[Scan], lasting: bool) -> Call:
         op, facts = node.op, [wire.fact for wire in node.inputs]
         body = self.fragment(self.fresh("body"), op.body)
         carries, scanned, full = op.split(facts)
@@ -288,22 +289,23 @@ class _Body:
             return None
         if call := spelling(node):
             return call
-        if type(op) is Scan:
+        if has_op(node, Scan):
             # When tract pulses a loop over time, it keeps the flag that it finds here.
-            symbolic = not isinstance(node.inputs[op.carries].shape[0], int)
+            symbolic = not isinstance(node.inputs[node.op.carries].shape[0], int)
             over_time = symbolic and self.outermost and not document.graph.schedule
             return document.loop(node, lasting or over_time)
         return document.stored(node) if type(op) in _STORED_NAMES else None
 
     def _expanded(self, node: Node, operands: list[str]) -> list[str]:
-        if not isinstance(node.op, Composite):
-            raise ModelError(f"NNEF has no spelling for {type(node.op).__name__}: make it a Composite")
+        op = node.op
+        if not isinstance(op, Composite):
+            raise ModelError(f"NNEF has no spelling for {type(op).__name__}: make it a Composite")
 
         def build(graph: Graph, *inputs: Wire) -> Wire | Sequence[Wire]:
             # An expansion may look at the values of its constant inputs.
             given = [new if old.value is None else graph.add(old.op) for new, old in zip(inputs, node.inputs)]
             with graph.named(node.name, node.origin):
-                return node.op.expand(graph, *given)
+                return op.expand(graph, *given)
 
         graph = _sketch(build, [wire.fact for wire in node.inputs])
         known = self.wire(graph, operands)

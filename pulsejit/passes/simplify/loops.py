@@ -87,5 +87,7 @@ def hoist(graph: Graph, op: Scan, *inputs: Wire) -> Sequence[Wire] | None:
         operands = [scanned[w] if w in varying else graph.unsqueeze(full[w], 0) for w in node.inputs]
         if not isinstance(node.op, Elementwise | Einsum | Take):
             operands = [graph.broadcast(wire, (count, *wire.shape[1:])) for wire in operands]
-        scanned.update(zip(node.outputs, as_tuple(graph.add(node.op.batched(), *operands))))
+        batched = node.op.batched()
+        assert batched is not None, "only an op that can be batched is movable"
+        scanned.update(zip(node.outputs, as_tuple(graph.add(batched, *operands))))
     return _rewired(graph, op, carries, scanned, full)

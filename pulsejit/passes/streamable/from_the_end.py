@@ -10,7 +10,7 @@ Two flips that meet cancel. One that reaches an output, or an op that it cannot 
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.compute import Reduce
@@ -30,10 +30,11 @@ def _time(wire: Wire) -> int | None:
     return next((axis for axis, extent in enumerate(wire.shape) if dims.symbols(extent)), None)
 
 
-def _flips_time(node: Node) -> bool:
+def _flips_time(node: Node) -> TypeGuard[Node[Slice]]:
     op = node.op
-    backward = isinstance(op, Slice) and op.step < 0 and not isinstance(op.count, int)
-    return backward and _time(node.inputs[0]) == op.axis
+    if not isinstance(op, Slice):
+        return False
+    return op.step < 0 and not isinstance(op.count, int) and _time(node.inputs[0]) == op.axis
 
 
 def cancel_flips(graph: Graph) -> Graph:
