@@ -21,6 +21,7 @@ from pulsejit.graph import Graph, Node, dims
 from pulsejit.graph.movement import Pad
 from pulsejit.graph.op import Const
 from pulsejit.graph.scan import Scan
+from pulsejit.graph.wires import has_op
 
 _TOLERANCE, _LEAST_PEAK = (
     3e-4,
@@ -50,7 +51,7 @@ def check(capture: Capture, trace: Trace) -> None:
         checker.compare_at_one_of([length])
         return
     # NumPy runs a recurrence slowly, so one over single samples is compared on shorter signals from here on.
-    loops = (node for node in trace.graph.live_nodes() if isinstance(node.op, Scan))
+    loops = (node for node in trace.graph.live_nodes() if has_op(node, Scan))
     iterations = sum(at(node.inputs[node.op.carries].shape[0], length) for node in loops)
     usual = length // (1 + iterations // _MOST_ITERATIONS) or 1
     checker.compare_at_one_of([usual * 2 // 3 | 1, length // 2, length])
