@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @within_means()
-def load(model: Any, *, symbol: str | None = None, **options: Any) -> "Graph":
+def load(model: object, *, symbol: str | None = None, **options: Any) -> "Graph":
     """The typed graph of a path, `Graph` or ONNX `ModelProto`.
 
     Takes the options of `compile` that shape the graph. The graph has the file's own ports, unless `infer=True`
@@ -30,7 +30,7 @@ def load(model: Any, *, symbol: str | None = None, **options: Any) -> "Graph":
 
 
 def compile(
-    model: Any,
+    model: object,
     pulse: int | None = None,
     *,
     symbol: str | None = None,
@@ -39,7 +39,7 @@ def compile(
     target: str | None = None,
     width: int | None = None,
     profile: bool = False,
-    progress: Callable[[str], Any] | None = None,
+    progress: Callable[[str], object] | None = None,
     **options: Any,
 ) -> Program:
     """Rewrite a whole-signal model to run a pulse at a time, and compile its step.
