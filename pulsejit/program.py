@@ -48,7 +48,7 @@ class Program(Executable):
         return Pool(self)
 
     def export(self, path: str | os.PathLike[str], **options: str | None) -> None:
-        """Write a C library (`.so`, `.o`), a state-passing `.onnx` model, or the pulsed graph as NNEF."""
+        """Write a C library (`.so`, `.dll`, `.dylib`, `.o`), a state-passing `.onnx` model, or the pulsed graph as NNEF."""
         from pulsejit.export import export
 
         export(self, path, **options)

@@ -24,4 +24,4 @@ def main(arguments: Namespace) -> None:
             graph, _ = model.one_call()
         graph.save(output)
     else:
-        model.compile(**library_options(**machine) if suffix in LIBRARIES else {}).export(output)
+        model.compile(**library_options(suffix, **machine) if suffix in LIBRARIES else {}).export(output)

@@ -210,7 +210,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     flag = command("export", "write a C library, a state-passing ONNX model or NNEF")
     flag(
-        "-o", "--output", required=True, metavar="FILE", help=".so, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz"
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE",
+        help=".so, .dll, .dylib, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz",
     )
     flag("--cpu", help="an LLVM processor; native is fastest here (default: any with AVX2, or any ARMv8)")
     flag("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: this machine)")

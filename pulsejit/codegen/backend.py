@@ -18,7 +18,7 @@ def parsed(code: str | bytes, machine: Machine, context: llvm.ContextRef) -> llv
     return module
 
 
-def optimized(generated: ir.Module, machine: Machine) -> llvm.ModuleRef:
+def optimized(generated: ir.Module | str, machine: Machine) -> llvm.ModuleRef:
     context = llvm.create_context()
     module = parsed(str(generated), machine, context)
     module.link_in(parsed(kernel_ir(machine.width), machine, context))

@@ -8,13 +8,14 @@ from pathlib import Path
 from pulsejit import limits
 from pulsejit.artifact import graphs
 from pulsejit.artifact.artifact import Artifact
-from pulsejit.artifact.machine import host_triple, select
+from pulsejit.artifact.machine import Machine
 from pulsejit.compiler.cached import artifact_of
 from pulsejit.errors import UsageError
+from pulsejit.export.systems import machine_for, target_for
 from pulsejit.runtime.executable import Executable
 from pulsejit.system.memory import needing_memory, require_headroom
 
-LIBRARIES = (".so", ".o")
+LIBRARIES = (".so", ".dll", ".dylib", ".o")
 NNEF = (".nnef", ".nnef.tar", ".nnef.tgz", ".nnef.tar.gz")
 _SUFFIXES = (*LIBRARIES, ".onnx", *NNEF)
 _WORKING_BYTES = 64 << 20  # for loading a writer and running LLVM, whatever the weights
@@ -29,13 +30,13 @@ def suffix_of(path: Path, options: Mapping[str, object]) -> str:
         raise UsageError(f"{path} has no stem to name the library's functions by; try amp{suffix}")
     for name in options:
         if suffix not in LIBRARIES or name not in ("cpu", "target"):
-            raise UsageError(f"export to {suffix} has no option {name}=; .so and .o take cpu= and target=")
+            raise UsageError(f"export to {suffix} has no option {name}=; a library takes cpu= and target=")
     return suffix
 
 
-def library_options(cpu: str | None = None, target: str | None = None) -> dict[str, str | None]:
+def library_options(suffix: str, cpu: str | None = None, target: str | None = None) -> dict[str, str | None]:
     """The options of `compile` that give a library's code at once. By default it runs on any recent processor."""
-    return {"cpu": cpu, "target": target or host_triple()}
+    return {"cpu": cpu, "target": target_for(suffix, cpu, target)}
 
 
 @needing_memory("to export the program")
@@ -59,7 +60,8 @@ def export(program: Executable, path: str | os.PathLike[str], **options: str | N
         from pulsejit.export import library
 
         _require_linkable(program.artifact)  # before it is compiled again
-        library.write(_compiled_for(program.artifact, **given), path, shared=suffix == ".so")
+        machine = machine_for(suffix, program.artifact.machine, **given)
+        library.write(_compiled_for(program.artifact, machine), path, shared=suffix != ".o")
 
 
 def _require_linkable(artifact: Artifact) -> None:
@@ -71,11 +73,7 @@ def _require_linkable(artifact: Artifact) -> None:
         )
 
 
-def _compiled_for(artifact: Artifact, cpu: str | None = None, target: str | None = None) -> Artifact:
-    """A processor that was named, here or to `compile`, is kept to. One that was merely at hand is not."""
-    if artifact.machine.named and not (cpu or target):
-        return artifact
-    machine = select(cpu, target or (host_triple() if cpu == "native" else artifact.machine.triple))
+def _compiled_for(artifact: Artifact, machine: Machine) -> Artifact:
     if machine == artifact.machine:
         return artifact
     gc.collect()  # the graphs of the first compile are cycles, and may still hold the weights
