@@ -46,7 +46,10 @@ def main():
                 continue
             before, after = timing.medians(calls, seconds=options.seconds).values()
             cells = f"{before:.1f} | {after:.1f} | {after / before:.2f}x | {len(onnx.load(path).graph.node)}"
-            print(f"| {entry['name']} | {cells} | {'met' if after <= _TARGET * before else 'MISSED'} |", flush=True)
+            print(
+                f"| {entry['name']} | {cells} | {'met' if after <= _TARGET * before else 'MISSED'} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

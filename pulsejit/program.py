@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pulsejit.artifact import cache, graphs
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import select
-from pulsejit.compiler.cached import artifact_of
+from pulsejit.compiler.cached import artifact_of, long_artifact_of
 from pulsejit.errors import UsageError
 from pulsejit.runtime.adapter import Adapter
 from pulsejit.runtime.executable import Executable
@@ -34,6 +34,12 @@ class Program(Executable):
         from pulsejit.compiler.user_graph import Graph  # needs sympy, which a warm start does not import
 
         return Graph.copy_of(graphs.pulsed(self.artifact))
+
+    @cached_property
+    def for_long_blocks(self) -> Executable | None:
+        """The same model with a longer pulse, compiled when `push` first gets a long block."""
+        artifact = long_artifact_of(self)
+        return Executable(artifact) if artifact else None
 
     def stream(self) -> Stream:
         return Stream(self)

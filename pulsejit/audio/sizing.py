@@ -1,9 +1,8 @@
 """Choosing a pulse before compiling, and a signal length that a program accepts."""
 
-import math
 import os
 
-from pulsejit import api, limits
+from pulsejit import api
 from pulsejit.artifact import cache
 from pulsejit.compiler.digests import plain
 from pulsejit.errors import UsageError
@@ -11,19 +10,12 @@ from pulsejit.inference.options import Options
 from pulsejit.program import Program
 from pulsejit.runtime import lengths
 
-# A fast pulse shares each pass over the weights among many frames, yet keeps its tensors in the cache.
-_FEWEST_UNITS, _MOST_UNITS = 16, 512
-_CACHED_ELEMENTS = 1 << 15
 _MOST_TRIES = 1 << 16
 
 
 def fast_pulse(model: object, symbol: str | None = None, **options: object) -> int | None:
     """A pulse for throughput. None if the model's own is fixed."""
-    unit, widest = _measured(model, symbol, options)
-    if not unit:
-        return None
-    units = min(max(_CACHED_ELEMENTS // widest, _FEWEST_UNITS), _MOST_UNITS, max(limits.PULSE // unit, 1))
-    return unit << (units.bit_length() - 1)
+    return _measured(model, symbol, options)[1] or None
 
 
 def pulse_near(frames: int, model: object, symbol: str | None = None, **options: object) -> int | None:
@@ -48,25 +40,15 @@ def _measured(model: object, symbol: str | None, options: Options) -> tuple[int,
 
 
 def _measure(model: object, symbol: str | None, options: Options) -> tuple[int, int]:
-    """The smallest pulse, zero if the model is pulsed already, and the most elements it puts on one wire."""
-    from pulsejit.compiler.pipeline import streamable
-    from pulsejit.graph import dims
+    """The smallest pulse and a fast one, or zeros if the model is pulsed already."""
+    from pulsejit.compiler import long_pulse, pipeline
     from pulsejit.pulsify import smallest_pulse
 
     graph = api.load(model, symbol=symbol, **{"infer": True, **options})
     if graph.schedule:
         return 0, 0
-    time = graph.time_symbol(symbol)
-    source = streamable(graph, time)
-    unit, _ = smallest_pulse(source, time)
-    widest = max(
-        math.prod(
-            unit * (dims.slope(extent, time) or 1) if dims.symbols(extent) else extent for extent in shape
-        )
-        for shape in {wire.shape for node in source.live_nodes() for wire in node.outputs}
-        if dims.symbols(*shape)
-    )
-    return unit, max(int(widest), 1)
+    source = pipeline.streamable(graph, symbol)
+    return smallest_pulse(source, source.time_symbol())[0], long_pulse.fast_pulse(source)
 
 
 def accepted_length(program: Program, least: int) -> int:

@@ -6,8 +6,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from pulsejit.artifact.artifact import Port
 from pulsejit.program import Program
+from pulsejit.runtime.noise import random_input
 from pulsejit.runtime.stream import Stream
 
 _WARM_STEPS, _FEWEST_STEPS, _MOST_STEPS = 20, 20, 1_000_000
@@ -22,13 +22,6 @@ class Summary(TypedDict):
     worst_us: float
     budget_us: float | None
     real_time_factor: float | None
-
-
-def random_input(port: Port, shape: tuple[int, ...], rng: np.random.Generator, scale: float) -> np.ndarray:
-    """Noise, or integers that are valid indices."""
-    if port.dtype.kind == "f":
-        return np.asarray(rng.standard_normal(shape) * scale, port.dtype)
-    return np.asarray(rng.integers(0, min(port.indices or 2, 1 << 31), shape)).astype(port.dtype)
 
 
 def pulse_ms(program: Program) -> float | None:

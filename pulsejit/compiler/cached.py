@@ -10,8 +10,9 @@ from pulsejit.artifact import cache
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import Machine
 from pulsejit.compiler import digests
-from pulsejit.errors import ModelError, StreamError
+from pulsejit.errors import Error, ModelError, StreamError
 from pulsejit.inference.options import Options
+from pulsejit.runtime.executable import Executable
 
 
 @contextmanager
@@ -50,6 +51,7 @@ def artifact_of(
     report("reading the model")
     from pulsejit.compiler import loading, pipeline
     from pulsejit.compiler.build import build
+    from pulsejit.compiler.long_pulse import with_long_pulse
 
     loaded = loading.resolve(model, options, symbol, pulse)
     # Files that the model refers to are recorded by their place beside it, wherever it is next found.
@@ -62,12 +64,15 @@ def artifact_of(
     unchanged = not folder or digests.content(model) == content
     report("pulsifying")
     try:
-        pulsed = pipeline.pulsed(loaded.graph, pulse, symbol)
+        streamable = None if loaded.graph.schedule else pipeline.streamable(loaded.graph, symbol)
+        pulsed = pipeline.pulsed(loaded.graph, pulse, symbol, streamable)
     except StreamError as error:
         if loaded.is_one_long_call:
             error.args = (f"{error}\nIf the model is meant for calls of one length, give shapes= and axes=",)
         raise
     artifact = replace(build(pulsed, machine, pooled, timed, report), assumed=loaded.assumed)
+    if streamable and not timed:
+        artifact = with_long_pulse(artifact, streamable, loaded.graph.settle, pulsed)
     if unchanged:
         description, new_blobs = artifact.split()
         cache.write(key, [description, files], new_blobs)
@@ -75,4 +80,19 @@ def artifact_of(
             (description, written_files), blobs = entry
             if written_files == files:  # this process shares the mapped weights too
                 return Artifact.joined(description, blobs)
+    return artifact
+
+
+def long_artifact_of(short: Executable) -> Artifact | None:
+    """The program's model at its `long_pulse`. None if its streams cannot use that, and keep to their own."""
+    key = cache.key("long pulse", short.artifact.identity, short.artifact.machine)
+    if entry := cache.read(key):
+        return Artifact.joined(*entry) if entry[0] else None
+    from pulsejit.compiler.long_pulse import build_long
+
+    try:
+        artifact = build_long(short)
+    except (Error, MemoryError):  # the longer pulse is past some limit
+        return None
+    cache.write(key, *artifact.split() if artifact else (None, {}))
     return artifact

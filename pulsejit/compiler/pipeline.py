@@ -19,6 +19,8 @@ from pulsejit.passes.optimize.cheaper import use_cheaper_forms
 from pulsejit.passes.optimize.floors import keep_floors
 from pulsejit.passes.optimize.fourier import use_ffts
 from pulsejit.passes.optimize.partial_sums import keep_partial_sums
+from pulsejit.passes.optimize.stacked_scans import stack_scans
+from pulsejit.passes.optimize.toom_cook import use_toom_cook
 from pulsejit.passes.rewriting import checked
 from pulsejit.passes.simplify.declutter import declutter
 from pulsejit.passes.simplify.expand import expand
@@ -85,11 +87,13 @@ TO_OPTIMIZED: tuple[Pass, ...] = (
     declutter,
     use_ffts,
     keep_partial_sums,
+    use_toom_cook,
     expand_all_but_histories,
     declutter,
     centre_exactly,
     keep_floors,
     use_cheaper_forms,
+    stack_scans,
     declutter,
 )
 
@@ -123,10 +127,10 @@ def pulsify_whole_signal(graph: Graph, pulse: Dim | str | None = None, symbol: s
     return pulsify(streamable(graph, symbol), pulse, graph.settle)
 
 
-def pulsed(graph: Graph, pulse: int | None, symbol: str | None) -> Graph:
-    """The graph of one step, also for a model that arrives already pulsed."""
+def pulsed(graph: Graph, pulse: int | None, symbol: str | None, prepared: Graph | None = None) -> Graph:
+    """The graph of one step, also for a model that arrives already pulsed. `prepared` is what `streamable` gave."""
     if graph.schedule is None:
-        return pulsify_whole_signal(graph, pulse, symbol)
+        return pulsify(prepared or streamable(graph, symbol), pulse, graph.settle)
     if pulse not in (None, graph.schedule.pulse):
         remedy = (
             "leave pulse= out" if any(graph.schedule.inputs) else "give axes= to run several calls a step"

@@ -8,6 +8,9 @@ from pulsejit.graph import dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.requirements import Requirement
 
+# The note on a graph whose pulse joins this many of another program's. It then has that one's delays and memories.
+JOINED_PULSES = "joined_pulses"
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -67,6 +67,7 @@ class Clock:
     shortfall: int  # see `shortfall_of`; the least of any input
     start: Start
     lengths: LegalLengths
+    joined: int = 1  # the delays are those of a pulse this many times shorter
     first_step: int = 0  # see `not_before`
     horizons: list[Timing] = field(default_factory=list)  # the signals that a flush must run to their ends
     _masks: dict[Wire, dict[PulsePad, Wire]] = field(default_factory=dict)
@@ -102,7 +103,7 @@ class Clock:
 
     def timing_along(self, axis: int, length: Dim, delay: int | None = None) -> Timing:
         pulse = self.pulse_of(length)
-        growth = self.pulse if isinstance(self.pulse, int) else self.smallest_pulse
+        growth = self.pulse // self.joined if isinstance(self.pulse, int) else self.smallest_pulse
         least = _end_rule(length, self.symbol, growth, self.shortfall) + self.lead_frames(pulse)
         if delay is not None:
             least = max(least, delay)
@@ -121,7 +122,9 @@ class Clock:
     def start_rule(self, timing: Timing, frame: int) -> int:
         """The least delay at which the first frame leaves no sooner than the step that brings `frame`."""
         position = timing.delay + frame
-        return position // timing.pulse * timing.pulse if isinstance(timing.pulse, int) else position
+        return (
+            position - position % (timing.pulse // self.joined) if isinstance(timing.pulse, int) else position
+        )
 
     def delay_for(self, final: Final, first_reader: Dim, pulse: int) -> int:
         """The least delay at which frame `first_reader` of a signal leaves no sooner than `final` is known."""

@@ -11,7 +11,7 @@ from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import State
 from pulsejit.graph.pulsed import DeconvDelay, Delay
-from pulsejit.graph.timing import Schedule, Timing
+from pulsejit.graph.timing import JOINED_PULSES, Schedule, Timing
 from pulsejit.passes.rewriting import checked
 from pulsejit.pulsify.clock import Clock, rate_of, shortfall_of
 from pulsejit.pulsify.lengths import LegalLengths
@@ -104,6 +104,7 @@ def _scheduled(source: Graph, pulse: Dim, smallest: int, start: Start) -> tuple[
     symbol = source.time_symbol()
     shortfall = min(shortfall_of(length, symbol, smallest) for length in _input_lengths(source))
     clock = Clock(Graph(), symbol, pulse, smallest, shortfall, start, LegalLengths(symbol))
+    clock.joined = source.notes.get(JOINED_PULSES, 1)
     lengths = [extent for wire in source.outputs.values() for extent in wire.shape if dims.symbols(extent)]
     clock.lengths.adopt(source.requirements, lengths)
     inputs = [_input(clock, name, wire) for name, wire in source.inputs.items()]

@@ -30,7 +30,7 @@ class Engine:
     def __init__(self, program: Executable) -> None:
         artifact, native = program.artifact, program.native
         self.artifact, self.native, self.longest = artifact, native, program.longest
-        self.token = Token()
+        self.program, self.token = program, Token()
         with needing_memory(f"for a stream's state of {artifact.state_bytes:,} bytes"):
             self.state = states.fresh(artifact)
         self.header = states.header(self.state).data  # the words that `abi` lists

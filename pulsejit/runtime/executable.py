@@ -23,3 +23,8 @@ class Executable:
     @cached_property
     def native(self) -> Native:
         return Native(self.artifact)
+
+    @cached_property
+    def for_long_blocks(self) -> "Executable | None":
+        """The same model with a longer pulse. Only a `Program` can compile one."""
+        return None

@@ -8,7 +8,7 @@ import numpy as np
 from pulsejit.artifact import abi
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.errors import UsageError
-from pulsejit.runtime import lengths
+from pulsejit.runtime import lengths, long_blocks
 from pulsejit.runtime.arguments import Argument
 from pulsejit.runtime.engine import FLUSHED, Engine
 
@@ -79,6 +79,8 @@ def _advance(engine: Engine, steps: int, signals: Sequence[np.ndarray], length: 
         engine.run_step()
         engine.require_no_fault()
         made = [output.copy() for output in engine.outputs]
+    elif length is None:
+        made = long_blocks.run(engine, signals, steps)
     else:
         made = engine.process(signals, steps * artifact.ticks, artifact.ticks)
     results: list[np.ndarray | None] = []

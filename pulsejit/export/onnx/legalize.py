@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from pulsejit.export.onnx.ordering import by_comparisons
+from pulsejit.export.onnx.products import as_convolution, as_matmul, reshaped
 from pulsejit.export.onnx.recipes import Recipes
+from pulsejit.export.onnx.recurrent import as_recurrent_layer
 from pulsejit.export.onnx.unsigned import in_signed_types
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Einsum, Map, OverlapAdd, Reduce
@@ -19,71 +20,7 @@ from pulsejit.passes.rewriting import Rewrites, apply
 from pulsejit.passes.simplify.declutter import REWRITES
 
 _FEW_TAPS = 16  # up to which slices beat a gather
-_FEW_ROWS = 16  # up to which weights are better on the right of a product, where they are packed once
 _LOGICAL = (Map("and"), Map("or"), Map("xor"), Map("not"))
-
-
-class _Factor(NamedTuple):
-    """An operand of a product, with a label for each axis."""
-
-    wire: Wire
-    labels: str
-
-    @classmethod
-    def of(cls, x: Wire, labels: str) -> "_Factor":
-        """The operand from before any transposes."""
-        while isinstance(op := x.op, Transpose):
-            x, labels = x.node.inputs[0], "".join(labels[op.order.index(axis)] for axis in range(x.rank))
-        return cls(x, labels)
-
-    def varying(self) -> list[str]:
-        return [label for label, extent in zip(self.labels, self.wire.shape) if extent != 1]
-
-
-def _matrix(graph: Graph, factor: _Factor, groups: Sequence[Sequence[str]]) -> Wire:
-    """The factor with one axis per group of labels. Axes in no group are summed."""
-    x, labels = factor
-    grouped = [labels.index(label) for group in groups for label in group]
-    others = [axis for axis in range(x.rank) if axis not in grouped]
-    shape = [math.prod(x.shape[labels.index(label)] for label in group) for group in groups]
-    x = graph.reduce("sum", x, [axis for axis in others if x.shape[axis] != 1])
-    return _reshaped(graph, graph.transpose(x, _with_units(grouped, others)), shape)
-
-
-def _with_units(order: Sequence[int], units: Sequence[int]) -> list[int]:
-    """A full order of axes in which those of extent 1 stay where they are."""
-    result = list(order)
-    for axis in units:
-        result.insert(axis, axis)
-    return result
-
-
-def _reshaped(graph: Graph, x: Wire, shape: Sequence[int]) -> Wire:
-    """In one node, where the builder would use one per group of axes."""
-    return x if x.shape == tuple(shape) else graph.add(Reshape(0, x.rank, tuple(shape)), x)
-
-
-def _as_matmul(graph: Graph, op: Einsum, a: Wire, b: Wire) -> Wire:
-    extents = op.extents(a.fact, b.fact)
-    factors = _Factor.of(a, op.left), _Factor.of(b, op.right)
-    weights, data = sorted(factors, key=lambda factor: factor.wire.value is None)
-    result = [label for label in op.result if extents[label] != 1]
-    shared = [label for label in data.varying() if label in weights.varying()]
-    batch = [label for label in result if label in shared]
-    summed = [label for label in shared if label not in result]
-    rows = [label for label in result if label not in weights.varying()]
-    columns = [label for label in result if label not in data.varying()]
-    left, right = data, weights
-    if math.prod(extents[label] for label in rows) >= _FEW_ROWS and result[-1] not in columns:
-        left, right, rows, columns = weights, data, columns, rows
-    outer = [batch] if batch else []
-    product = graph.matmul(
-        _matrix(graph, left, [*outer, rows, summed]), _matrix(graph, right, [*outer, summed, columns])
-    )
-    made = batch + rows + columns
-    product = _reshaped(graph, product, [extents[label] for label in made])
-    product = graph.transpose(product, map(made.index, result))
-    return _reshaped(graph, product, [extents[label] for label in op.result])
 
 
 def _window(graph: Graph, op: Window, x: Wire) -> Wire:
@@ -130,20 +67,28 @@ def _take(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire:
     if any(x.shape[axis] != 1 for axis in varying if axis != op.axis):
         table = graph.broadcast(x, [1 if axis == op.axis else extent for axis, extent in enumerate(shape)])
         return graph.take(table, graph.broadcast(index, shape), op.axis)
-    rows = graph.gather(x, _reshaped(graph, index, [math.prod(index.shape)]), op.axis)
+    rows = graph.gather(x, reshaped(graph, index, [math.prod(index.shape)]), op.axis)
     others = [axis for axis in range(x.rank) if axis not in varying]
     made = [*(a for a in others if a < op.axis), *varying, *(a for a in others if a >= op.axis)]
-    rows = _reshaped(graph, rows, [shape[axis] for axis in made])
+    rows = reshaped(graph, rows, [shape[axis] for axis in made])
     return graph.transpose(rows, map(made.index, range(x.rank)))
 
 
 _STRUCTURES: dict[type, Callable[..., Wire | None]] = {
-    Einsum: _as_matmul,
+    Einsum: as_matmul,
     Window: _window,
     OverlapAdd: _overlap_add,
     Pad: _pad,
     Take: _take,
 }
+
+
+def _layers(graph: Graph, op: Op, *inputs: Wire) -> Wire | Sequence[Wire] | None:
+    if isinstance(op, Scan):
+        return as_recurrent_layer(graph, op, *inputs) or graph.add(
+            replace(op, body=legalized(op.body)), *inputs
+        )
+    return as_convolution(graph, op, *inputs) if isinstance(op, Einsum) else None
 
 
 def _structure(graph: Graph, op: Op, *inputs: Wire) -> Wire | None:
@@ -169,7 +114,7 @@ def _types(graph: Graph, op: Op, *inputs: Wire) -> Wire | None:
 
 def _join_reshapes(graph: Graph, op: Reshape, x: Wire) -> Wire | None:
     shape = op.infer(x.fact).shape
-    return _reshaped(graph, x.node.inputs[0], shape) if isinstance(x.op, Reshape) else None
+    return reshaped(graph, x.node.inputs[0], shape) if isinstance(x.op, Reshape) else None
 
 
 def _translated(graph: Graph, rule: Callable[..., Wire | Sequence[Wire] | None]) -> Graph:
@@ -180,11 +125,7 @@ def _translated(graph: Graph, rule: Callable[..., Wire | Sequence[Wire] | None])
 
 
 def legalized(graph: Graph) -> Graph:
-    def bodies(target: Graph, op: Op, *inputs: Wire) -> Sequence[Wire] | None:
-        return target.add(replace(op, body=legalized(op.body)), *inputs) if isinstance(op, Scan) else None
-
-    graph = _translated(graph, bodies)
-    for rule in (_structure, in_signed_types, _types, by_comparisons):
+    for rule in (_layers, _structure, in_signed_types, _types, by_comparisons):
         graph = _translated(graph, rule)
     views: Rewrites = {kind: REWRITES[kind] for kind in (Transpose, Slice)}
     return apply(graph, {**views, Reshape: [*REWRITES[Reshape], _join_reshapes]})

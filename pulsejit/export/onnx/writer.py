@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from pulsejit import limits
 from pulsejit.errors import ModelError
+from pulsejit.export.onnx.layer import Layer
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Cast, Einsum, Map, Reduce
 from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
@@ -59,8 +60,15 @@ class _Writer:
         names = dict(zip(graph.inputs.values(), [*inputs, *captured], strict=True))
         for node in graph.ancestors(graph.outputs.values(), stop=names):
             operands = [names[wire] for wire in node.inputs]
-            op = node.op
-            results = self.scan(op, operands) if isinstance(op, Scan) else [self.node(node, operands)]
+            if isinstance(node.op, Scan):
+                results = self.scan(node.op, operands)
+            elif isinstance(node.op, Layer):
+                results = self.names(len(node.outputs))
+                self.nodes.append(
+                    helper.make_node(node.op.kind, operands, results, **dict(node.op.attributes))
+                )
+            else:
+                results = [self.node(node, operands)]
             names.update(zip(node.outputs, results))
         for name, wire in zip(outputs, graph.outputs.values()):
             self.nodes.append(helper.make_node("Identity", [names[wire]], [name]))

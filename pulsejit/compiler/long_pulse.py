@@ -1,0 +1,86 @@
+"""A second program with a longer pulse, which `push` uses for long blocks.
+
+A step reads every weight however few frames it has, so a short pulse is dear when there is no deadline to meet.
+"""
+
+import math
+from dataclasses import replace
+
+from pulsejit import limits
+from pulsejit.artifact import graphs
+from pulsejit.artifact.artifact import Artifact
+from pulsejit.compiler.build import build
+from pulsejit.graph import Graph, dims
+from pulsejit.graph.compute import Map
+from pulsejit.graph.timing import JOINED_PULSES
+from pulsejit.pulsify import pulsify, smallest_pulse
+from pulsejit.runtime import long_blocks
+from pulsejit.runtime.executable import Executable
+
+# A fast pulse shares each pass over the weights among many frames, yet keeps its tensors in the cache.
+_FEWEST_UNITS, _MOST_UNITS = 16, 512
+_CACHED_ELEMENTS = 1 << 15
+
+# A rough price for a step, in nanoseconds. It is the same on every machine, so that their choices are too.
+_MULTIPLY_ADD, _WEIGHT_BYTE, _STATEMENT = 0.02, 0.01, 20.0
+_LEAST_GAIN = 1.5
+_LEAST_SAVING = 10e6  # in one block, for a second compile to be worth its wait
+
+
+def fast_pulse(streamable: Graph) -> int:
+    """A pulse for throughput, for a graph in the form that `pulsify` takes."""
+    time = streamable.time_symbol()
+    unit, _ = smallest_pulse(streamable, time)
+    widest = max(
+        math.prod(
+            unit * (dims.slope(extent, time) or 1) if dims.symbols(extent) else extent for extent in shape
+        )
+        for shape in {wire.shape for node in streamable.live_nodes() for wire in node.outputs}
+        if dims.symbols(*shape)
+    )
+    units = max(_CACHED_ELEMENTS // max(int(widest), 1), _FEWEST_UNITS)
+    units = min(units, _MOST_UNITS, max(limits.PULSE // unit, 1))
+    return unit << (units.bit_length() - 1)
+
+
+def with_long_pulse(artifact: Artifact, streamable: Graph, settle: int | None, pulsed: Graph) -> Artifact:
+    """With what a longer pulse needs, if one is likely to be much cheaper."""
+    pulses = fast_pulse(streamable) // artifact.pulse
+    if pulses < 2:
+        return artifact
+    now, then = _price(artifact, 1), _price(artifact, pulses)
+    if now < _LEAST_GAIN * then:
+        return artifact
+    artifact = replace(artifact, long_pulse=pulses * artifact.pulse, long_pulse_gain=now / then)
+    if _rounds(pulsed):
+        return artifact
+    streamable.settle = settle  # the silence is in its nodes already, but `pulsify` must know how long it is
+    steps = max(2 * pulses, math.ceil(_LEAST_SAVING / (now - then)))
+    return replace(artifact, long_block_steps=steps, whole=graphs.stored_whole(streamable, pulsed))
+
+
+def _price(artifact: Artifact, pulses: int) -> float:
+    """Of one of the artifact's pulses, if a step took this many."""
+    total = 0.0
+    for stage in artifact.stages:
+        sharing = 1 if stage["kernel"].startswith("scan") else pulses
+        arithmetic, weights = _MULTIPLY_ADD * stage["multiply_adds"], _WEIGHT_BYTE * stage["weight_bytes"]
+        total += max(arithmetic, weights / sharing) + _STATEMENT / pulses
+    return total
+
+
+def _rounds(graph: Graph) -> bool:
+    """Another pulse sums in another order, and a quantised model would turn that last bit into a whole unit."""
+    return any(
+        node.op == Map("round") or (hasattr(node.op, "body") and _rounds(node.op.body))
+        for node in graph.live_nodes()
+    )
+
+
+def build_long(short: Executable) -> Artifact | None:
+    """None if a stream cannot move between the two programs, as when their delays differ."""
+    artifact = short.artifact
+    streamable = graphs.whole(artifact, graphs.pulsed(artifact))
+    streamable.notes[JOINED_PULSES] = artifact.long_pulse // artifact.pulse
+    long = build(pulsify(streamable, artifact.long_pulse, streamable.settle), artifact.machine)
+    return long if long_blocks.are_interchangeable(short, Executable(long)) else None
