@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from pulsejit_kernels import adapting
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact
@@ -30,7 +31,7 @@ def common_unit(artifact: Artifact, block: int | None) -> int:
 def latencies(artifact: Artifact, unit: int) -> tuple[int, ...]:
     """Per output, in its own frames: the model's delay, and the wait for the rest of a pulse after one unit."""
     return tuple(
-        port.delay + port.frames // artifact.ticks * (artifact.ticks - unit) for port in artifact.outputs
+        adapting.model_latency(port.delay, port.frames, artifact.ticks, unit) for port in artifact.outputs
     )
 
 
