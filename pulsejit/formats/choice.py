@@ -16,12 +16,19 @@ from pulsejit.graph import Graph
 # An "archive" holds NNEF or DeepFilterNet, which is known only once it is opened.
 Format = Literal["onnx", "nnef", "nam", "tflite", "rtneural", "archive"]
 
-# The options that only one format takes: that format, and the largest value.
+# The options that only one format takes, with that format.
 OPTIONS = {
-    "attenuation_limit": ("DeepFilterNet", float("inf")),
-    "post_filter": ("DeepFilterNet", 1.0),
-    "slim": ("nam", 1.0),
+    "attenuation_limit": "DeepFilterNet",
+    "post_filter": "DeepFilterNet",
+    "slim": "nam",
+    "signature": "tflite",
 }
+_MODELS = {
+    "DeepFilterNet": "DeepFilterNet archives",
+    "nam": "slimmable .nam captures",
+    "tflite": "TFLite files",
+}
+_LARGEST = {"attenuation_limit": float("inf"), "post_filter": 1.0, "slim": 1.0}
 _BY_SUFFIX: dict[str, Format] = {
     ".nam": "nam",
     ".nnef": "nnef",
@@ -58,17 +65,19 @@ def _refuse(what: str | None) -> None:
 def require_options(kind: str | None, options: Mapping[str, object]) -> None:
     """Refuse those of `OPTIONS` that the format `kind` does not take, and values out of range."""
     for name, value in options.items():
-        taker, largest = OPTIONS[name]
-        if kind != taker:
-            models = "slimmable .nam captures" if taker == "nam" else f"{taker} archives"
-            raise UsageError(f"{name}= applies only to {models}")
+        if kind != OPTIONS[name]:
+            raise UsageError(f"{name}= applies only to {_MODELS[OPTIONS[name]]}")
+        if (largest := _LARGEST.get(name)) is None:
+            continue
         is_number = isinstance(value, numbers.Real) and (name == "post_filter" or not isinstance(value, bool))
         if not (is_number and 0 <= value <= largest):  # type: ignore[operator]
             raise UsageError(f"{name}={value!r} is not a number from 0 to {largest:g}")
 
 
-def read(path: Path, kind: Format, **options: float) -> Graph:
+def read(path: Path, kind: Format, signature: str | None = None, **options: float) -> Graph:
     """A model of any format but ONNX, whose reader needs the other options too."""
+    if signature is not None:
+        require_options(kind, {"signature": signature})
     if kind == "archive":
         with blaming(path):
             return _read_archive(archives.members(read_bytes(path)), options)
@@ -84,7 +93,7 @@ def read(path: Path, kind: Format, **options: float) -> Graph:
     if kind == "tflite":
         from pulsejit.formats import tflite
 
-        return tflite.read(path)
+        return tflite.read(path, signature)
     from pulsejit.formats import nnef
 
     return nnef.read(path)

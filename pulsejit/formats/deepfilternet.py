@@ -3,6 +3,8 @@
     wave -> spectrum -> normalised features -> encoder -+-> a gain for each ERB band, for the high bins
                                                         +-> a complex filter over time, for the low bins
 
+DeepFilterNet3 filters the noisy bins. DeepFilterNet2 applies the gains to all bins, and filters the result.
+
 The arithmetic is that of the authors' offline enhancer. Their real-time one also skips stages by
 the estimated signal-to-noise ratio, to save time, which changes the sound and is not done here.
 """
@@ -47,6 +49,7 @@ class _Config:
     decay: float  # of the running means, from frame to frame
     post_filter: bool
     beta: float
+    gains_come_first: bool  # as in DeepFilterNet2
 
 
 def read(members: Members, attenuation_limit: float | None = None, post_filter: float | None = None) -> Graph:
@@ -61,10 +64,8 @@ def read(members: Members, attenuation_limit: float | None = None, post_filter: 
         padded = graph.pad(graph.squeeze(wave, 0), 0, overlap, config.size)
         scaled = window * (2 * config.hop / config.size**2)
         noisy = dsp.stft(padded, config.size, config.hop, scaled, center=False)  # [frame, bin, 2]
-    clean = _enhanced(noisy, config, files)
     strength = config.post_filter if post_filter is None else post_filter
-    if strength:
-        clean = _post_filtered(clean, noisy, config.beta if strength is True else strength)
+    clean = _enhanced(noisy, config, files, config.beta if strength is True else strength)
     if attenuation_limit is not None:
         with graph.named("attenuation_limit"):
             clean = clean + 10 ** (-attenuation_limit / 20) * (noisy - clean)
@@ -90,17 +91,25 @@ def _config(text: bytes) -> _Config:
     try:
         parser.read_string(text.decode("utf-8-sig"), CONFIG)
         model = parser.get("train", "model")
-        if model != "deepfilternet3":
+        if model not in ("deepfilternet2", "deepfilternet3"):
             raise ModelError(
-                f"the model is {model[:40]!r}, but only DeepFilterNet3 is read, as by its authors' own "
-                "runtime; use DeepFilterNet3_onnx.tar.gz or DeepFilterNet3_ll_onnx.tar.gz"
+                f"the model is {model[:40]!r}, but only DeepFilterNet2 and DeepFilterNet3 are read"
             )
-        return _settings(parser)
+        if model == "deepfilternet2":
+            _require_one_plain_filter(parser)
+        return _settings(parser, gains_come_first=model == "deepfilternet2")
     except (configparser.Error, ValueError, ArithmeticError, UsageError) as error:
         raise ModelError(str(error)[:200]) from error
 
 
-def _settings(parser: configparser.ConfigParser) -> _Config:
+def _require_one_plain_filter(parser: configparser.ConfigParser) -> None:
+    """DeepFilterNet2 can also be trained to blend or repeat its filter, though no published archive is."""
+    for key, wanted in (("dfop_method", "df"), ("df_n_iter", "1")):
+        if (value := parser.get("deepfilternet", key)) != wanted:
+            raise ModelError(f"{key} is {value[:40]!r}, but only {wanted!r} is supported")
+
+
+def _settings(parser: configparser.ConfigParser, gains_come_first: bool) -> _Config:
     def count(key: str, least: int, most: int) -> int:
         """Some keys have moved between the two sections."""
         moved = parser.has_option("deepfilternet", key) and not parser.has_option("df", key)
@@ -129,6 +138,7 @@ def _settings(parser: configparser.ConfigParser) -> _Config:
         decay=decay,
         post_filter=parser.getboolean("deepfilternet", "mask_pf", fallback=False),
         beta=beta,
+        gains_come_first=gains_come_first,
     )
 
 
@@ -169,28 +179,38 @@ def _features(spectrum: Wire, low: Wire, config: _Config) -> tuple[Wire, Wire]:
         return graph.unsqueeze(levels, 0, 1), graph.unsqueeze(graph.transpose(bins, (2, 0, 1)), 0)
 
 
-def _enhanced(spectrum: Wire, config: _Config, files: Members) -> Wire:
-    graph, split = spectrum.graph, config.filtered_bins
-    low, high = graph.slice(spectrum, 1, 0, split), graph.slice(spectrum, 1, split, len(config.bands) - split)
+def _enhanced(noisy: Wire, config: _Config, files: Members, beta: float) -> Wire:
+    """`beta` is the strength of the post-filter, or 0."""
+    graph, split = noisy.graph, config.filtered_bins
+    low = graph.slice(noisy, 1, 0, split)
     encoder, band_decoder, filter_decoder = NETWORKS
-    *skips, embedding, pathway = _network(files, encoder, *_features(spectrum, low, config), results=6)
+    *skips, embedding, pathway = _network(files, encoder, *_features(noisy, low, config), results=6)
     (gains,) = _network(files, band_decoder, embedding, *reversed(skips), results=1)
     (coefficients,) = _network(files, filter_decoder, embedding, pathway, results=1)
+    if beta and config.gains_come_first:
+        gains = gains * _post_filter(gains, beta)
+
+    def with_gains(start: int, stop: int) -> Wire:
+        by_bin = graph.matmul(graph.squeeze(gains, 0, 1), config.bands[start:stop].T)
+        return graph.slice(noisy, 1, start, stop - start) * graph.unsqueeze(by_bin, -1)
+
     with graph.named("gains"):
-        by_bin = graph.matmul(graph.squeeze(gains, 0, 1), config.bands[split:].T)
-        high = high * graph.unsqueeze(by_bin, -1)
+        high = with_gains(split, len(config.bands))
+        low = with_gains(0, split) if config.gains_come_first else low
     with graph.named("deep_filter"):
         padded = graph.pad(low, 0, config.taps - 1 - config.filter_lookahead, config.filter_lookahead)
         neighbours = graph.transpose(graph.window(padded, 0, config.taps), (0, 2, 1, 3))
         coefficients = graph.split_axis(graph.squeeze(coefficients, 0), -1, config.taps, 2)
         products = dsp.complex_product(neighbours, coefficients)  # [frame, bin, tap, 2]
-        return graph.concat([graph.reduce("sum", products, [2], keepdims=False), high], 1)
-
-
-def _post_filtered(clean: Wire, noisy: Wire, beta: float) -> Wire:
-    """Valin's post-filter: the lower a bin's gain already is, the more it is lowered."""
-    graph = clean.graph
+        clean = graph.concat([graph.reduce("sum", products, [2], keepdims=False), high], 1)
+    if not beta or config.gains_come_first:
+        return clean
     with graph.named("post_filter"):
-        gain = graph.map("min", dsp.magnitude(clean) / (dsp.magnitude(noisy) + _TINY), 1)
-        sine = graph.map("sin", gain * (math.pi / 2))
-        return clean * graph.unsqueeze((1 + beta) * sine * sine / (sine * sine + beta), -1)
+        achieved = graph.map("min", dsp.magnitude(clean) / (dsp.magnitude(noisy) + _TINY), 1)
+        return clean * graph.unsqueeze(_post_filter(achieved, beta), -1)
+
+
+def _post_filter(gain: Wire, beta: float) -> Wire:
+    """Valin's post-filter, as a further gain: the lower a gain already is, the more it is lowered."""
+    sine = gain.graph.map("sin", gain * (math.pi / 2))
+    return (1 + beta) * sine * sine / (sine * sine + beta)

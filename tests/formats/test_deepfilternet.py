@@ -29,6 +29,8 @@ df_lookahead = {ahead}
 [deepfilternet]
 df_order = 3
 conv_lookahead = {ahead}
+dfop_method = df
+df_n_iter = 1
 """
 SKIPS = ", ".join(f"float[1,1,S,4] e{index}" for index in range(4))
 # Networks with the real ones' ports: the gains are the sigmoid of the levels, and each bin's filter repeats
@@ -59,7 +61,7 @@ def archive(path, hop=16, ahead=1, model="deepfilternet3", **replaced):
     return path
 
 
-def enhanced(wave, hop, ahead, limit=None, beta=0):
+def enhanced(wave, hop, ahead, limit=None, beta=0, version=3):
     window = np.sin(np.pi / 2 * np.sin(np.pi * (np.arange(SIZE) + 0.5) / SIZE) ** 2)
     bands, decay = dsp.erb_bands(RATE, SIZE, BANDS), round(np.exp(-hop / RATE / 0.1), 3)
     padded = np.pad(wave, (SIZE - hop, SIZE))
@@ -72,9 +74,13 @@ def enhanced(wave, hop, ahead, limit=None, beta=0):
         size = decay * size + (1 - decay) * abs(spectrum[:BINS])
         features.append(((decibels - level) / 40, spectrum[:BINS] / np.sqrt(size)))
     features = features[ahead:] + [(np.zeros(BANDS), np.zeros(BINS))] * ahead
-    around, result = np.pad(noisy, [(TAPS - 1 - ahead, ahead), (0, 0)]), np.zeros(len(padded))
-    for index, (levels, unit) in enumerate(features):
-        clean = noisy[index] * (bands @ (1 / (1 + np.exp(-levels))))
+    gains = 1 / (1 + np.exp(-np.array([levels for levels, _ in features])))
+    if version == 2:
+        gains, beta = (1 + beta) * gains / (1 + beta / np.sin(np.pi * gains / 2) ** 2), 0
+    masked, result = noisy * (gains @ bands.T), np.zeros(len(padded))
+    around = np.pad(masked if version == 2 else noisy, [(TAPS - 1 - ahead, ahead), (0, 0)])
+    for index, (_, unit) in enumerate(features):
+        clean = masked[index]
         squashed = np.tanh(unit.real) + 1j * np.tanh(unit.imag)
         clean[:BINS] = (around[index : index + TAPS, :BINS] * [unit, squashed, squashed]).sum(0)
         gain = np.clip(abs(clean) / (abs(noisy[index]) + 1e-12), 1e-12, 1)
@@ -100,6 +106,12 @@ def test_sizes_come_from_the_configuration(tmp_path, hop, ahead, options, meanin
     assert_law(graph.run(WAVE), [enhanced(WAVE[0], hop, ahead, **meaning)[None]])
 
 
+@pytest.mark.parametrize("beta", [0, 0.3])
+def test_version_2_filters_what_the_gains_leave(tmp_path, beta):
+    program = pulsejit.compile(archive(tmp_path / "model.tar.gz", model="deepfilternet2"), post_filter=beta)
+    assert_law(streamed(program, [WAVE]), [enhanced(WAVE[0], 16, 1, beta=beta, version=2)[None]])
+
+
 def test_long_digital_silence_leaves_it_working(tmp_path):
     program = pulsejit.compile(archive(tmp_path / "model.tar.gz"), post_filter=True)
     wave = np.pad(WAVE, [(0, 0), (160_000, 0)])
@@ -110,7 +122,11 @@ def test_long_digital_silence_leaves_it_working(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": "deepfilternet2"}, "'deepfilternet2', but only DeepFilterNet3"),
+        ({"model": "deepfilternet"}, "'deepfilternet', but only DeepFilterNet2 and"),
+        (
+            {"config": b"[train]\nmodel = deepfilternet2\n[deepfilternet]\ndfop_method = real_unfold"},
+            "only 'df'",
+        ),
         ({"hop": 17}, "config.ini: hop_size is 17"),
         ({"config": b"[train]\nmodel = deepfilternet3"}, "config.ini: No section: 'df'"),
         ({"enc": None}, "one enc.onnx, but this holds 0"),

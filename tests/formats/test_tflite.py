@@ -489,3 +489,17 @@ def test_the_published_wake_word_is_heard_where_litert_hears_it(tmp_path):
     assert len(heard[1]) and heard[1][0] * 480 > sum(map(len, pieces[:3]))
     assert np.mean(abs(actual - expected) > 2) < 0.1
     assert abs(heard[0][[0, -1]] - heard[1][[0, -1]]).max() <= 1
+
+
+def test_one_of_several_signatures_must_be_chosen(tmp_path):
+    file = File()
+    for key, part, op in (("train", file.main, "Unheard"), ("negate", file.part(), "NEG")):
+        part.output(part.op(op, part.input((3,))))
+        file.sign(key, part)
+    path = file.save(tmp_path / "model.tflite")
+    for options in ({}, {"signature": "other"}):
+        with pytest.raises(pulsejit.UsageError, match=r"--signature train\)\n.*--signature negate"):
+            pulsejit.compile(path, **options)
+    assert_law(pulsejit.compile(path, signature="negate").stream().step(noise(3)), [-noise(3)])
+    with pytest.raises(pulsejit.ModelError, match="Unheard"):
+        pulsejit.load(path, signature="train")

@@ -18,6 +18,11 @@ class File:
     def part(self):
         return Part(self.model)
 
+    def sign(self, key, part):
+        signature = schema.SignatureDefT()
+        signature.signatureKey, signature.subgraphIndex = key, part.index
+        self.model.signatureDefs = [*(self.model.signatureDefs or ()), signature]
+
     def save(self, path):
         builder = flatbuffers.Builder()
         builder.Finish(self.model.Pack(builder), b"TFL3")

@@ -79,12 +79,31 @@ class Subgraph:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """One way to call the model: the subgraph that it runs, and the names of its ports, by tensor."""
+
+    subgraph: int = 0
+    input_names: Mapping[int, str] = field(default_factory=dict)
+    output_names: Mapping[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Model:
-    """A call runs the first subgraph. The others are the bodies of loops, branches and initialisers."""
+    """Subgraphs that no signature runs are the bodies of loops, branches and initialisers."""
 
     subgraphs: Sequence[Subgraph]
-    input_names: Mapping[int, str]  # from the signature, by tensor
-    output_names: Mapping[int, str]
+    signatures: Mapping[str, Signature]
+
+    def reachable(self, start: int) -> list[Subgraph]:
+        """A subgraph, and all those that it may call."""
+        found, pending = {start}, [start]
+        while pending:
+            for operator in self.subgraphs[pending.pop()].operators:
+                for name, called in operator.options.items():
+                    if name.endswith("SubgraphIndex") and called in range(len(self.subgraphs)):
+                        pending += {int(called)} - found
+                        found.add(int(called))
+        return [self.subgraphs[index] for index in sorted(found)]
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -129,15 +148,15 @@ class _Parser:
         subgraphs = [self._subgraph(root.Subgraphs(index)) for index in self._counted(root.SubgraphsLength())]
         if not subgraphs:
             raise ModelError("it has no subgraph")
-        for signature in map(root.SignatureDefs, self._counted(root.SignatureDefsLength())):
-            if signature.SubgraphIndex() == 0:
-                inputs = map(signature.Inputs, self._counted(signature.InputsLength()))
-                outputs = map(signature.Outputs, self._counted(signature.OutputsLength()))
-                names = [
-                    {port.TensorIndex(): _text(port.Name()) for port in side} for side in (inputs, outputs)
-                ]
-                return Model(subgraphs, *names)
-        return Model(subgraphs, {}, {})
+        signatures = {}
+        for stored in map(root.SignatureDefs, self._counted(root.SignatureDefsLength())):
+            if stored.SubgraphIndex() >= len(subgraphs):
+                raise IndexError(f"there is no subgraph {stored.SubgraphIndex()}")
+            inputs = map(stored.Inputs, self._counted(stored.InputsLength()))
+            outputs = map(stored.Outputs, self._counted(stored.OutputsLength()))
+            names = [{port.TensorIndex(): _text(port.Name()) for port in side} for side in (inputs, outputs)]
+            signatures[_text(stored.SignatureKey())] = Signature(stored.SubgraphIndex(), *names)
+        return Model(subgraphs, signatures)
 
     def _code(self, index: int) -> str:
         entry = self._root.OperatorCodes(index)

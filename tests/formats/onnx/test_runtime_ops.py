@@ -31,6 +31,24 @@ OPERANDS = {
     **{"zeros": integers(5), "qkernel": integers(5, 6, 3), "coarse": 0.1},
     **{"long": normal(3, 40), "packed": integers(5, 3, 8), "bytes": integers(5, 3, 16)},
     **{"block_scales": normal(15), "block_zeros": integers(10)},
+    **{
+        "eighteen": normal(18),
+        "merged": normal(6, 18),
+        "uneven": normal(6, 14),
+        "scores": normal(1, 3, 4, 4),
+    },
+    **{
+        "lengths": np.int32([4, 2]),
+        "visible": np.int32([[1, 1, 0, 1], [1, 0, 0, 1]]),
+        "band": np.tri(4, dtype="i4")[None].repeat(2, 0),
+    },
+    **{
+        "past": normal(2, 2, 3, 5, 2),
+        "past_keys": normal(2, 3, 5, 2),
+        "past_values": normal(2, 3, 5, 2)[::-1],
+    },
+    **{"cos": normal(9, 1), "sin": normal(9, 1)[::-1], "cos2": normal(9, 2), "sin2": normal(9, 2)[::-1]},
+    **{"first": np.int64([3]), "positions": np.int64([[0, 1, 2, 3], [8, 2, 5, 5]]), "fourteen": normal(14)},
     # The integers of a dynamic scale are exact for this, so that onnxruntime does not round it either.
     "whole": np.float32([[0, 255, 3, 70, 19, 101], [5, 0, 200, 41, 9, 33]]),
 }
@@ -50,6 +68,15 @@ CASES = [
     "SimplifiedLayerNormalization<epsilon = 0.1>(x, gain)",
     "SkipLayerNormalization(x, other, gain, six, six)",
     "SkipSimplifiedLayerNormalization<epsilon = 0.1>(x, other, gain, six)",
+    "MultiHeadAttention<num_heads = 3>(x, other, x, eighteen, visible, scores)",
+    "MultiHeadAttention<num_heads = 2, scale = 2.0>(x, other, x, , band)",
+    "MultiHeadAttention<num_heads = 3>(x, past_keys, past_values)",
+    "MultiHeadAttention<num_heads = 3, unidirectional = 1>(x, other, x, , , , past_keys, past_values)",
+    "Attention<num_heads = 3>(x, merged, eighteen, lengths, , scores)",
+    "Attention<num_heads = 2, qkv_hidden_sizes = [4, 4, 6], mask_filter_value = -1.0>(x, uneven, fourteen, visible)",
+    "Attention<num_heads = 3, unidirectional = 1>(x, merged, eighteen, , past)",
+    "RotaryEmbedding(x, first, cos, sin)",
+    "RotaryEmbedding<num_heads = 1, rotary_embedding_dim = 4, interleaved = 1>(x, positions, cos2, sin2)",
     "QuantizeLinear(x, s, wide)",
     "DequantizeLinear(q16, s, wide)",
     "QLinearAdd(q, s, z, r, t, w, t, w)",
@@ -84,7 +111,9 @@ def model_with(node, outputs="y"):
 
 @pytest.mark.parametrize("node", CASES)
 def test_op_equals_onnxruntime(node):
-    model = model_with(node, "y, , , total" if node.startswith("Skip") else "y")
+    outputs = {", past)": "y, present", ", , past_keys, past_values)": "y, keys, values"}
+    others = next((names for end, names in outputs.items() if node.endswith(end)), "y")
+    model = model_with(node, "y, , , total" if node.startswith("Skip") else others)
     for actual, expected in zip(pulsejit.load(model).run(), onnx_session(model).run(None, {}), strict=True):
         assert actual.dtype == expected.dtype
         if expected.dtype.kind == "f":

@@ -144,3 +144,16 @@ def test_a_moving_slice_may_not_straddle_the_start():
     )
     with pytest.raises(pulsejit.ModelError, match="length of a slice changes"):
         read(model)
+
+
+def test_a_loop_may_compare_its_counter_as_a_float():
+    """tf2onnx writes a Keras recurrence so."""
+    model = model_of(
+        """shape = Shape(x) size = Gather(shape, zero) stop = Cast<to = 1>(size) go = Less(nought, stop)
+        count, last, y = Loop<body=step (int64 i, bool c, n, h) => (on, m, new, shown) {
+            frame = Gather(x, n) m = Add(n, one) sum = Add(frame, h) new = Tanh(sum) shown = Neg(new)
+            reached = Cast<to = 1>(m) on = Less(reached, stop) }>("", go, zero, start)""",
+        "float[T,3] x", zero=0, one=1, nought=0.0, start=normal(3),
+    )  # fmt: skip
+    x = normal(19, 3)
+    assert_law(streamed(pulsejit.compile(model), [x]), onnx_session(model).run(None, {"x": x}))

@@ -78,7 +78,11 @@ def _trip_limits(body: Target, condition: Value) -> list[Dim]:
         low, high = (
             body.formulas.get(side) if side.value is None else side.value.item() for side in wire.node.inputs
         )
-        if low is not None and high is not None and wire.node.inputs[0].dtype.kind == "i":
+        # tf2onnx casts the counter and the size to floats before it compares them.
+        low, high = (
+            int(side) if isinstance(side, float) and side.is_integer() else side for side in (low, high)
+        )
+        if not any(side is None or isinstance(side, float) for side in (low, high)):
             limit = dims.dim(high - low + body.counter + 1 + int(wire.op == Map("less_equal")))
             if not counters(limit):
                 return [dims.maximum(limit, 1)]
