@@ -20,6 +20,7 @@ from pulsejit.artifact.abi import ALIGNMENT
 from pulsejit.errors import Error
 from pulsejit.system import hashing
 from pulsejit.system.files import replacing
+from pulsejit.system.privacy import create_private, is_private
 
 MOST_BYTES = 8 << 30
 MAPPED_BYTES = 64 << 20  # a smaller entry is copied, so that its weights can have huge pages
@@ -59,24 +60,18 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr((tools, parts)).encode()).hexdigest()
 
 
-def _trusted(status: os.stat_result) -> bool:
-    """Entries hold native code, so one that another user could have written is ignored."""
-    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
-
-
 def read(name: str) -> tuple[Any, dict[str, memoryview]] | None:
     """The description, as JSON gives it, and the blobs.
 
     A large entry is mapped, so that processes share it. That is safe because an entry is never written in place:
-    one that is replaced or removed lives on for whoever has it mapped.
+    one that is replaced or removed lives on for whoever has it mapped, and Windows refuses to do either.
     """
     path = folder() / (name + _SUFFIX)
     try:
         with path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            if not _trusted(status):
+            if not is_private(file.fileno()):  # entries hold native code
                 return None
-            is_large = status.st_size >= MAPPED_BYTES
+            is_large = os.fstat(file.fileno()).st_size >= MAPPED_BYTES
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
     except (OSError, ValueError):
         return None
@@ -107,8 +102,8 @@ def write(name: str, description: object, blobs: Mapping[str, bytes | memoryview
     with suppress(OSError, Error):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(folder() / (name + _SUFFIX)) as temporary:
-            temporary.touch(mode=0o600)
-            with temporary.open("wb") as file:
+            create_private(temporary)
+            with temporary.open("r+b") as file:
                 file.writelines([_digest(name, parts), *parts])
         _trim(MOST_BYTES)
 
@@ -125,23 +120,29 @@ def entries() -> list[Path]:
     return [path for path in folder().glob("*" + _SUFFIX) if path.is_file()]
 
 
-def _trim(most: int) -> int:
-    """Remove the entries used longest ago, down to `most` bytes; returns the bytes freed."""
-    found = []
+def _trim(most: int) -> tuple[int, list[OSError]]:
+    """Remove the entries used longest ago, down to `most` bytes. Returns the bytes freed, and why any stayed."""
+    found, failures = [], []
     for path in entries():
         with suppress(FileNotFoundError):
             found.append((path.stat(), path))
     total, freed = sum(status.st_size for status, _ in found), 0
     for status, path in sorted(found, key=lambda entry: entry[0].st_mtime):
         if total - freed > most:
-            path.unlink(missing_ok=True)
-            freed += status.st_size
-    return freed
+            try:
+                path.unlink(missing_ok=True)
+                freed += status.st_size
+            except OSError as error:  # as on Windows, while any process has it mapped
+                failures.append(error)
+    return freed, failures
 
 
 def clear() -> int:
-    """Empty the cache; returns the bytes freed."""
+    """Empty the cache; returns the bytes freed. An entry that cannot be removed does not save the others."""
     try:
-        return _trim(-1)
+        freed, failures = _trim(-1)
+        if failures:
+            raise failures[0]
     except OSError as error:
         raise Error(f"cannot clear the cache in {folder()}: {error.strerror}") from error
+    return freed

@@ -10,12 +10,14 @@ import numpy as np
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Blob
+from pulsejit.artifact.machine import Machine
 from pulsejit.errors import Error, UsageError
 from pulsejit.runtime import states
 from pulsejit.system.memory import needing_memory, require_headroom
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _LINKER_BYTES = 16 << 20  # more than LLVM needs to link, besides its copies of the code
+_Loaded = tuple[dict[str, int], Callable[[], object]]  # addresses by name, and what unloads the code
 
 
 def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str, int]:
@@ -29,15 +31,34 @@ def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str
     except OSError as error:
         raise Error(f"this process may not run compiled code: {error.strerror}") from error
     require_headroom(_LINKER_BYTES + 4 * len(artifact.code))
-    # JITLink maps an object in one piece. MCJIT may put its constants out of the code's 2 GiB reach.
-    linker = llvm.create_lljit_compiler(artifact.machine.target_machine(), use_jit_link=True)
-    builder = llvm.JITLibraryBuilder().add_object_img(bytes(artifact.code)).add_current_process()
+    link = _with_mcjit if artifact.machine.system == "windows" else _with_jitlink
+    addresses, unload = link(bytes(artifact.code), artifact.machine, names)
+    weakref.finalize(owner, unload).atexit = False  # at exit, a daemon thread may still be inside the code
+    return addresses
+
+
+def _with_jitlink(code: bytes, machine: Machine, names: list[str]) -> _Loaded:
+    """JITLink maps an object in one piece, so its constants lie within the 2 GiB that its code can reach."""
+    linker = llvm.create_lljit_compiler(machine.target_machine(), use_jit_link=True)
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in names:
         builder.export_symbol(name)
     library = builder.link(linker, "pulsejit")
-    # The library closes before its linker, and not at exit, when a daemon thread may still be inside it.
-    weakref.finalize(owner, lambda: (library.close(), linker.close())).atexit = False
-    return {name: library[name] for name in names}
+    return {name: library[name] for name in names}, lambda: (library.close(), linker.close())
+
+
+def _with_mcjit(code: bytes, machine: Machine, names: list[str]) -> _Loaded:
+    """llvmlite has no JITLink on Windows.
+
+    LLVM's other linkers map code and constants apart, at any distance. Only MCJIT can be given llvmlite's own
+    memory manager (`use_lmm`), which reserves one piece for both.
+    """
+    empty = llvm.parse_assembly(f'target triple = "{machine.triple}"')
+    engine = llvm.create_mcjit_compiler(empty, machine.target_machine(), use_lmm=True)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    # The engine holds on to `code` without copying it.
+    return {name: engine.get_function_address(name) for name in names}, lambda: (engine.close(), code)
 
 
 def _resident(content: Blob) -> np.ndarray:

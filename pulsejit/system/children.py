@@ -7,6 +7,9 @@ from pathlib import Path
 
 from pulsejit.errors import Error
 
+# On Windows, the child of a program without a console would open one.
+NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+
 
 def _is_frozen() -> bool:
     """PyInstaller, cx_Freeze and py2exe set `sys.frozen`. Nuitka marks each module that it compiles."""
@@ -23,6 +26,7 @@ def run_python(*arguments: str) -> subprocess.CompletedProcess[str]:
         )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    environment["PYTHONIOENCODING"] = "utf-8"
     try:
         return subprocess.run(
             [sys.executable or "", "-P", *arguments],
@@ -30,9 +34,10 @@ def run_python(*arguments: str) -> subprocess.CompletedProcess[str]:
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
             check=False,
+            creationflags=NO_WINDOW,
         )
     except OSError as error:
         raise Error(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pulsejit.artifact.machine import Machine
 from pulsejit.errors import UsageError
+from pulsejit.system.children import NO_WINDOW
 
 
 def zig_folder() -> Path | None:
@@ -32,6 +33,7 @@ class Workshop:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 check=False,
+                creationflags=NO_WINDOW,
             )
         except OSError as error:
             raise UsageError(f"cannot link with {tool}: {error.strerror or error}") from error
