@@ -15,12 +15,12 @@ def _compiled() -> llvm.ModuleRef:
     import numba
     from numba.extending import register_jitable
 
-    from pulsejit_kernels import calling, ending, nests, overlap_add, pad, process, ring, scan, status  # noqa: F401
+    from pulsejit_kernels import adapting, calling, ending, nests, overlap_add, pad, ring, scan, status  # noqa: F401
     from pulsejit_kernels.intrinsics import signature_of
-    from pulsejit_kernels.language import KERNELS
+    from pulsejit_kernels.language import HELPERS, KERNELS
 
     options = {"_nrt": False, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
-    for kernel in (*KERNELS.values(), pad.source_frame):
+    for kernel in (*KERNELS.values(), *HELPERS, pad.source_frame):
         register_jitable(**options)(kernel)  # so that kernels can call it
     module = llvm.parse_assembly("")
     for name, kernel in KERNELS.items():

@@ -96,6 +96,7 @@ _implement(language.pointer_to, lambda b, address: b.inttoptr(address, cgutils.v
 _implement(language.words, lambda b, address: b.inttoptr(address, _INT64.as_pointer()))
 _implement(language.halves, lambda b, pointer: b.bitcast(pointer, ir.IntType(32).as_pointer()))
 _implement(language.floats, lambda b, address: b.inttoptr(address, ir.FloatType().as_pointer()))
+_implement(language.rounded, lambda b, value: b.fptrunc(value, ir.FloatType()))
 _implement(language.call_nullary, _call_c)
 _implement(language.call_unary, _call_c)
 _implement(language.zero, lambda b: _VECTOR(None))

@@ -31,6 +31,7 @@ class Array(Protocol[_Item]):
 
 
 KERNELS: dict[str, Callable[..., object]] = {}
+HELPERS: list[Callable[..., object]] = []
 
 
 def symbol(function: Callable[..., object]) -> str:
@@ -41,6 +42,12 @@ def symbol(function: Callable[..., object]) -> str:
 def kernel(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Have Numba compile a function in nopython mode. It cannot allocate, raise or call Python."""
     KERNELS[symbol(function)] = function
+    return function
+
+
+def helper(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """As `kernel`, for a function that only kernels call. That spares compiling it on its own."""
+    HELPERS.append(function)
     return function
 
 
@@ -78,6 +85,11 @@ def halves(pointer: Pointer) -> Array[Int32]:
 
 def floats(address: int) -> Array[Float32]:
     """The memory at an address, as float32s."""
+    raise NotImplementedError
+
+
+def rounded(value: float) -> Float32:
+    """The nearest float32."""
     raise NotImplementedError
 
 
