@@ -30,6 +30,7 @@ EXAMPLES = {
     "second_stage": "FILE",
     "attenuation_limit": "DB",
     "slim": "SIZE",
+    "signature": "NAME",
 }
 
 
@@ -147,6 +148,7 @@ def _model_flags() -> argparse.ArgumentParser:
     flag("second_stage", str, "a model beside this one that the frames go through after the inverse FFT")
     flag("attenuation_limit", float, "DeepFilterNet: lower the noise by at most this much")
     flag("slim", float, "the size of a slimmable .nam capture, from 0 to 1")
+    flag("signature", str, "which of the models in a TFLite file to read")
     for name, help in (
         ("post-filter", "DeepFilterNet: lower the noise further between harmonics"),
         ("front-end", "add the STFT that a preset or the metadata names (default: only to run audio)"),

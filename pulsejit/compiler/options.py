@@ -29,6 +29,7 @@ KINDS: dict[str, tuple[type | UnionType, str]] = {
     **dict.fromkeys(("infer", "front_end"), (bool, "True or False")),
     "settle": (numbers.Integral, "an integer"),
     "stft": (list | tuple, "(size, hop, window, gives), of which the last two may be left out"),
+    "signature": (str, "the name of a signature"),
     "second_stage": (str | os.PathLike, "the name of a file beside the model"),
 }
 _LEAST_ENTRIES = {"dims": 0, "context": 0, "advance": 1, "counters": 0, "masks": 1, "axes": -limits.RANK}
