@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from pulsejit.artifact.artifact import Port
 from pulsejit.errors import UsageError
-from pulsejit.graph import Graph, Node, Wire
+from pulsejit.graph import Graph, Node, Op, Wire
 from pulsejit.graph.compute import Cast
 from pulsejit.graph.movement import Reshape, Slice, Take, Transpose
+from pulsejit.graph.pulsed import PulsePad
 from pulsejit.graph.timing import Timing
 from pulsejit.lower import Plan
 from pulsejit.lower.expressions import Buffer
@@ -58,6 +59,11 @@ def _table_size(wire: Wire, readers: dict[Wire, list[Node | None]]) -> int | Non
     for node in filter(None, readers[wire]):
         if isinstance(node.op, Take) and node.inputs[1] is wire:
             sizes.append(node.inputs[0].shape[node.op.axis])
-        elif isinstance(node.op, Reshape | Transpose | Cast | Slice):
+        elif isinstance(node.op, Reshape | Transpose | Cast | Slice) or _masks_only_the_end(node.op):
             sizes.append(_table_size(node.outputs[0], readers))
     return max(filter(None, sizes), default=None)
+
+
+def _masks_only_the_end(op: Op) -> bool:
+    """Indices are zeroed past the end of the signal, which leaves all those that a caller gives."""
+    return isinstance(op, PulsePad) and op.delay == 0

@@ -24,7 +24,7 @@ class Evaluator:
 
     def __init__(self, nodes: Sequence[Node], targets: Sequence[Wire], values: Mapping[str, int]) -> None:
         self._targets = targets
-        self._references = _references(nodes, values)
+        self._references = _references(nodes, targets, values)
         self._last_reader = {wire: node for node in nodes for wire in node.inputs if wire not in targets}
 
     def __call__(self, given: Mapping[Wire, np.ndarray]) -> list[np.ndarray]:
@@ -44,11 +44,15 @@ class Evaluator:
         return [arrays[wire] for wire in self._targets]
 
 
-def _references(nodes: Sequence[Node], values: Mapping[str, int]) -> dict[Node, Reference]:
-    """Each node's reference at these sizes, where a short signal leaves some extents negative.
+def _references(
+    nodes: Sequence[Node], targets: Sequence[Wire], values: Mapping[str, int]
+) -> dict[Node, Reference]:
+    """The reference of each node that must run at these sizes, where a short signal leaves some extents negative.
 
     After a window that does not fit, the model has no output, and all that seems empty is taken to be. But a slice
-    that overshoots is truly empty, and a padding of it is not, whatever its formula says. That raises.
+    that overshoots is truly empty, and a padding of it is not: on one frame, `pad(x[3:], 2)` has two frames, while
+    its formula gives none. From there on the arrays decide. A later op that holds a formula itself may have it from
+    the wrong shape, so if there is one, that raises.
     """
     shapes = {
         wire: [dims.substitute(d, values) for d in wire.shape] for node in nodes for wire in node.outputs
@@ -57,9 +61,12 @@ def _references(nodes: Sequence[Node], values: Mapping[str, int]) -> dict[Node, 
     def least_extent(wire: Wire) -> int:
         return min((d for d in shapes.get(wire, ()) if isinstance(d, int)), default=1)
 
+    last_formula = max((place for place, node in enumerate(nodes) if node.op.symbols()), default=-1)
     references: dict[Node, Reference] = {}
+    empty: set[Node] = set()
     overshot: set[Wire] = set()
-    for node in nodes:
+    decided_by_arrays: set[Wire] = set()
+    for place, node in enumerate(nodes):
         negative = [wire for wire in node.inputs if least_extent(wire) < 0]
         after_a_slice = not overshot.isdisjoint(negative)
         if after_a_slice or (isinstance(node.op, Slice) and not negative):
@@ -67,14 +74,29 @@ def _references(nodes: Sequence[Node], values: Mapping[str, int]) -> dict[Node, 
         expected = [
             tuple(max(0, d) if isinstance(d, int) else d for d in shapes[wire]) for wire in node.outputs
         ]
+        if (after_a_slice and place > last_formula) or not decided_by_arrays.isdisjoint(node.inputs):
+            decided_by_arrays.update(node.outputs)
+            references[node] = _or_empty(node.op.evaluate, expected)
+            continue
         if values and not after_a_slice and all(least_extent(wire) <= 0 for wire in node.outputs):
             references[node] = _giving_zeros(expected)
+            empty.add(node)
             continue
         op = node.op.substitute(values)
         if isinstance(op, Pad) and 0 in values.values() and shapes[node.inputs[0]][op.axis] < op.shortest:
             references[node] = _too_short
+        elif negative:
+            references[node] = _checked(_or_empty(op.evaluate, expected), expected)
         else:
-            references[node] = _checked(op.evaluate, expected) if negative else op.evaluate
+            references[node] = op.evaluate
+    if empty:
+        # What only an empty result reads cannot fail the run, unless a slice has made its formula wrong.
+        needed = {*targets, *overshot}
+        for node in reversed(nodes):
+            if needed.isdisjoint(node.outputs):
+                references[node] = _giving_zeros([() for _ in node.outputs])
+            elif node not in empty:
+                needed.update(node.inputs)
     return references
 
 
@@ -86,16 +108,25 @@ def _too_short(*_: np.ndarray) -> np.ndarray:
     raise ValueError("the signal is too short to reach it")
 
 
-def _checked(reference: Reference, shapes: Sequence[tuple[int, ...]]) -> Reference:
-    """For a node whose input is empty: raises unless the results have the shapes that later nodes count on."""
+def _or_empty(reference: Reference, shapes: Sequence[tuple[int, ...]]) -> Reference:
+    """A node that cannot run on so few frames gives none, if its `shapes` say so too."""
 
     def run(*operands: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
         try:
-            results = as_tuple(reference(*operands))
+            return reference(*operands)
         except (ValueError, IndexError):
             if not all(0 in shape for shape in shapes):
                 raise
             return _giving_zeros(shapes)()
+
+    return run
+
+
+def _checked(reference: Reference, shapes: Sequence[tuple[int, ...]]) -> Reference:
+    """For a node whose input is empty: raises unless the results have the shapes that later nodes count on."""
+
+    def run(*operands: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
+        results = as_tuple(reference(*operands))
         return results if [np.shape(result) for result in results] == list(shapes) else _too_short()
 
     return run

@@ -58,6 +58,26 @@ def test_a_broken_requirement_raises(way, tmp_path):
                 run(noise(length))
 
 
+@pytest.mark.parametrize("length", range(6))
+def test_a_crop_of_more_than_the_signal_is_empty_and_can_be_padded(length):
+    graph = graph_of(("T",), lambda g, x: g.pad(g.slice(x, 0, 4, T - 4), 0, 1, 1, value=7) * 2)
+    x = noise(length)
+    np.testing.assert_array_equal(graph.run(x)[0], 2 * np.pad(x[4:], 1, constant_values=7))
+
+
+def test_a_length_taken_from_such_a_crop_raises():
+    graph = graph_of(("T",), lambda g, x: g.reduce("mean", g.pad(g.slice(x, 0, 4, T - 4), 0, 1, 2), [0]))
+    with pytest.raises(pulsejit.Error, match="too short"):
+        graph.run(noise(3))
+
+
+def test_an_output_that_a_short_signal_does_not_reach_is_empty():
+    def build(g, x):
+        return g.window(g.pad(g.reduce("sum", g.window(x, 0, 4), [1], keepdims=False), 0, 0, 3), 0, 5)
+
+    assert graph_of(("T",), build).run(noise(2))[0].shape == (0, 5)
+
+
 def test_a_call_restates_a_requirement_in_the_callers_length():
     graph = graph_of(("S",), lambda g, x: g.call(limited(), g.pad(x, 0, 2, 0))[0])
     assert pulsejit.compile(graph).longest[0] == 18

@@ -367,7 +367,8 @@ def test_a_model_needs_one_time_symbol():
         pulsejit.compile(graph_of((1, 2, 3), lambda g, x: x), 4)
     graph = graph_of(("B", "T"), lambda g, x: x)
     with pytest.raises(pulsejit.Error, match=r'unbound symbols B.*dims={"B": 1}'):
-        pulsejit.compile(graph, symbol="T")
+        pulsejit.compile(graph, symbol="T", infer=False)
+    assert pulsejit.compile(graph, symbol="T").assumed == {"dims": {"B": 1}}
     assert pulsejit.compile(graph, 3, dims={"B": 2}).inputs[0].shape == (2, 3)
 
 

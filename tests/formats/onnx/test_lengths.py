@@ -202,6 +202,7 @@ CASES = {
         set(),
     ),
 }
+REFUSED_ONLY_BY_STREAMS = {"x[4:], padded"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -219,7 +220,7 @@ def test_every_length_equals_onnxruntime_or_raises(name):
                 raised.add(length)
             else:
                 assert_law(results, session.run(None, feeds))
-        assert raised == refused
+        assert raised == (set() if run == graph.run and name in REFUSED_ONLY_BY_STREAMS else refused)
 
 
 def test_a_bump_in_a_formula_of_the_length_is_not_missed():

@@ -7,6 +7,7 @@ from helpers.support import assert_law, needs_shared, onnx_session, options_of, 
 from pulsejit.formats.onnx import read
 from pulsejit.graph.compute import Range
 from pulsejit.graph.movement import Take
+from pulsejit.passes.simplify.declutter import declutter
 
 pytestmark = needs_shared
 
@@ -30,4 +31,4 @@ def test_reference_equals_onnxruntime(entry):
 
 @pytest.mark.parametrize("entry", shared_models("state"), ids=lambda entry: entry["name"])
 def test_cache_updates_need_no_indices(entry):
-    assert not [node for node in imported(entry).nodes if isinstance(node.op, Take | Range)]
+    assert not [node for node in declutter(imported(entry)).nodes if isinstance(node.op, Take | Range)]
