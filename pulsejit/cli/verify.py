@@ -11,12 +11,12 @@ from pulsejit.audio.sizing import accepted_length
 from pulsejit.cli import display
 from pulsejit.cli.blaming import blame
 from pulsejit.cli.comparing import Comparison, compare, streamed
-from pulsejit.cli.measuring import random_input
 from pulsejit.cli.model import Model
 from pulsejit.errors import Error, UsageError
 from pulsejit.graph import Graph
 from pulsejit.program import Program
 from pulsejit.pulsify.by_hand import with_bookkeeping
+from pulsejit.runtime.noise import random_input
 
 _CALLS = 12
 
