@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,11 +24,12 @@ def checked(
     """One array of the right shape and dtype per port. A knob that may be left out keeps its value in `knobs`."""
     if len(arguments) == len(ports) and not any(isinstance(value, Mapping) for value in arguments[:1]):
         return [_array(port, value, any_length) for port, value in zip(ports, arguments)]
-    given = {**knobs, **_by_name(ports, arguments)}
+    given = {**knobs, **by_name(ports, arguments)}
     return [_array(port, given[port.name], any_length) for port in ports]
 
 
-def _by_name(ports: Sequence[Port], arguments: Sequence[Argument]) -> Mapping[str, object]:
+def by_name(ports: Sequence[Port], arguments: Sequence[Argument]) -> Mapping[str, ArrayLike]:
+    """A call's arguments by their inputs' names. Knobs that it leaves out are missing."""
     needed = required(ports)
     if len(arguments) == 1 and isinstance(given := arguments[0], Mapping):
         if not {port.name for port in needed} <= given.keys() <= {port.name for port in ports}:
@@ -35,6 +37,8 @@ def _by_name(ports: Sequence[Port], arguments: Sequence[Argument]) -> Mapping[st
                 f"the inputs are {_names(ports)}, but the dict has {', '.join(map(repr, given))}"
             )
         return given
+    if len(arguments) == len(ports):
+        needed = list(ports)
     if len(arguments) != len(needed):
         message = f"the model takes {len(ports)} input(s), {_names(ports)}, but got {len(arguments)}"
         if len(needed) < len(ports):
@@ -42,21 +46,25 @@ def _by_name(ports: Sequence[Port], arguments: Sequence[Argument]) -> Mapping[st
         elif len(arguments) < len(ports) and not all(port.frames for port in ports):
             message += "; a knob may be left out once initial= gives it a value"
         raise UsageError(message)
-    return {port.name: value for port, value in zip(needed, arguments)}
+    return {port.name: cast(ArrayLike, value) for port, value in zip(needed, arguments)}
 
 
 def _names(ports: Sequence[Port]) -> str:
     return ", ".join(repr(port.name) for port in ports)
 
 
+def as_array(port: Port, value: object) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise UsageError(f"input {port.name!r} is not an array: {error}") from error
+
+
 def _array(port: Port, value: object, any_length: bool) -> np.ndarray:
     if type(value) is np.ndarray and value.shape == port.shape and value.dtype == port.dtype:
         check_indices(port, value)
         return value
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise UsageError(f"input {port.name!r} is not an array: {error}") from error
+    array = as_array(port, value)
     if array.ndim == 0 and port.axis is None and math.prod(port.shape) == 1:
         array = array.reshape(port.shape)  # a plain number for a knob of one element
     shape, free = array.shape, any_length and port.axis is not None
