@@ -7,7 +7,8 @@ from llvmlite import ir
 from pulsejit.codegen.arithmetic import Bundle, element_type
 from pulsejit.codegen.library import I32, I64, POINTER, byte
 from pulsejit.codegen.operands import LOOPS, Operands, loop_indices
-from pulsejit.codegen.tiles import Locate, Tile, shuffle
+from pulsejit.codegen.tiles import Locate, Tile
+from pulsejit.codegen.vectors import shuffle
 from pulsejit.lower.expressions import Access, Fold
 from pulsejit.lower.tiling import Kind, vector_count
 

@@ -31,7 +31,7 @@ def specialised(module: ir.Module, kernel: Kernel, pointers: int, inline: bool) 
     elif kernel.kind == Kind.CONTRACT:
         product = Product(operands, fold)
         tile = (kernel.rows, product.vectors, kernel.chains, kernel.rows_per_finish)
-        call_kernel(b, nests.contract, table, *product.functions(), *sizes, *loop_sizes(fold.extents), *tile)
+        call_kernel(b, nests.contract, table, *product.functions(), *sizes, *product.depth_sizes(), *tile)
     else:
         reduction = Reduction(operands, fold)
         totals = stack(b, I8, reduction.totals_bytes)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from pulsejit.codegen import narrow
 from pulsejit.codegen.arithmetic import Arithmetic, Bundle, element_type
 from pulsejit.codegen.library import I8, I32, I64
+from pulsejit.codegen.vectors import joined, shuffle, splat
 from pulsejit.graph.op import BOOL
-from pulsejit.lower.expressions import Access, Apply, Expression, Fold, Literal, Lookup, parts
+from pulsejit.lower.expressions import DOTS, PACKS, Access, Apply, Expression, Fold, Literal, Lookup, parts
 from pulsejit.lower.tiling import TRANSPOSED_ROWS
 
 # Where an Access's first element is, for one row of the tile.
@@ -17,18 +19,8 @@ Locate = Callable[[Access, int], ir.Value]
 
 
 def stored_type(dtype: np.dtype) -> ir.Type:
-    return I8 if dtype == BOOL else element_type(dtype)
-
-
-def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value | None, picks: Iterable[int]) -> ir.Value:
-    picks = list(picks)
-    mask = ir.Constant(ir.VectorType(I32, len(picks)), picks)
-    return builder.shuffle_vector(a, a if b is None else b, mask)
-
-
-def splat(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> ir.Value:
-    first = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(I32, width)(None))
+    """A boolean and a float16 are loaded as integers."""
+    return ir.IntType(8 * dtype.itemsize) if dtype in (BOOL, np.float16) else element_type(dtype)
 
 
 class Place(NamedTuple):
@@ -88,10 +80,7 @@ class Tile:
         for first in range(4):
             elements = (min(element, real - 1) for element in range(first, self.width, 4))
             pieces = [self._read(access, self._address(access, 0, at + element), 4) for element in elements]
-            while len(pieces) > 1:
-                pairs = zip(pieces[::2], pieces[1::2])
-                pieces = [shuffle(b, x, y, range(2 * x.type.count)) for x, y in pairs]
-            columns += pieces
+            columns.append(joined(b, pieces))
 
         def weave(x: ir.Value, y: ir.Value, picks: Sequence[int]) -> ir.Value:
             """In each group of four elements, picks 0 to 3 are those of `x`, and 4 to 7 those of `y`."""
@@ -153,12 +142,20 @@ class Tile:
             elif isinstance(part, Fold):
                 values[part] = Bundle(self.arithmetic, part.dtype, folded)
             elif isinstance(part, Apply):
-                operands = [values[operand] for operand in part.operands]
-                if part.function == "cast":
-                    values[part] = self.arithmetic.cast(operands[0], part.dtype)
-                else:
-                    values[part] = self.arithmetic.apply(part.function, *operands)
+                values[part] = self._applied(part, [values[operand] for operand in part.operands])
         return [values[root] for root in roots]
+
+    def _applied(self, part: Apply[Access], operands: Sequence[Bundle]) -> Bundle:
+        if part.function == "cast":
+            return self.arithmetic.cast(operands[0], part.dtype)
+        groups = zip(*(operand.vectors for operand in operands))
+        if packing := PACKS.get(part.function):
+            vectors = [narrow.packed(self.builder, group, packing) for group in groups]
+        elif packing := DOTS.get(part.function):
+            vectors = [narrow.dot(self.builder, signal, weights, packing) for signal, weights in groups]
+        else:
+            return self.arithmetic.apply(part.function, *operands)
+        return Bundle(self.arithmetic, part.dtype, vectors)
 
     def store(self, target: Access, value: Bundle) -> None:
         b, align = self.builder, target.dtype.itemsize

@@ -5,6 +5,7 @@ import llvmlite.binding as llvm
 from pulsejit.artifact.machine import Machine
 from pulsejit.compiler import pipeline
 from pulsejit.compiler.build import build, require_numeric_pulse
+from pulsejit.compiler.narrowing import narrowed
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
 from pulsejit.lower import lower, printing
@@ -34,5 +35,5 @@ def listing(
         return str(pipeline.optimize(pulsed))
     if stage == "plan":
         require_numeric_pulse(pulsed)
-        return printing.listing(lower(pipeline.optimize(pulsed), machine, pooled))
+        return printing.listing(lower(narrowed(pipeline.optimize(pulsed), machine), machine, pooled))
     return str(llvm.parse_bitcode(bytes(build(pulsed, machine, pooled).bitcode)))

@@ -33,6 +33,7 @@ from pulsejit.lower.expressions import (
     tables,
 )
 from pulsejit.lower.statements import Nest
+from pulsejit.lower.storage import Storage
 from pulsejit.lower.tensors import dense_strides
 from pulsejit.lower.tiling import Kind, Tiling, vector_count
 
@@ -42,12 +43,14 @@ class Kernel:
     """All that a kernel's code depends on, so that equal kernels share it."""
 
     kind: Kind
+    machine: Machine
     width: int  # elements in a vector
     loops: tuple[int, ...]  # over tiles, outermost first
     rows: int  # a tile is `rows` by `elements`
     elements: int
     targets: tuple[Access, ...]
     values: tuple[Expression[Access], ...]
+    storage: Storage | None = None  # of the side of a contraction that has its dtype
     chains: int = 1  # partial sums that a contraction keeps of each result
     rows_per_finish: int = 1  # rows that a contraction finishes together
     chunk: int = 0  # terms that a dot takes in each iteration of its innermost loop ...
@@ -102,24 +105,35 @@ class _Axis(NamedTuple):
     stride: int
 
 
+# A constant, a buffer, and the offset, shape and strides of the constant's elements that the buffer holds.
+_Packed = tuple[np.ndarray, Buffer, int, Sequence[int], Sequence[int]]
+
+
 class Weights:
     """The constants of a program, each once, in the order of first use."""
 
     def __init__(self) -> None:
         self.buffers: dict[tuple[np.dtype, bytes], Buffer] = {}
-        self._packings: list[tuple[np.ndarray, Buffer, int, Sequence[int], Sequence[int]]] = []
+        self._packings: list[_Packed] = []
 
     def views(self) -> list[tuple[np.ndarray, View]]:
         """Once the buffers have addresses: each constant with a buffer that holds some of it, or all."""
-        whole = [(b.data, b, 0, [b.size], [1]) for b in self.buffers.values() if b.data is not None]
-        return [(data, View(b.address, b.dtype, *view)) for data, b, *view in self._packings + whole]
+        whole: list[_Packed] = [
+            (b.data, b, 0, [b.size], [1]) for b in self.buffers.values() if b.data is not None
+        ]
+        return [
+            (data, View(buffer.address, buffer.dtype, offset, shape, strides))
+            for data, buffer, offset, shape, strides in self._packings + whole
+        ]
 
     def add(self, array: np.ndarray) -> Buffer:
         flat = np.ascontiguousarray(array).reshape(-1)
         key = (flat.dtype, hashlib.sha256(flat.data).digest())
         return self.buffers.setdefault(key, Buffer(flat.dtype, flat.size, data=flat))
 
-    def packed(self, load: Load, extents: Sequence[int], strides: Sequence[int]) -> tuple[Buffer, list[int]]:
+    def packed(
+        self, load: Load, extents: Sequence[int], strides: Sequence[int], storage: Storage | None = None
+    ) -> tuple[Buffer, list[int]]:
         """The elements that `load` visits, in the order of `extents`, and their new strides.
 
         A whole vector may reach past either end of the constant. What it finds there is zero.
@@ -137,7 +151,7 @@ class Weights:
             padded[before + load.offset :], shape, in_bytes, writeable=False
         )
         dense = dense_strides(shape, range(len(shape)))
-        buffer = self.add(visited)
+        buffer = self.add(storage.narrowed(visited) if storage else visited)
         self._packings.append((data, buffer, load.offset, shape, strides))
         return buffer, [stride if extent > 1 else 0 for stride, extent in zip(dense, shape)]
 
@@ -146,7 +160,9 @@ def tiled(nest: Nest, machine: Machine, weights: Weights, uses_to_run_alone: int
     """The lanes of a pool share a product that uses each weight fewer than `uses_to_run_alone` times."""
     choice = tiling.choose(nest, machine)
     calls = _calls(nest, choice, machine, weights, shared=False)
-    multiply_adds = nest.size * math.prod(nest.fold.extents) if nest.fold and nest.sides else 0
+    fold = nest.fold
+    terms = nest.size * math.prod(fold.extents) if fold and nest.sides else 0  # floats, or words
+    multiply_adds = terms * (fold.packing.terms if fold and fold.packing else 1)
     constants = {p.buffer for call in calls for p in call.pointers if p.buffer.data is not None}
     # Only a few entries of a table are read, so it does not count.
     constants -= {weights.add(table.data) for table in tables(nest.values) if table.data is not None}
@@ -155,7 +171,8 @@ def tiled(nest: Nest, machine: Machine, weights: Weights, uses_to_run_alone: int
     weights_fill_vectors = choice.kind == Kind.CONTRACT and any(
         side.packable and side.stride(choice.vector_axis) for side in nest.sides
     )
-    bound_by_weights = multiply_adds * FLOAT.itemsize < uses_to_run_alone * weight_bytes
+    bytes_used = terms * (choice.storage.dtype if choice.storage else FLOAT).itemsize
+    bound_by_weights = bytes_used < uses_to_run_alone * weight_bytes
     shared_calls = []
     if weights_fill_vectors and bound_by_weights and weight_bytes >= costs.SHARED_WEIGHTS_BYTES:
         shared_calls = _calls(nest, tiling.for_lanes(nest, choice, machine), machine, weights, shared=True)
@@ -230,7 +247,7 @@ class _Region:
         self.loops = _ordered_loops(nest, choice, across, down)
         self.pointers: dict[Pointer, int] = {}
         self.chains, self.chunk, self.tail = 1, 0, 0
-        self.width = machine.width
+        self.machine, self.width = machine, machine.width
         if (
             choice.kind != Kind.CONTRACT
         ):  # the others use a narrower vector where that holds all their elements
@@ -249,12 +266,14 @@ class _Region:
         targets = tuple(map(as_it_lies, self.nest.targets))
         kernel = Kernel(
             kind=self.choice.kind,
+            machine=self.machine,
             width=self.width,
             loops=tuple(loop.extent for loop in self.loops),
             rows=self.rows,
             elements=self.elements,
             targets=targets,
             values=values,
+            storage=self.choice.storage,
             chains=self.chains,
             rows_per_finish=self._rows_per_finish(),
             chunk=self.chunk,
@@ -274,7 +293,8 @@ class _Region:
         axes = [*loops, *depth, *tile]
         strides = [stride if extent > 1 else 0 for extent, stride in axes]
         if pack and load.packable:
-            buffer, strides = self.weights.packed(load, [axis.extent for axis in axes], strides)
+            storage = self.choice.storage if depth else None  # only a side has a depth and is constant
+            buffer, strides = self.weights.packed(load, [axis.extent for axis in axes], strides, storage)
             pointer = Pointer(buffer)
         else:
             buffer = load.buffer if load.buffer.data is None else self.weights.add(load.buffer.data)
@@ -282,7 +302,7 @@ class _Region:
         number = self.pointers.setdefault(pointer, len(self.pointers))
         *outer, by_row, by_element = strides
         return Access(
-            number, load.dtype, tuple(outer[: len(loops)]), tuple(outer[len(loops) :]), by_row, by_element
+            number, buffer.dtype, tuple(outer[: len(loops)]), tuple(outer[len(loops) :]), by_row, by_element
         )
 
     def _fold(self, fold: Fold[Load]) -> Fold[Access]:

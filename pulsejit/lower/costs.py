@@ -44,6 +44,23 @@ SHARED_ITERATION_CYCLES = 0.5  # as ITERATION_CYCLES, when the rows of a tile ar
 SHARED_LEAST_CYCLES = 4.5  # no such iteration is quicker
 NEAR_WEIGHTS_BYTES = LEVEL_ONE_BYTES // 2  # weights up to this size count as held by the nearest cache
 
+# Narrow numbers, in cycles unless named otherwise. All are estimates from counts of instructions.
+NARROW_WEIGHTS_USES = 8  # of each weight by one product; with more, the multiply-adds hide their fetching
+UNHIDDEN_SHARE = 0.25  # of fetching or computing, whichever is quicker, that the other does not hide
+WIDENING_CYCLES = 0.75  # to load, widen and use a vector of narrow weights
+INT16_PRODUCT_CYCLES = 0.52  # per vector of multiply-adds on words of two int16
+BFLOAT16_PRODUCT_CYCLES = 0.55  # of two bfloat16
+INT8_PRODUCT_CYCLES = 0.52  # of four bytes
+PACKING_CYCLES = 1.0  # per vector of a signal's floats
+UNPACKING_CYCLES = 0.5  # per vector of results
+PACKING_WAIT_CYCLES = 40  # before a product of words can start
+MEASURING_CYCLES = 0.6  # per vector of a signal's floats, to find its scales
+SCALE_CYCLES = 5  # to finish each scale
+RUN_CYCLES = 1.0  # per vector of sums and run of terms, to apply a scale
+SCALING_WAIT_CYCLES = 70  # more before a product can start, if it waits for a scale
+LEAST_SAVING_OF_PRODUCT = 0.1  # the share of a product's time that a format must save, to be worth any error
+LEAST_SAVING_OF_STEP = 0.001  # and the share of all products' time
+
 # The sizes of tiles. All are tuned.
 MOST_ROWS = 16  # of a product
 MOST_VECTORS = 6  # in a row of a tile
@@ -70,6 +87,10 @@ USES_FROM_LEVEL_TWO = 2  # of each weight in a step; with this many, a stream do
 USES_FROM_FURTHER = 7  # the same, for weights that the second level cannot hold
 WAITING_LOOP_INSTRUCTIONS = 16  # in an iteration, which is one activation; a loop with more waits on them
 LOOK_AHEAD_CYCLES = 1000  # the processor cannot overlap iterations longer than this
+
+
+def narrow_weights_pay(wide_bytes: int, uses: float) -> bool:
+    return wide_bytes > NEAR_WEIGHTS_BYTES and uses <= NARROW_WEIGHTS_USES
 
 
 class LayoutTrial(NamedTuple):

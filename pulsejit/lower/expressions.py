@@ -15,6 +15,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from pulsejit.graph.pointwise import FUNCTIONS
+from pulsejit.passes.narrow.packed import Packing
+
+DOTS = {f"dot_{packing}": packing for packing in Packing}  # the functions that multiply two words
+PACKS = {f"pack_{packing}": packing for packing in Packing}  # and those that make them
 
 
 @dataclass(eq=False)
@@ -108,7 +112,7 @@ class Literal:
 
 @dataclass(frozen=True, eq=False)
 class Apply(Generic[Leaf]):
-    """A pointwise function, or "cast". Equal ones are the same object: make them with `apply`."""
+    """A pointwise function, "cast", or one of `DOTS` and `PACKS`. `apply` makes equal ones the same object."""
 
     function: str
     dtype: np.dtype
@@ -146,18 +150,32 @@ class Fold(Generic[Leaf]):
         return self.neutral.dtype
 
     @property
+    def scale(self) -> Leaf | None:
+        """If the operand is `float32(dot of words) * scale`. It does not vary along the innermost axis."""
+        match self.operand:
+            case Apply("mul", _, (Apply("cast", _, (Apply(function),)), Load() | Access() as scale)):
+                return scale if function in DOTS else None  # type: ignore[return-value]
+        return None
+
+    @property
+    def term(self) -> Expression[Leaf]:
+        """The operand, before any `scale`."""
+        return self.operand.operands[0].operands[0] if self.scale else self.operand  # type: ignore[union-attr]
+
+    @property
+    def packing(self) -> Packing | None:
+        """Of the words that it multiplies, if it does."""
+        return DOTS.get(self.term.function) if isinstance(self.term, Apply) else None
+
+    @property
     def sides(self) -> tuple[Leaf, ...]:
-        """The two factors of a float32 sum of products, which the contraction kernel takes. Others have none."""
-        term = self.operand
-        if (
-            self.function != "add"
-            or self.dtype != np.float32
-            or not isinstance(term, Apply)
-            or term.function != "mul"
-        ):
+        """The two factors of a sum of products of float32 or of words, which the contraction kernel takes."""
+        term = self.term
+        if self.function != "add" or not isinstance(term, Apply):
             return ()
+        is_product = self.packing or (term.function == "mul" and self.dtype == np.float32)
         sides = tuple(side for side in term.operands if isinstance(side, Load | Access))
-        return sides if len(sides) == 2 else ()
+        return sides if is_product and len(sides) == 2 else ()
 
 
 Expression: TypeAlias = Leaf | Literal | Apply[Leaf] | Lookup[Leaf] | Fold[Leaf]

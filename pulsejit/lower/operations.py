@@ -9,7 +9,7 @@ from pulsejit_kernels.overlap_add import by_frames
 
 from pulsejit.graph.compute import REDUCTIONS, Cast, Einsum, Map, OverlapAdd, Range, Reduce, neutral
 from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose, Window
-from pulsejit.graph.op import INT, Const, Op
+from pulsejit.graph.op import FLOAT, INT, Const, Op
 from pulsejit.graph.pointwise import FUNCTIONS
 from pulsejit.lower import costs
 from pulsejit.lower.emitter import Emitter
@@ -23,11 +23,13 @@ from pulsejit.lower.expressions import (
     apply,
     fold_in,
     literal,
+    loads,
     parts,
     with_loads,
 )
 from pulsejit.lower.statements import OverlapAdding
 from pulsejit.lower.tensors import Joined, Lazy, Tensor, uniform, view, with_extent
+from pulsejit.passes.narrow.packed import WORD, Pack, PackedProduct
 
 
 def lowered(emitter: Emitter, op: Op, inputs: Sequence[Lazy]) -> Lazy | None:
@@ -35,7 +37,7 @@ def lowered(emitter: Emitter, op: Op, inputs: Sequence[Lazy]) -> Lazy | None:
     match op:
         case Const() | Range():
             return constant(np.asarray(op.evaluate()))
-        case Map() | Cast():
+        case Map() | Cast() | Pack():
             return pointwise(emitter, op, *inputs)
         case Einsum():
             return einsum(emitter, op, *inputs)
@@ -69,7 +71,7 @@ def constant(array: np.ndarray) -> Tensor:
     return view(Buffer(array.dtype, flat.size, data=flat), array.shape)
 
 
-def pointwise(emitter: Emitter, op: Map | Cast, *inputs: Lazy) -> Tensor:
+def pointwise(emitter: Emitter, op: Map | Cast | Pack, *inputs: Lazy) -> Tensor:
     size = math.prod(np.broadcast_shapes(*(value.shape for value in inputs)))
     tensors: list[Tensor] = []
     for value in inputs[::-1]:
@@ -87,18 +89,21 @@ def pointwise(emitter: Emitter, op: Map | Cast, *inputs: Lazy) -> Tensor:
     operands = [tensor.expression for tensor in tensors]
     if isinstance(op, Cast):
         return Tensor(tensors[0].axes, apply("cast", op.dtype, *operands))
+    if isinstance(op, Pack):
+        return Tensor(tensors[0].axes, apply(f"pack_{op.packing}", WORD, *operands))
     dtype = FUNCTIONS[op.function].result([tensor.dtype for tensor in tensors])
     assert dtype is not None
     return Tensor(tensors[0].axes, apply(op.function, dtype, *operands))
 
 
-def _folded(tensor: Tensor, rank: int, kind: str) -> Tensor:
-    """Combine along all axes after the first `rank`."""
+def _folded(tensor: Tensor, rank: int, kind: str, outer: Sequence[Load] = ()) -> Tensor:
+    """Combine along all axes after the first `rank`. Those along which an `outer` Load varies go outermost."""
     split = tensor.first_factor(rank)
     extents = tensor.factors[split:]
     if not extents:
         return Tensor(tensor.axes[:rank], tensor.expression)
-    order = sorted(range(len(extents)), key=extents.__getitem__)  # the longest loop is innermost
+    is_inner = [not any(load.strides[split + i] for load in outer) for i in range(len(extents))]
+    order = sorted(range(len(extents)), key=lambda i: (is_inner[i], extents[i]))  # the longest is innermost
 
     def move(load: Load) -> Load:
         return replace(
@@ -107,7 +112,9 @@ def _folded(tensor: Tensor, rank: int, kind: str) -> Tensor:
 
     operand = with_loads(tensor.expression, move)
     start = literal(neutral(kind, tensor.dtype), tensor.dtype)
-    return Tensor(tensor.axes[:rank], Fold(REDUCTIONS[kind], tuple(sorted(extents)), operand, start))
+    return Tensor(
+        tensor.axes[:rank], Fold(REDUCTIONS[kind], tuple(extents[i] for i in order), operand, start)
+    )
 
 
 def einsum(emitter: Emitter, op: Einsum, *inputs: Lazy) -> Tensor:
@@ -116,13 +123,20 @@ def einsum(emitter: Emitter, op: Einsum, *inputs: Lazy) -> Tensor:
         extents = dict(zip(op.left + op.right, inputs[0].shape + inputs[1].shape))
         return uniform([extents[label] for label in op.result], literal(0, inputs[0].dtype))
     sides = []
-    for value, own in zip(inputs, (op.left, op.right)):
+    for value, own in zip(inputs, (op.left, op.right, op.left)):
         tensor, missing = emitter.realized(value), [label for label in labels if label not in own]
         tensor = Tensor(tensor.axes + ((),) * len(missing), tensor.expression)
         sides.append(tensor.transposed([[*own, *missing].index(label) for label in labels]))
-    left, right = emitter.aligned(sides)
-    product = Tensor(left.axes, apply("mul", left.dtype, left.expression, right.expression))
-    return _folded(product, len(op.result), "sum")
+    left, right, *scales = emitter.aligned(sides)
+    if isinstance(op, PackedProduct):
+        term = apply(f"dot_{op.packing}", op.packing.sums, left.expression, right.expression)
+    else:
+        term = apply("mul", left.dtype, left.expression, right.expression)
+    for scale in scales:
+        term = apply("mul", FLOAT, apply("cast", FLOAT, term), scale.expression)
+    return _folded(
+        Tensor(left.axes, term), len(op.result), "sum", loads(scale.expression for scale in scales)
+    )
 
 
 def reduce(emitter: Emitter, op: Reduce, value: Lazy) -> Tensor:

@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from pulsejit_kernels.language import SLOTS
 
+from pulsejit.artifact import extensions
 from pulsejit.artifact.abi import LANES_PER_TILE
 from pulsejit.artifact.machine import Machine
 from pulsejit.lower import costs
 from pulsejit.lower.costs import CALL_CYCLES
 from pulsejit.lower.expressions import Fold, Load, Lookup, arithmetic, parts
 from pulsejit.lower.statements import Nest
+from pulsejit.lower.storage import Storage, storage_of
+from pulsejit.passes.narrow.packed import Packing
 
 TRANSPOSED_ROWS = 4  # a tile of this many rows can be loaded along them, and transposed in registers
 
@@ -38,6 +41,7 @@ class Tiling:
     row_axis: int | None = None
     rows: int = 1
     dot_axis: int = 0  # the axis of the Fold along which a dot's vectors run
+    storage: Storage | None = None  # of a contraction's weights, if they are narrow
 
 
 class _Varies(NamedTuple):
@@ -142,12 +146,15 @@ def _sweeps(nest: Nest, width: int) -> Iterator[Tiling]:
 
 @lru_cache(maxsize=8192)
 def _best_tile(
-    rows: int, vectors: int, depth: int, sides: tuple[_Varies, ...], far: _Varies | None, registers: int
-) -> tuple[float, int, int]:
+    rows: int, vectors: int, depth: int, sides: tuple[_Varies, ...],
+    far: _Varies | None, narrowing: float, registers: int,
+) -> tuple[float, int, int]:  # fmt: skip
     """The cycles for a product of `rows` by `vectors`, and the rows and vectors of its best tile.
 
-    `far` describes the side, if there is one, whose weights are too large for the nearest cache.
+    `far` describes the side, if there is one, whose weights are too large for the nearest cache. They are stored
+    in the share `narrowing` of their bytes.
     """
+    far_cycles = costs.FAR_WEIGHTS_CYCLES * narrowing
     used_once = far is not None and far.by_row and far.by_element
 
     def tile_cycles(height: int, span: int) -> float:
@@ -164,9 +171,9 @@ def _best_tile(
         term = term + costs.LOAD_PRESSURE_CYCLES * loads + costs.ITERATION_CYCLES / chains
         # Or by the arrival of far weights, unless further tiles of rows find them in the cache.
         if used_once:
-            term = max(term, costs.FAR_WEIGHTS_CYCLES * span * height)
+            term = max(term, far_cycles * span * height)
         elif far and height == rows:
-            term = max(term, costs.FAR_WEIGHTS_CYCLES * span)
+            term = max(term, far_cycles * span)
         if sums * chains <= costs.SUMS_IN_FLIGHT:
             term += costs.FEW_SUMS_CYCLES
         return depth * term + sums * chains / costs.MULTIPLY_ADDS_PER_CYCLE + costs.TILE_CYCLES
@@ -194,24 +201,45 @@ def _best_tile(
     )
 
 
+def _narrow_storage(nest: Nest, fold: Fold[Load], axis: int, machine: Machine) -> Storage | None:
+    """For weights that fill the vectors along `axis`, and are used so seldom that fetching them is the bound."""
+    weights = [side for side in nest.sides if side.packable]
+    if len(weights) != 1 or not weights[0].stride(axis) or fold.packing not in (None, Packing.INT16):
+        return None
+    uses = math.prod(extent for extent, stride in zip(nest.extents, weights[0].strides) if not stride)
+    buffer = weights[0].buffer
+    return storage_of(buffer, machine) if costs.narrow_weights_pay(buffer.nbytes, uses) else None
+
+
+def _free_registers(fold: Fold[Load], machine: Machine) -> int:
+    """Without VNNI, a product of int16 takes two instructions, with a register between them."""
+    takes_two = fold.packing == Packing.INT16 and not extensions.byte_dot_width(machine)
+    return machine.registers - takes_two
+
+
 def _contractions(nest: Nest, fold: Fold[Load], machine: Machine) -> Iterator[Tiling]:
     sides, depth = nest.sides, math.prod(fold.extents)
     far_sides = [side.packable and side.buffer.nbytes > costs.NEAR_WEIGHTS_BYTES for side in sides]
+    if fold.scale and fold.scale.depth[-1]:  # its runs have one term each
+        return
     for axis, extent in enumerate(nest.extents if sides else ()):
         if not all(contiguous(side, axis) for side in sides):
             continue
         epilogue = _pointwise_cycles(nest, axis, machine.width)
         vectors = vector_count(extent, machine.width)
         unaligned = any(side.stride(axis) and not side.packable for side in sides)
+        storage, registers = _narrow_storage(nest, fold, axis, machine), _free_registers(fold, machine)
+        narrowing = storage.dtype.itemsize / fold.dtype.itemsize if storage else 1
         for row_axis in _axes(nest, besides=axis):
             rows = nest.extent(row_axis)
             varies = tuple(_Varies(side.stride(row_axis) != 0, side.stride(axis) != 0) for side in sides)
             far = next((side for side, is_far in zip(varies, far_sides) if is_far), None)
-            cycles, height, span = _best_tile(rows, vectors, depth, varies, far, machine.registers)
+            cycles, height, span = _best_tile(rows, vectors, depth, varies, far, narrowing, registers)
             repeats = nest.size / rows / extent  # along the other axes, within the same call
             cycles = (cycles - CALL_CYCLES) * repeats * (costs.UNALIGNED_FACTOR if unaligned else 1)
             elements = min(span * machine.width, extent)
-            yield Tiling(Kind.CONTRACT, cycles + CALL_CYCLES + epilogue, axis, elements, row_axis, height)
+            cycles = cycles + CALL_CYCLES + epilogue
+            yield Tiling(Kind.CONTRACT, cycles, axis, elements, row_axis, height, storage=storage)
 
 
 def _reductions(nest: Nest, fold: Fold[Load], width: int) -> Iterator[Tiling]:
@@ -249,8 +277,8 @@ def for_lanes(nest: Nest, alone: Tiling, machine: Machine) -> Tiling:
             total += count * (term + costs.SHARED_ITERATION_CYCLES) * depth + CALL_CYCLES
         return total
 
-    most = (machine.registers - 1) // (LANES_PER_TILE + 1)  # a vector of weights, and a sum for each lane
+    # Each vector of a row takes a register for its weights, and one for the sum of each lane.
+    most = (_free_registers(nest.fold, machine) - 1) // (LANES_PER_TILE + 1)
     span = min(range(1, most + 1), key=cycles)
-    return Tiling(
-        Kind.CONTRACT, 0, alone.vector_axis, min(extent, span * machine.width), None, LANES_PER_TILE
-    )
+    elements = min(extent, span * machine.width)
+    return Tiling(Kind.CONTRACT, 0, alone.vector_axis, elements, None, LANES_PER_TILE, storage=alone.storage)
