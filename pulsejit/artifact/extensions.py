@@ -16,7 +16,8 @@ def present(machine: Machine, names: Iterable[str]) -> set[str]:
     """
     names, target = list(names), machine.target_machine()
     # LLVM's generic ARM processor has two extensions for tracing, which real ones may lack.
-    baseline, without = ("x86-64", "") if machine.x86 else ("generic", "-ete,-trbe,")
+    without = "" if machine.x86 or machine.armv7 else "-ete,-trbe,"
+    baseline = "x86-64" if machine.x86 else "generic"
     text = f'attributes #0 = {{ "target-cpu"="{machine.cpu}" "target-features"="{machine.features}" }}'
     for index, name in enumerate(names):
         text += f"""
