@@ -1,16 +1,17 @@
 """The functions that callers see. They flush denormals to zero, and restore the caller's mode."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from llvmlite import ir
-from pulsejit_kernels import calling, ending, process
+from pulsejit_kernels import calling, ending
 
 from pulsejit.artifact import abi
-from pulsejit.artifact.artifact import Artifact, Port
+from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import Machine
+from pulsejit.codegen.blocks import BlockWriter
 from pulsejit.codegen.formulas import by_number
 from pulsejit.codegen.library import (
     I32,
@@ -53,31 +54,6 @@ def _own_float_mode(b: ir.IRBuilder, machine: Machine, flush: bool) -> Iterator[
     b.ret_void()
 
 
-def _described(module: ir.Module, ports: Sequence[Port], ticks: int) -> ir.Value:
-    """The table of ports that the `process` kernel takes."""
-    words = []
-    for port in ports:
-        rows = math.prod(port.shape[: port.axis])
-        float_bytes = port.dtype.itemsize if port.dtype.kind == "f" else 0
-        words += [port.address, rows, port.nbytes // rows // ticks, float_bytes]
-    return constants(module, "ports", words)
-
-
-def _process(module: ir.Module, artifact: Artifact, step: ir.Function, flush: bool) -> None:
-    ticks = artifact.ticks or 1
-    sides = [
-        [port for port in side if port.frames and port.nbytes] for side in (artifact.inputs, artifact.outputs)
-    ]
-    tables = [_described(module, side, ticks) for side in sides]
-    for name, live in ((abi.PROCESS, False), (abi.PROCESS_LIVE, True)):
-        b = define(module, name, VOID, [*[POINTER] * 4, I64, I64], "external")
-        state, weights, inputs, outputs, total, unit = b.function.args
-        with _own_float_mode(b, artifact.machine, flush):
-            filled, replaced = word(b, state, abi.FILLED), word(b, state, abi.REPLACED)
-            pointers = (state, weights, step, filled, replaced, *tables, inputs, outputs)
-            call_kernel(b, process.process, *pointers, *map(len, sides), ticks, total, unit, live)
-
-
 def _end(module: ir.Module, artifact: Artifact) -> None:
     b = define(module, abi.END, I64, [POINTER] * 3, "external")
     state, fed, due = b.function.args
@@ -110,7 +86,9 @@ def generate(plan: Plan, artifact: Artifact, timed: bool, flush: bool) -> ir.Mod
     public_step, b = b.function, define(module, abi.CALL, I64, [I64, POINTER, I64], "external")
     b.ret(call_kernel(b, calling.checked_step, public_step, abi.STATUS, *b.function.args))
 
-    _process(module, artifact, step, flush)
+    BlockWriter(
+        module, artifact, step, partial(_own_float_mode, machine=artifact.machine, flush=flush)
+    ).write()
     if lengths.can_end(artifact):
         _end(module, artifact)
     if artifact.pooled:
