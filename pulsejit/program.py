@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -53,11 +53,24 @@ class Program(Executable):
             raise UsageError("this program has no lanes; compile it with lanes=16, say")
         return Pool(self)
 
-    def export(self, path: str | os.PathLike[str], **options: str | None) -> None:
-        """Write a C library (`.so`, `.dll`, `.dylib`, `.o`), a state-passing `.onnx` model, or the pulsed graph as NNEF."""
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        ranges: Mapping[str, Sequence[float]] | None = None,
+        **options: str | None,
+    ) -> None:
+        """Write the program for a host that has no pulsejit, in the format that the suffix of `path` names.
+
+        That is a C library (`.so`, `.dll`, `.dylib`, `.o`), a `.vst3` plug-in, a state-passing `.onnx` model, or the
+        pulsed graph as NNEF. `format="ladspa"` makes a shared library a LADSPA plug-in. `ranges` gives the lowest
+        and the highest value of a plug-in's knobs, by name. `cpu` and `target` name the machine, as for `compile`.
+
+            program.export("amp.vst3", ranges={"gain": (0, 2)})
+        """
         from pulsejit.export import export
 
-        export(self, path, **options)
+        export(self, path, ranges, **options)
 
     def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[object, ...]]:
         description, blobs = self.artifact.split()

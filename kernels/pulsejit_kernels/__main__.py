@@ -1,7 +1,8 @@
 """Print the kernels as LLVM IR, tidied but with their loops as written.
 
 Numba's own optimiser would vectorise and unroll for unknown sizes. Turning it off is process-wide,
-as are LLVM's options, so this runs in a process of its own.
+as are LLVM's options, so this runs in a process of its own. With `plugins` after the width, it prints the
+kernels of that package in place of the others.
 """
 
 import os
@@ -10,7 +11,7 @@ import sys
 import llvmlite.binding as llvm
 
 
-def _compiled() -> llvm.ModuleRef:
+def _compiled(plugins: bool) -> llvm.ModuleRef:
     """Numba and the kernels read the environment as they are imported, so that happens only now."""
     import numba
     from numba.extending import register_jitable
@@ -19,6 +20,9 @@ def _compiled() -> llvm.ModuleRef:
     from pulsejit_kernels.intrinsics import signature_of
     from pulsejit_kernels.language import HELPERS, KERNELS
 
+    if plugins:
+        KERNELS.clear()  # no plug-in kernel calls one of the others
+        import pulsejit_kernels.plugins.intrinsics  # noqa: F401
     options = {"_nrt": False, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
     for kernel in (*KERNELS.values(), *HELPERS, pad.source_frame):
         register_jitable(**options)(kernel)  # so that kernels can call it
@@ -62,6 +66,6 @@ def _tidy(module: llvm.ModuleRef) -> None:
 
 if __name__ == "__main__":
     os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", PULSEJIT_KERNEL_WIDTH=sys.argv[1])
-    library = _compiled()
+    library = _compiled(plugins="plugins" in sys.argv[2:])
     _tidy(library)
     sys.stdout.write(str(library))

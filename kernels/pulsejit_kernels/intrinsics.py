@@ -27,7 +27,7 @@ class _VectorModel(extending.models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-_SIMPLE_TYPES: dict[object, types.Type] = {
+TYPES: dict[object, types.Type] = {
     None: types.none,
     type(None): types.none,
     bool: types.boolean,
@@ -40,26 +40,24 @@ _SIMPLE_TYPES: dict[object, types.Type] = {
 }
 
 
-def _numba_type(annotation: object) -> types.Type:
+def numba_type(annotation: object) -> types.Type:
     container, items = typing.get_origin(annotation), typing.get_args(annotation)
     if container is collections.abc.Callable:  # a constant pointer makes the call direct, and LLVM inlines it
         parameters, result = items
-        return types.ExternalFunctionPointer(
-            _numba_type(result)(*map(_numba_type, parameters)), get_pointer=id
-        )
+        return types.ExternalFunctionPointer(numba_type(result)(*map(numba_type, parameters)), get_pointer=id)
     if container is language.Array:
-        return types.CPointer(_numba_type(items[0]))
+        return types.CPointer(numba_type(items[0]))
     if container is tuple:
-        return types.Tuple([*map(_numba_type, items)])
-    return _SIMPLE_TYPES[annotation]
+        return types.Tuple([*map(numba_type, items)])
+    return TYPES[annotation]
 
 
 def signature_of(function: Callable[..., object]) -> Signature:
-    *parameters, result = map(_numba_type, typing.get_type_hints(function).values())
+    *parameters, result = map(numba_type, typing.get_type_hints(function).values())
     return result(*parameters)
 
 
-def _implement(function: Callable[..., object], emit: _Emit) -> None:
+def implement(function: Callable[..., object], emit: _Emit) -> None:
     """In a kernel, a call of `function` becomes the instructions of `emit(builder, *arguments)`."""
     signature = signature_of(function)
     extending.type_callable(function)(lambda _: functools.wraps(function)(lambda *_: signature))
@@ -89,19 +87,19 @@ def _total(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     return builder.call(add_all, [element(-0.0), vector], fastmath=("reassoc",))
 
 
-_implement(language.divide, lambda b, x, y: cgutils.pack_array(b, [b.udiv(x, y), b.urem(x, y)]))
-_implement(language.moved, lambda b, pointer, offset: b.gep(pointer, [offset]))
-_implement(language.copy, lambda b, target, source, size: cgutils.raw_memmove(b, target, source, size, 1))
-_implement(language.pointer_to, lambda b, address: b.inttoptr(address, cgutils.voidptr_t))
-_implement(language.words, lambda b, address: b.inttoptr(address, _INT64.as_pointer()))
-_implement(language.halves, lambda b, pointer: b.bitcast(pointer, ir.IntType(32).as_pointer()))
-_implement(language.floats, lambda b, address: b.inttoptr(address, ir.FloatType().as_pointer()))
-_implement(language.rounded, lambda b, value: b.fptrunc(value, ir.FloatType()))
-_implement(language.call_nullary, _call_c)
-_implement(language.call_unary, _call_c)
-_implement(language.zero, lambda b: _VECTOR(None))
-_implement(language.load, _load)
-_implement(language.total, _total)
-_implement(language.add, ir.IRBuilder.fadd)
-_implement(language.fma, _fma)
-_implement(language.stack_vectors, lambda b: cgutils.alloca_once(b, _VECTOR, size=language.SLOTS))
+implement(language.divide, lambda b, x, y: cgutils.pack_array(b, [b.udiv(x, y), b.urem(x, y)]))
+implement(language.moved, lambda b, pointer, offset: b.gep(pointer, [offset]))
+implement(language.copy, lambda b, target, source, size: cgutils.raw_memmove(b, target, source, size, 1))
+implement(language.pointer_to, lambda b, address: b.inttoptr(address, cgutils.voidptr_t))
+implement(language.words, lambda b, address: b.inttoptr(address, _INT64.as_pointer()))
+implement(language.halves, lambda b, pointer: b.bitcast(pointer, ir.IntType(32).as_pointer()))
+implement(language.floats, lambda b, address: b.inttoptr(address, ir.FloatType().as_pointer()))
+implement(language.rounded, lambda b, value: b.fptrunc(value, ir.FloatType()))
+implement(language.call_nullary, _call_c)
+implement(language.call_unary, _call_c)
+implement(language.zero, lambda b: _VECTOR(None))
+implement(language.load, _load)
+implement(language.total, _total)
+implement(language.add, ir.IRBuilder.fadd)
+implement(language.fma, _fma)
+implement(language.stack_vectors, lambda b: cgutils.alloca_once(b, _VECTOR, size=language.SLOTS))

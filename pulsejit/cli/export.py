@@ -1,10 +1,10 @@
-"""`pulsejit export`: a C library, a state-passing ONNX model, or NNEF."""
+"""`pulsejit export`: a plug-in, a C library, a state-passing ONNX model, or NNEF."""
 
 from argparse import Namespace
 from pathlib import Path
 
 from pulsejit.cli.model import Model
-from pulsejit.export import LIBRARIES, NNEF, library_options, suffix_of
+from pulsejit.export import LIBRARIES, NNEF, library_options, plugin_format, suffix_of
 from pulsejit.system.files import require_writable
 
 
@@ -12,11 +12,17 @@ def main(arguments: Namespace) -> None:
     output = Path(arguments.output)
     machine = {name: value for name in ("cpu", "target") if (value := getattr(arguments, name))}
     require_writable(output, arguments.model, folder=True)
-    suffix = suffix_of(output, machine)
-    if suffix in LIBRARIES:
+    plugin_flags = {name: value for name in ("format", "ranges") if (value := getattr(arguments, name))}
+    suffix = suffix_of(output, machine | plugin_flags)
+    plugin = plugin_format(suffix, arguments.format)
+    if suffix in LIBRARIES and not plugin:
         require_writable(output.with_suffix(".h"), arguments.model)
     model = Model(arguments)
-    if suffix in NNEF and model.pulse is None and not arguments.pulsed:
+    if plugin:
+        model.fit_to_audio()
+        program = model.compile(**library_options(suffix, **machine))
+        program.export(output, format=plugin, ranges=dict(arguments.ranges or ()))
+    elif suffix in NNEF and model.pulse is None and not arguments.pulsed:
         graph = model.load()
         if (
             graph.schedule and "state" in model.assumed

@@ -90,6 +90,11 @@ def _constant(text: str) -> object:
     return values[0] if len(values) == 1 else values
 
 
+def _bounds(text: str) -> tuple[float, float]:
+    lowest, highest = map(float, text.split(","))
+    return lowest, highest
+
+
 def _device(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
@@ -210,13 +215,21 @@ def build_parser() -> argparse.ArgumentParser:
     flag("--block", type=count, metavar="FRAMES", help="per audio callback (default: the device's choice)")
     flag("--seconds", type=number, help="stop after this long (default: at Ctrl-C)")
 
-    flag = command("export", "write a C library, a state-passing ONNX model or NNEF")
+    flag = command("export", "write a plug-in, a C library, a state-passing ONNX model or NNEF")
     flag(
         "-o",
         "--output",
         required=True,
         metavar="FILE",
-        help=".so, .dll, .dylib, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz",
+        help=".vst3, .so, .dll, .dylib, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz",
+    )
+    flag("--format", choices=("ladspa", "vst3"), help="ladspa makes a shared library a LADSPA plug-in")
+    flag(
+        "--ranges",
+        type=_converter("KNOB=LOW,HIGH", lambda text: _pair(text, _bounds)),
+        action="append",
+        metavar="KNOB=LOW,HIGH",
+        help="the range of a plug-in's knob; may be repeated",
     )
     flag("--cpu", help="an LLVM processor; native is fastest here (default: any with AVX2, or any ARMv8)")
     flag("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: this machine)")

@@ -18,10 +18,10 @@ def parsed(code: str | bytes, machine: Machine, context: llvm.ContextRef) -> llv
     return module
 
 
-def optimized(generated: ir.Module | str, machine: Machine) -> llvm.ModuleRef:
+def optimized(generated: ir.Module | str, machine: Machine, plugins: bool = False) -> llvm.ModuleRef:
     context = llvm.create_context()
     module = parsed(str(generated), machine, context)
-    module.link_in(parsed(kernel_ir(machine.width), machine, context))
+    module.link_in(parsed(kernel_ir(machine.width, plugins), machine, context))
     module.verify()  # LLVM's passes assume a valid module, and abort on another
     for function in module.functions:
         if function.name.startswith("kernel."):

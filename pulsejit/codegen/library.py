@@ -16,11 +16,12 @@ _RESULT_TYPES = {int: I64, Pointer: POINTER}
 
 
 @memoize
-def kernel_ir(width: int) -> str:
-    key = cache.key("kernels", width)
+def kernel_ir(width: int, plugins: bool = False) -> str:
+    """The kernels of a step and its callers, or else those that only plug-ins need."""
+    key = cache.key("kernels", width, plugins)
     if entry := cache.read(key):
         return bytes(entry[1]["ir"]).decode()
-    result = run_python("-m", "pulsejit_kernels", str(width))
+    result = run_python("-m", "pulsejit_kernels", str(width), *["plugins"] * plugins)
     if result.returncode:
         raise Error(f"Numba could not build the kernels: {result.stderr[-2000:]}")
     text = "\n".join(line for line in result.stdout.splitlines() if not line.startswith("target "))

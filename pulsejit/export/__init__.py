@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pulsejit import limits
@@ -17,7 +17,8 @@ from pulsejit.system.memory import needing_memory, require_headroom
 
 LIBRARIES = (".so", ".dll", ".dylib", ".o")
 NNEF = (".nnef", ".nnef.tar", ".nnef.tgz", ".nnef.tar.gz")
-_SUFFIXES = (*LIBRARIES, ".onnx", *NNEF)
+_PLUGIN_SUFFIXES = {"ladspa": (".so", ".dll", ".dylib"), "vst3": (".vst3",)}
+_SUFFIXES = (*LIBRARIES, ".vst3", ".onnx", *NNEF)
 _WORKING_BYTES = 64 << 20  # for loading a writer and running LLVM, whatever the weights
 
 
@@ -26,12 +27,28 @@ def suffix_of(path: Path, options: Mapping[str, object]) -> str:
     suffix = next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), None)
     if suffix is None:
         raise UsageError(f"cannot tell the format of {path}: end its name in one of {', '.join(_SUFFIXES)}")
-    if path.name.lower() in LIBRARIES:
-        raise UsageError(f"{path} has no stem to name the library's functions by; try amp{suffix}")
+    if path.name.lower() in (*LIBRARIES, ".vst3"):
+        raise UsageError(f"{path} has no stem to name the library by; try amp{suffix}")
+    plugin = plugin_format(suffix, options.get("format"))
+    taken = ("cpu", "target", "format", "ranges") if plugin else ("cpu", "target") * (suffix in LIBRARIES)
     for name in options:
-        if suffix not in LIBRARIES or name not in ("cpu", "target"):
-            raise UsageError(f"export to {suffix} has no option {name}=; a library takes cpu= and target=")
+        if name not in taken:
+            raise UsageError(
+                f"export to {suffix} has no option {name}=; a library takes cpu= and target=, "
+                'and a plug-in (.vst3, or .so with format="ladspa") also takes ranges='
+            )
     return suffix
+
+
+def plugin_format(suffix: str, format: object) -> str | None:
+    """The kind of plug-in that a suffix and the option `format` ask for, if any."""
+    if format is None:
+        return "vst3" if suffix == ".vst3" else None
+    if not isinstance(format, str) or suffix not in _PLUGIN_SUFFIXES.get(format, ()):
+        raise UsageError(
+            f'format={format!r} does not suit {suffix}: "ladspa" is for a .so, .dll or .dylib, and "vst3" for a .vst3'
+        )
+    return format
 
 
 def library_options(suffix: str, cpu: str | None = None, target: str | None = None) -> dict[str, str | None]:
@@ -40,12 +57,18 @@ def library_options(suffix: str, cpu: str | None = None, target: str | None = No
 
 
 @needing_memory("to export the program")
-def export(program: Executable, path: str | os.PathLike[str], **options: str | None) -> None:
-    """Write the format that the suffix names. A library takes `cpu` and `target`, as `compile` does."""
+def export(
+    program: Executable,
+    path: str | os.PathLike[str],
+    ranges: Mapping[str, Sequence[float]] | None = None,
+    **options: str | None,
+) -> None:
+    """Write the format that the suffix names. A library or a plug-in takes `cpu` and `target`, as `compile` does."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise UsageError(f"export takes a path, not {path!r}")
     path, given = Path(path), {name: value for name, value in options.items() if value is not None}
-    suffix = suffix_of(path, given)
+    suffix = suffix_of(path, given if ranges is None else {**given, "ranges": ranges})
+    plugin = plugin_format(suffix, given.pop("format", None))
     require_headroom(_WORKING_BYTES)
     # Each writer is imported only when it is needed, since each takes a while.
     if suffix in NNEF:
@@ -61,7 +84,13 @@ def export(program: Executable, path: str | os.PathLike[str], **options: str | N
 
         _require_linkable(program.artifact)  # before it is compiled again
         machine = machine_for(suffix, program.artifact.machine, **given)
-        library.write(_compiled_for(program.artifact, machine), path, shared=suffix != ".o")
+        artifact = _compiled_for(program.artifact, machine)
+        if plugin:
+            from pulsejit.export import plugins
+
+            plugins.write(artifact, path, plugin, ranges)
+        else:
+            library.write(artifact, path, shared=suffix != ".o")
 
 
 def _require_linkable(artifact: Artifact) -> None:
