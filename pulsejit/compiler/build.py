@@ -10,6 +10,7 @@ from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import Machine, select
 from pulsejit.codegen import backend, entries
+from pulsejit.compiler.narrowing import narrowed
 from pulsejit.compiler.pipeline import optimize
 from pulsejit.compiler.ports import describe_ports
 from pulsejit.errors import UsageError
@@ -40,7 +41,7 @@ def build(
     """`report` hears of each stage as it begins."""
     schedule = require_numeric_pulse(pulsed)
     report("lowering")
-    graph = optimize(pulsed)
+    graph = narrowed(optimize(pulsed), machine)
     plan = lower(graph, machine, pooled)
     inputs, outputs = describe_ports(graph, plan)
 
