@@ -3,13 +3,10 @@
 The function itself is compiled for the first processor of its architecture, so it runs on all of them.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
-import llvmlite.binding as llvm
-
+from pulsejit.artifact import extensions
 from pulsejit.artifact.machine import Machine
-from pulsejit.codegen import backend
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED = 0x80000000  # the first of CPUID's second range of leaves
@@ -69,43 +66,13 @@ CPUID = {
 }
 
 
-def _extensions(machine: Machine, names: Iterable[str]) -> set[str]:
-    """Those of `names` that the machine has.
-
-    llvmlite cannot list a named processor's extensions. But LLVM inlines a function only into one that has
-    all of its extensions, so the calls that vanish tell.
-    """
-    names = list(names)
-    # LLVM's generic ARM processor has two extensions for tracing, which real ones may lack.
-    baseline, without = (
-        "x86-64" if machine.x86 else "generic",
-        "" if machine.x86 or machine.armv7 else "-ete,-trbe,",
-    )
-    text = f'attributes #0 = {{ "target-cpu"="{machine.cpu}" "target-features"="{machine.features}" }}'
-    for index, name in enumerate(names):
-        text += f"""
-        define void @needs{index}(ptr %p) "target-cpu"="{baseline}" "target-features"="{without}+{name}"
-                "tune-cpu"="{machine.cpu}" {{
-          store volatile i8 0, ptr %p
-          ret void
-        }}
-        define void @asks{index}(ptr %p) #0 {{
-          call void @needs{index}(ptr %p)
-          ret void
-        }}"""
-    module = backend.parsed(text, machine, llvm.create_context())
-    builder = llvm.create_pass_builder(machine.target_machine(), llvm.create_pipeline_tuning_options(2))
-    builder.getModulePassManager().run(module, builder)
-    return {name for i, name in enumerate(names) if f"@needs{i}" not in str(module.get_function(f"asks{i}"))}
-
-
 def _hwcap_bits(machine: Machine) -> dict[int, dict[str, int]]:
     return _ARMV7_HWCAP_BITS if machine.armv7 else _HWCAP_BITS
 
 
 def needed_extensions(machine: Machine) -> set[str]:
     tables = _CPUID_BITS.values() if machine.x86 else _hwcap_bits(machine).values()
-    return _extensions(machine, (name for bits in tables for name in bits))
+    return extensions.present(machine, (name for bits in tables for name in bits))
 
 
 def _mask(bits: dict[str, int], needed: set[str]) -> int:
