@@ -4,14 +4,17 @@ A step reads every weight however few frames it has, so a short pulse is dear wh
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from pulsejit import limits
 from pulsejit.artifact import graphs
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.compiler.build import build
-from pulsejit.graph import Graph, dims
+from pulsejit.graph import Graph, Node, dims
 from pulsejit.graph.compute import Map
+from pulsejit.graph.op import Const
+from pulsejit.graph.scan import Scan
 from pulsejit.graph.timing import JOINED_PULSES
 from pulsejit.pulsify import pulsify, smallest_pulse
 from pulsejit.runtime import long_blocks
@@ -48,7 +51,7 @@ def with_long_pulse(artifact: Artifact, streamable: Graph, settle: int | None, p
     pulses = fast_pulse(streamable) // artifact.pulse
     if pulses < 2:
         return artifact
-    now, then = _price(artifact, 1), _price(artifact, pulses)
+    now, then = _price(artifact, streamable, 1), _price(artifact, streamable, pulses)
     if now < _LEAST_GAIN * then:
         return artifact
     artifact = replace(artifact, long_pulse=pulses * artifact.pulse, long_pulse_gain=now / then)
@@ -59,14 +62,22 @@ def with_long_pulse(artifact: Artifact, streamable: Graph, settle: int | None, p
     return replace(artifact, long_block_steps=steps, whole=graphs.stored_whole(streamable, pulsed))
 
 
-def _price(artifact: Artifact, pulses: int) -> float:
-    """Of one of the artifact's pulses, if a step took this many."""
-    total = 0.0
-    for stage in artifact.stages:
-        sharing = 1 if stage["kernel"].startswith("scan") else pulses
-        arithmetic, weights = _MULTIPLY_ADD * stage["multiply_adds"], _WEIGHT_BYTE * stage["weight_bytes"]
-        total += max(arithmetic, weights / sharing) + _STATEMENT / pulses
-    return total
+def _price(artifact: Artifact, streamable: Graph, pulses: int) -> float:
+    """Of one of the artifact's pulses, if a step took this many. A loop over time pays again for each frame."""
+    outside = streamable.live_nodes()
+    loops = [node for node in outside if isinstance(node.op, Scan) and not node.outputs[-1].fact.concrete]
+    inside = [inner for node in loops for inner in node.op.body.live_nodes()]
+
+    def paid(amount: Callable[[Node], int]) -> float:
+        repeated, shared = sum(map(amount, inside)), sum(map(amount, outside))
+        return (repeated + shared / pulses) / max(repeated + shared, 1)
+
+    of_weights = paid(lambda node: node.op.value.nbytes if isinstance(node.op, Const) else 0)
+    products = sum(
+        max(_MULTIPLY_ADD * stage["multiply_adds"], _WEIGHT_BYTE * stage["weight_bytes"] * of_weights)
+        for stage in artifact.stages
+    )
+    return products + _STATEMENT * len(artifact.stages) * paid(lambda node: 1)
 
 
 def _rounds(graph: Graph) -> bool:

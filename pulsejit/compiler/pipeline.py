@@ -15,6 +15,7 @@ from pulsejit.graph.composite import FFT, CumSum, DiagGather, Softmax
 from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.pulsed import Delay, PulsePad
+from pulsejit.passes.optimize.caches import use_histories
 from pulsejit.passes.optimize.cheaper import use_cheaper_forms
 from pulsejit.passes.optimize.floors import keep_floors
 from pulsejit.passes.optimize.fourier import use_ffts
@@ -89,6 +90,8 @@ TO_OPTIMIZED: tuple[Pass, ...] = (
     keep_partial_sums,
     use_toom_cook,
     expand_all_but_histories,
+    declutter,
+    use_histories,
     declutter,
     centre_exactly,
     keep_floors,
