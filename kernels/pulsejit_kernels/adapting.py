@@ -10,7 +10,7 @@ Where every audio port has the host's rate there are no resamplers, and blocks g
 from collections.abc import Callable
 
 from pulsejit_kernels import process, resampler
-from pulsejit_kernels.language import Array, Pointer, divide, kernel, words
+from pulsejit_kernels.language import Array, Pointer, divide, helper, kernel, words
 from pulsejit_kernels.process import (
     AUDIO_RATE,
     CURSOR_WORDS,
@@ -21,7 +21,7 @@ from pulsejit_kernels.process import (
     ROW_BYTES,
 )
 
-UNIT, _RESAMPLES, _PORTS = range(3)
+UNIT, RESAMPLES, _PORTS = range(3)
 # The words of a port. The first two are offsets in bytes, and zero for a port that is not resampled.
 _RESAMPLER, _CHUNK, _CHUNK_FRAMES, _LATENCY = range(4)
 _OWN_WORDS = 4
@@ -30,13 +30,13 @@ _HOST_CHUNK = 256  # frames that are resampled at a time
 _WORD_BYTES, _SAMPLE_BYTES = 8, 4
 
 
-@kernel
+@helper
 def model_latency(delay: int, frames: int, pulse: int, unit: int) -> int:
     """In an output's own frames: the model's delay, and the wait for the rest of a pulse after one unit."""
     return delay + process.frames_due(frames, pulse, 0, pulse - unit)
 
 
-@kernel
+@helper
 def host_latency(late: int, input_rate: int, output_rate: int, rate: int) -> int:
     """The fewest host frames by which an output can follow its input, if it is `late` of its own frames.
 
@@ -63,7 +63,7 @@ def create(
     unit, input_rate = 1 if resamples else unit, ports[AUDIO_RATE]
     own, size = words(adapter), resampler.aligned(_WORD_BYTES * (_PORTS + _OWN_WORDS * streamed))
     if adapter:
-        own[UNIT], own[_RESAMPLES] = unit, int(resamples)
+        own[UNIT], own[RESAMPLES] = unit, int(resamples)
     for port in range(streamed):
         entry, mine = PORT_WORDS * port, _PORTS + _OWN_WORDS * port
         frames, audio_rate = ports[entry + FRAMES], ports[entry + AUDIO_RATE]
@@ -92,7 +92,7 @@ def create(
     return size
 
 
-@kernel
+@helper
 def word_of(adapter: int, port: int, word: int) -> int:
     return words(adapter)[_PORTS + _OWN_WORDS * port + word]
 
@@ -115,7 +115,7 @@ def frames_of(adapter: int, ports: Array[int], port: int, pulse: int, filled: in
     """How many frames a port has in the host's next block, if that lasts `ticks` of the host's."""
     if word_of(adapter, port, _RESAMPLER):
         return ticks
-    if words(adapter)[_RESAMPLES]:
+    if words(adapter)[RESAMPLES]:
         ticks = resampler.ready(adapter + word_of(adapter, 0, _RESAMPLER), ticks)
     return process.frames_due(ports[PORT_WORDS * port + FRAMES], pulse, filled, ticks)
 
@@ -128,7 +128,7 @@ def run(
     inputs: Array[int], outputs: Array[int], input_count: int, streamed: int, pulse: int, ticks: int,
 ) -> None:  # fmt: skip
     """Take a block of `ticks` at the host's rate, and give one that lasts as long. They may be the same memory."""
-    if ports[AUDIO_RATE] == 0 or not words(adapter)[_RESAMPLES]:  # the first is known when compiling
+    if ports[AUDIO_RATE] == 0 or not words(adapter)[RESAMPLES]:  # the first is known when compiling
         process.point_at(ports, cursors, inputs, outputs, input_count, streamed, pulse, filled[0], ticks)
         advance(state, weights, cursors, ticks, words(adapter)[UNIT])
         return

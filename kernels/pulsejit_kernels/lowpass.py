@@ -9,7 +9,7 @@ pass a whole NumPy array of distances.
 
 import math
 
-from pulsejit_kernels.language import divide, kernel
+from pulsejit_kernels.language import divide, helper
 
 _REACH = 31  # in samples of the lower rate
 _CUTOFF = 0.9  # as a share of the lower Nyquist frequency: the middle of the transition
@@ -18,13 +18,13 @@ _BESSEL_TERMS = 20  # the next is under 1e-13 of the sum
 _HALVINGS = 10  # bring the sinc's largest angle under 0.1
 
 
-@kernel
+@helper
 def reach(inputs: int, outputs: int) -> int:
     """How many input samples the filter covers to each side, where `inputs` samples give `outputs`."""
     return divide(_REACH * max(inputs, outputs) + outputs - 1, outputs)[0]
 
 
-@kernel
+@helper
 def response(distance: float) -> float:
     """The weight of a sample at a distance, in samples of the lower rate. The caller makes the weights sum to 1."""
     # Taylor's series are exact at a small angle. Doubling it multiplies sin(a) / a by cos(a).

@@ -9,7 +9,18 @@ Addresses in tables are int64 words, so that the same code serves 32-bit and 64-
 
 from collections.abc import Callable
 
-from pulsejit_kernels.language import Array, Int32, Pointer, copy, divide, halves, kernel, moved, pointer_to
+from pulsejit_kernels.language import (
+    Array,
+    Int32,
+    Pointer,
+    copy,
+    divide,
+    halves,
+    helper,
+    kernel,
+    moved,
+    pointer_to,
+)
 
 # A table describes the streamed inputs, then the streamed outputs, then the knobs, each by these words.
 ADDRESS = 0  # in the state
@@ -29,7 +40,7 @@ _FLOAT32_EXPONENT, _FLOAT64_EXPONENT = 0x7F800000, 0x7FF00000
 _ZERO = Int32(0)
 
 
-@kernel
+@helper
 def frames_due(frames: int, pulse: int, filled: int, ticks: int) -> int:
     """How many frames of a port fall due in `ticks` more, once `filled` ticks of a pulse have gone in.
 
@@ -38,7 +49,7 @@ def frames_due(frames: int, pulse: int, filled: int, ticks: int) -> int:
     return divide((filled + ticks) * frames, pulse)[0] - divide(filled * frames, pulse)[0]
 
 
-@kernel
+@helper
 def replace_non_finite(memory: Pointer, size: int, float_bytes: int, replaced: Array[int]) -> None:
     """Zero each NaN or infinity in `size` bytes of floats, and add their number to `replaced`."""
     bits, parts = halves(memory), float_bytes >> 2  # a float has one or two parts of 32 bits
@@ -51,7 +62,7 @@ def replace_non_finite(memory: Pointer, size: int, float_bytes: int, replaced: A
         last += parts
 
 
-@kernel
+@helper
 def transfer(
     state: Pointer, ports: Array[int], cursors: Array[int], port: int, first: int, count: int,
     inward: bool, live: bool, replaced: Array[int],
@@ -121,71 +132,3 @@ def advance(
             frames = ports[PORT_WORDS * port + FRAMES]
             kept = frames_due(frames, pulse, 0, pulse - unit)
             transfer(state, ports, cursors, port, 0, frames - kept, False, False, replaced)
-
-
-_ADDRESS, _ROWS, _TICK_BYTES, _FLOAT_BYTES = range(4)
-_PORT_WORDS = 4
-
-
-@kernel
-def _transfer(
-    state: Pointer, ports: Array[int], blocks: Array[Pointer], count: int, pulse: int, total: int,
-    at: int, done: int, ticks: int, inward: bool,
-) -> None:  # fmt: skip
-    """Copy `ticks` between tick `at` of each port and tick `done` of its block, which has `total` ticks."""
-    for port in range(count):
-        entry = _PORT_WORDS * port
-        address, rows, size = ports[entry + _ADDRESS], ports[entry + _ROWS], ports[entry + _TICK_BYTES]
-        for row in range(rows):
-            inside = moved(state, address + (row * pulse + at) * size)
-            outside = moved(blocks[port], (row * total + done) * size)
-            if inward:
-                copy(inside, outside, ticks * size)
-            else:
-                copy(outside, inside, ticks * size)
-
-
-@kernel
-def _replace_non_finite(
-    state: Pointer, replaced: Array[int], ports: Array[int], count: int, pulse: int, at: int, ticks: int
-) -> None:
-    """Zero each NaN or infinity in `ticks` from tick `at` of each port, and add their number to `replaced`."""
-    for port in range(count):
-        entry = _PORT_WORDS * port
-        address, rows, size = ports[entry + _ADDRESS], ports[entry + _ROWS], ports[entry + _TICK_BYTES]
-        parts = ports[entry + _FLOAT_BYTES] >> 2  # of 32 bits, in one float
-        exponent = _FLOAT32_EXPONENT if parts == 1 else _FLOAT64_EXPONENT
-        for row in range(rows if parts else 0):
-            bits = halves(moved(state, address + (row * pulse + at) * size))
-            for first in range(0, ticks * size >> 2, parts):
-                last = first + parts - 1
-                if bits[last] & exponent == exponent:
-                    bits[first] = bits[last] = _ZERO
-                    replaced[0] += 1
-
-
-@kernel
-def process(
-    state: Pointer, weights: Pointer, step: Callable[[Pointer, Pointer], None],
-    filled: Array[int], replaced: Array[int], input_ports: Array[int], output_ports: Array[int],
-    inputs: Array[Pointer], outputs: Array[Pointer], input_count: int, output_count: int,
-    pulse: int, total: int, unit: int, live: bool,
-) -> None:  # fmt: skip
-    """Take `total` ticks in and give as many out, `pulse - unit` ticks late. `unit` divides `pulse` and `total`."""
-    done = 0
-    while done < total:
-        at = filled[0]
-        ticks = min(total - done, pulse - at)
-        earlier = min(ticks, pulse - unit - at)  # ticks that the last step already gave
-        _transfer(state, input_ports, inputs, input_count, pulse, total, at, done, ticks, True)
-        if live:
-            _replace_non_finite(state, replaced, input_ports, input_count, pulse, at, ticks)
-        if earlier > 0:
-            _transfer(
-                state, output_ports, outputs, output_count, pulse, total, at + unit, done, earlier, False
-            )
-        filled[0] = (at + ticks) % pulse
-        if at + ticks == pulse:
-            step(state, weights)
-            _transfer(state, output_ports, outputs, output_count, pulse, total, 0, done + earlier, unit, False)
-        done += ticks

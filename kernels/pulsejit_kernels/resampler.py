@@ -16,7 +16,7 @@ from pulsejit_kernels.language import (
     divide,
     floats,
     fma,
-    kernel,
+    helper,
     load,
     pointer_to,
     rounded,
@@ -37,18 +37,18 @@ _TAP_MULTIPLE = 2 * WIDTH  # the product keeps two sums, which hides half of the
 _FEWEST_ROWS = 512  # per sample of the lower rate, where interpolation errs by 4e-6
 
 
-@kernel
+@helper
 def aligned(size: int) -> int:
     return (size + _ALIGNMENT - 1) & -_ALIGNMENT
 
 
-@kernel
+@helper
 def look_ahead(rate: int, new_rate: int) -> int:
     """How many input frames past an output's own it must wait for."""
     return 0 if rate == new_rate else lowpass.reach(rate, new_rate)
 
 
-@kernel
+@helper
 def design_row(row: int, taps: int, inputs: int, outputs: int, phase: int) -> None:
     """Write one phase's taps at the address `row`. Between equal rates, they only copy."""
     weights, ahead, gain = floats(row), look_ahead(inputs, outputs), 0.0
@@ -60,7 +60,7 @@ def design_row(row: int, taps: int, inputs: int, outputs: int, phase: int) -> No
         weights[tap] = rounded(weights[tap] / gain)
 
 
-@kernel
+@helper
 def create(resampler: int, rate: int, new_rate: int, channels: int, most: int, early: int) -> int:
     """Design a resampler at an address, unless that is zero, and return its size in bytes. It then needs a `reset`.
 
@@ -90,13 +90,13 @@ def create(resampler: int, rate: int, new_rate: int, channels: int, most: int, e
     return aligned(history + channels * room * _SAMPLE_BYTES)
 
 
-@kernel
+@helper
 def history_of(resampler: int, channel: int) -> int:
     own = words(resampler)
     return resampler + own[_HISTORY] + channel * own[_ROOM] * _SAMPLE_BYTES
 
 
-@kernel
+@helper
 def reset(resampler: int) -> None:
     """Start a signal, with silence before it."""
     own, history = words(resampler), floats(history_of(resampler, 0))
@@ -105,7 +105,7 @@ def reset(resampler: int) -> None:
         history[place] = rounded(0.0)
 
 
-@kernel
+@helper
 def ready(resampler: int, more: int) -> int:
     """How many frames it could give, after taking `more`."""
     own = words(resampler)
@@ -115,14 +115,14 @@ def ready(resampler: int, more: int) -> int:
     return divide(starts * own[_OUTPUTS] - own[_PHASE] + own[_INPUTS] - 1, own[_INPUTS])[0]
 
 
-@kernel
+@helper
 def channel_in(block: int, row_bytes: int, interleaved: int, channel: int) -> int:
     """The address of a channel's first sample, in a block of shape [row, frame, interleaved]."""
     row, place = divide(channel, interleaved)
     return block + row * row_bytes + place * _SAMPLE_BYTES
 
 
-@kernel
+@helper
 def take(resampler: int, block: int, row_bytes: int, interleaved: int, count: int) -> None:
     """Add `count` frames of a block to the history."""
     own = words(resampler)
@@ -138,7 +138,7 @@ def take(resampler: int, block: int, row_bytes: int, interleaved: int, count: in
     own[_HELD], own[_FIRST] = held + count, own[_FIRST] - dropped
 
 
-@kernel
+@helper
 def make_finite(resampler: int, count: int, replaced: Array[int]) -> None:
     """Zero each NaN or infinity in the last `count` frames taken, before the filter spreads it."""
     own = words(resampler)
@@ -147,7 +147,7 @@ def make_finite(resampler: int, count: int, replaced: Array[int]) -> None:
         replace_non_finite(pointer_to(newest), count * _SAMPLE_BYTES, _SAMPLE_BYTES, replaced)
 
 
-@kernel
+@helper
 def product(row: int, samples: int, size: int) -> float:
     """The dot product of `size` bytes of floats at two addresses."""
     even, odd, at = zero(), zero(), 0
@@ -159,7 +159,7 @@ def product(row: int, samples: int, size: int) -> float:
     return total(add(even, odd))
 
 
-@kernel
+@helper
 def skip(resampler: int, count: int) -> None:
     """Move past the next `count` frames."""
     own = words(resampler)
@@ -167,7 +167,7 @@ def skip(resampler: int, count: int) -> None:
     own[_FIRST] += frames
 
 
-@kernel
+@helper
 def give(resampler: int, block: int, row_bytes: int, interleaved: int, count: int) -> None:
     """Write the next `count` frames to a block. They must be `ready`."""
     own = words(resampler)

@@ -125,7 +125,7 @@ def test_calls_that_cannot_be_served_change_nothing(tmp_path):
     x, y = np.ones((2, 64), np.float32)
     assert loaded.process("process", [x], 10, [y]) == 0
     before = loaded.state.copy()
-    assert loaded.process("process", [x], 3, [y]) == -1  # half a frame of the output
+    assert loaded.process("process", [x], -3, [y]) == -1
     assert loaded.process("process_fixed", [x], 8, [y]) == -1  # out of step with the first block
     assert loaded.end(7) == loaded.end(-1) == loaded.end(2**62) == -1
     assert loaded.end(9) == -1  # too short to reflect
@@ -288,6 +288,7 @@ def test_two_models_link_into_one_host(program, tmp_path):
     assert {s[-1] for s in symbols if s[0] == "U"} <= {"memcpy", "memmove", "memset", "getauxval"}
     functions = {"state_size", "reset", "step", "end", "process", "process_fixed", "fixed_latency"}
     functions |= {"fixed_latency_ms", "supported", "status", "status_text", "replaced_samples"}
+    functions |= {f"adapter_{name}" for name in ("size", "init", "reset", "process", "latency", "frames")}
     assert {s[-1] for s in symbols if s[0] != "U"} == {f"pulsejit_{name}" for name in functions}
     source = """
     #include <stdio.h>

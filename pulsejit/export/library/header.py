@@ -9,6 +9,7 @@ from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.runtime import lengths
 from pulsejit.runtime.adapter import latencies
+from pulsejit.runtime.audio_ports import host_rates, is_audio
 
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
 _MOST_INITIAL_ELEMENTS = 1024  # of a starting value that the header spells out
@@ -66,7 +67,9 @@ _PROCESS = """
  * of the first streamed input. Arrays have the port's SHAPE but for the time axis. Inputs that do not
  * stream are read whole, and such outputs are not written. Returns 0, or -1 with nothing done if `frames`
  * is not a multiple of {NAME}_BLOCK_MULTIPLE. Use one of step, process and process_fixed per signal.
- * An input sample that is NaN or infinite is taken as zero, which step does not do. */
+ * An input sample or a knob that is NaN or infinite is taken as zero, which step does not do.
+ * An output that is slower than the input gets the frames that fall due, so a block may have none: after n
+ * frames in all, it has had n * its FRAMES / the input's FRAMES, rounded down. */
 int {name}_process(void *state, const float *const *inputs, float *const *outputs, size_t frames);
 
 /* The same with less latency, for a host that passes the same `frames` in every call. */
@@ -78,6 +81,31 @@ int64_t {name}_replaced_samples(const void *state);
 /* The latency of {name}_process_fixed on one output, in its frames or in milliseconds; -1 if it has none. */
 int64_t {name}_fixed_latency(size_t output, size_t frames);
 double {name}_fixed_latency_ms(size_t output, size_t frames);
+
+/* An adapter does the same at the host's sample rate: any whole number of Hz from {NAME}_LOWEST_RATE to
+ * {NAME}_HIGHEST_RATE. It resamples every port that is AUDIO, unless all have that rate or the model has none.
+ * The caller owns its memory: this many bytes, aligned as a state, or 0 for a rate outside the range. It may
+ * be copied. It begins with a state, so status and replaced_samples take it too. */
+size_t {name}_adapter_size(int32_t rate);
+
+/* Design the filters in uninitialised memory, and reset. This takes milliseconds, so keep it off the audio
+ * thread. `block` is 0, or a number that divides every block, which shortens the latency where nothing is
+ * resampled. Returns 0, or -1 with nothing done for a bad rate or block. */
+int {name}_adapter_init(void *adapter, int32_t rate, int32_t block);
+
+/* Start a signal, as reset does. The filters stay. */
+void {name}_adapter_reset(void *adapter);
+
+/* As process, with `frames` at the host's rate. An output may be the same array as an input of its shape, or
+ * NULL to discard it. Returns 0, or -1 with nothing done for a number of frames that it cannot take. */
+int {name}_adapter_process(void *adapter, const float *const *inputs, float *const *outputs, int32_t frames);
+
+/* An output's exact latency: in the host's frames if it is AUDIO, else in its own. -1 if it has none. */
+int32_t {name}_adapter_latency(const void *adapter, int32_t output);
+
+/* How many frames the next block writes to an output, if it has `frames`. For AUDIO that is resampled, or
+ * that keeps pace with the input, they are the same. -1 for an output that does not stream. */
+int32_t {name}_adapter_frames(const void *adapter, int32_t output, int32_t frames);
 """
 
 _END = """
@@ -108,7 +136,7 @@ def _string(text: str) -> str:
     return '"' + "".join(plain) + '"'
 
 
-def _port(port: Port) -> Macros:
+def _port(artifact: Artifact, port: Port) -> Macros:
     return {
         "NAME": _string(port.name),
         "TYPE": _C_TYPES.get(port.dtype.name, f"{port.dtype.name}_t"),
@@ -119,6 +147,18 @@ def _port(port: Port) -> Macros:
         "AXIS": "(-1)" if port.axis is None else port.axis,
         "FRAMES": port.frames,
         "RATE": float(port.rate or 0),
+        "AUDIO": int(is_audio(artifact, port)),
+    }
+
+
+def _blocks(artifact: Artifact) -> Macros:
+    """For a model with a streamed input."""
+    rates = host_rates(artifact)
+    return {
+        "RATE": float(artifact.streamed[0].rate or 0),
+        "BLOCK_MULTIPLE": artifact.tick_frames,
+        "LOWEST_RATE": rates.start,
+        "HIGHEST_RATE": rates.stop - 1,
     }
 
 
@@ -142,7 +182,6 @@ def _groups(artifact: Artifact) -> Iterator[tuple[str, Macros]]:
     waits = [
         _latency(port, frames) if tick and port.frames else {} for port, frames in zip(artifact.outputs, late)
     ]
-    first = next(iter(artifact.streamed), None)
     yield "", {
         "TARGET": _string(artifact.machine.triple),
         "CPU": _string(artifact.machine.cpu),
@@ -155,16 +194,16 @@ def _groups(artifact: Artifact) -> Iterator[tuple[str, Macros]]:
         "BAD_INDEX": abi.BAD_INDEX,
         "TOO_LONG": abi.TOO_LONG,
         "CAN_FAULT": int(bool(artifact.index_checks or longest)),
-        **({"RATE": float(first.rate or 0), "BLOCK_MULTIPLE": tick} if first else {}),
+        **(_blocks(artifact) if tick else {}),
         **next(filter(None, waits), {}),
     }  # fmt: skip
     for index, port in enumerate(artifact.inputs):
         indices: Macros = {"INDICES": port.indices} if port.indices else {}
         limit: Macros = {"MAX_FRAMES": port.total_frames(longest[0])} if longest and port.frames else {}
-        yield f"INPUT{index}_", _port(port) | indices | limit | _initial(artifact, port)
+        yield f"INPUT{index}_", _port(artifact, port) | indices | limit | _initial(artifact, port)
     for index, port in enumerate(artifact.outputs):
         timing: Macros = {"DELAY": port.delay, "FINAL": int(port.final), **waits[index]}
-        yield f"OUTPUT{index}_", _port(port) | timing
+        yield f"OUTPUT{index}_", _port(artifact, port) | timing
 
 
 def header(artifact: Artifact, name: str) -> str:
