@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.outline import Outline
 from pulsejit.graph.dims import Dim
@@ -76,6 +77,7 @@ def _starting_norms(keys: _Keys) -> Preset:
         return Preset()
     state, shape = list(keys.shapes.items())[1]
     shape = _filled(shape, {})
+    limits.require(f"the size in bytes of {state!r}", 4 * math.prod(shape), limits.STATE_BYTES)
     try:
         norms = np.array(",".join(keys.text[name] for name in names).split(","), np.float32)
         start = np.pad(norms, (0, math.prod(shape) - len(norms))).reshape(shape)

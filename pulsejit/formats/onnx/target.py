@@ -57,8 +57,15 @@ class Appending:
         return self.item if back == 1 else self.growing.from_end(back - 1)
 
 
+@dataclass(frozen=True)
+class Unsized:
+    """A tensor whose size depends on data, as the result of NonZero does. Only its shape can be read."""
+
+    shape: Wire
+
+
 # A tensor, or one of the forms that a sequence takes.
-Value: TypeAlias = Wire | Symbolic | list["Value"] | Stack | Appending
+Value: TypeAlias = Wire | Symbolic | Unsized | list["Value"] | Stack | Appending
 
 
 def counters(*items: Dim) -> set[str]:
@@ -101,6 +108,11 @@ class Target:
                 return scalars[0]
             joined = self.graph.concat([self.graph.unsqueeze(scalar, 0) for scalar in scalars], 0)
             return self.graph.reshape(joined, value.shape)
+        if isinstance(value, Unsized):
+            raise ModelError(
+                "it reads the result of NonZero, whose size depends on data. Only that size can be read; "
+                "select elements with Where and a mask instead"
+            )
         if not isinstance(value, Wire):
             raise ModelError("a sequence is given where a tensor is needed")
         if value.graph is self.graph or self.parent is None:

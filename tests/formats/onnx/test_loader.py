@@ -8,7 +8,9 @@ import onnx
 import pytest
 from helpers.onnx_cases import STREAMING, WHOLE
 from helpers.onnx_support import assert_imports, model_of, normal, op_names
+from helpers.support import onnx_session
 
+import pulsejit
 from pulsejit import Error, ModelError, UsageError, limits
 from pulsejit.formats.onnx import read, supported_ops
 from pulsejit.graph import dims
@@ -88,15 +90,15 @@ def test_declared_outputs_are_ignored():
 
 def test_every_unsupported_op_is_listed_at_once():
     body = """a = Det(x) b = vendor.Magic(a) unused = Multinomial(x)
-        y = If<then_branch=p () => (c) { c = NonZero(b) }, else_branch=q () => (d) { d = Relu(b) }>(flag)"""
+        y = If<then_branch=p () => (c) { c = Unique(b) }, else_branch=q () => (d) { d = Relu(b) }>(flag)"""
     with pytest.raises(
-        ModelError, match=r"Det \(node 'a'\), NonZero \(node 'c'\), vendor.Magic \(node 'b'\);"
+        ModelError, match=r"Det \(node 'a'\), Unique \(node 'c'\), vendor.Magic \(node 'b'\);"
     ):
         read(model_of(body, flag=True))
 
 
 def test_a_branch_that_is_not_taken_may_be_unsupported():
-    body = "y = If<then_branch=p () => (c) { c = NonZero(x) }, else_branch=q () => (d) { d = Relu(x) }>(flag)"
+    body = "y = If<then_branch=p () => (c) { c = Unique(x) }, else_branch=q () => (d) { d = Relu(x) }>(flag)"
     assert read(model_of(body, flag=False)).outputs["y"].shape == (1, 2, T)
 
 
@@ -299,3 +301,14 @@ def test_fuzzed_dims_parse_or_raise_our_error():
             dims.bounds(dims.parse(expression(3)))
             parsed += 1
     assert 50 < parsed < 290
+
+
+def test_non_zero_gives_its_count_but_only_a_constant_gives_its_indices():
+    body = """r = Relu(x) found = NonZero(r) rows = Transpose(found) shape = Shape(rows) last = Shape<start = -1>(found)
+        size = Size(found) places = NonZero(table)"""
+    model = model_of(body, "float[3,5] x", "shape, last, size, places", table=np.eye(3)[::-1])
+    stream, session = pulsejit.compile(model).stream(), onnx_session(model)
+    for x in (normal(3, 5), np.zeros((3, 5), "f4")):
+        assert [y.tolist() for y in stream.step(x)] == [y.tolist() for y in session.run(None, {"x": x})]
+    with pytest.raises(ModelError, match="result of NonZero, whose size depends on data"):
+        read(model_of("y = NonZero(x)"))

@@ -22,6 +22,7 @@ PARAMETERS = {
 }
 ALL_PARAMETERS = {
     *("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "MelWeightMatrix", "Range"),
+    "NonZero",
 }
 
 # Patterns of the cases that are left out, and why. These must be refused:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule
+from pulsejit.formats.onnx.target import Unsized
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Broadcast
@@ -58,7 +59,9 @@ def unsqueeze(graph: Graph, node: Call) -> Wire:
 
 
 @rule("Transpose")
-def transpose(graph: Graph, node: Call) -> Wire:
+def transpose(graph: Graph, node: Call) -> Wire | Unsized:
+    if isinstance(value := node.value(0), Unsized):
+        return Unsized(graph.flip(node.target.wire(value.shape), 0)) if node.ints("perm") != [0, 1] else value
     x = node.wire()
     return graph.transpose(x, node.ints("perm", range(x.rank)[::-1]))
 

@@ -7,12 +7,12 @@ import numpy as np
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule
 from pulsejit.formats.onnx.storage import dtype_of
-from pulsejit.formats.onnx.target import Value, counters
+from pulsejit.formats.onnx.target import Unsized, Value, counters
 from pulsejit.graph import Graph, Wire, dims, exact
 from pulsejit.graph.compute import Cast, Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Reshape
-from pulsejit.graph.op import FLOAT, INT
+from pulsejit.graph.op import BOOL, FLOAT, INT
 
 
 @rule("Constant")
@@ -31,14 +31,29 @@ def constant_of_shape(graph: Graph, node: Call) -> Wire:
     return graph.full(node.extents(0), value.reshape(()), value.dtype)
 
 
+@rule("NonZero")
+def non_zero(graph: Graph, node: Call) -> Value:
+    """Models count with it, as when they ask whether a state is still all zeros."""
+    x = node.wire()
+    if (array := node.target.constant(x)) is not None:
+        return graph.const(np.argwhere(np.atleast_1d(array)).T, INT)
+    count = graph.reduce("sum", graph.cast(graph.cast(x, BOOL), INT), range(x.rank), keepdims=False)
+    return Unsized(graph.concat([graph.const([max(x.rank, 1)], INT), graph.unsqueeze(count, 0)], 0))
+
+
 @rule("Shape")
 def shape(graph: Graph, node: Call) -> Value:
+    if isinstance(value := node.value(0), Unsized):
+        axes = range(2)[node.get("start") : node.get("end")]
+        return graph.slice(node.target.wire(value.shape), 0, axes.start, len(axes))
     extents = node.shape()[node.get("start") : node.get("end")]
     return node.target.sizes(extents, [len(extents)])
 
 
 @rule("Size")
 def size(graph: Graph, node: Call) -> Value:
+    if isinstance(value := node.value(0), Unsized):
+        return graph.reduce("prod", node.target.wire(value.shape), [0], keepdims=False)
     return node.target.sizes([dims.product(node.shape())], ())
 
 
