@@ -79,7 +79,7 @@ def fingerprint(graph: Network) -> str:
     """Equal in every process for graphs with the same names, ops, weights and wiring."""
     nodes, named, feedback, properties, schedule, initial, requirements = flatten(graph)
     wiring = [(name, _described(op), inputs) for name, _, op, inputs, _ in nodes]
-    timing = [properties.get("rate"), properties.get("settle"), requirements]
+    timing = [properties.get("rate"), properties.get("settle"), properties.get("rounding"), requirements]
     starts = {name: _described(value) for name, value in sorted(initial.items())}
     return hashlib.sha256(repr((wiring, named[:2], feedback, timing, schedule, starts)).encode()).hexdigest()
 

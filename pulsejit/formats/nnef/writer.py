@@ -29,6 +29,7 @@ from pulsejit.graph.scan import Scan
 from pulsejit.graph.timing import Schedule
 from pulsejit.graph.wires import has_op
 
+_UNSAVED = ("external_files", "rounding")  # notes that hold only for this copy of the model, or this compiler
 _STORED_NAMES = {kind: name for name, kind in STORED_OPS.items()}
 _GENERICS = {"f": "scalar", "b": "logical"}
 
@@ -91,7 +92,7 @@ class _Document:
             tuple(graph.outputs),
             tuple((identifier, name) for name, identifier in self.identifiers.items()),
             # Where a model's weights were read from is of no use to others, and names the user's folders.
-            tuple((k, v) for k, v in graph.properties.items() if v is not None and k != "external_files"),
+            tuple((k, v) for k, v in graph.properties.items() if v is not None and k not in _UNSAVED),
             graph.schedule,
             tuple((name, wire.timing) for wire, name in known.items() if wire.timing),
             tuple(graph.initial.items()),
