@@ -6,11 +6,15 @@
  *   ./host < in.f32 > out.f32
  *
  * The rpath makes the host look for amp.so beside itself, so it runs from any folder. On macOS, write
- * @loader_path for $ORIGIN.
+ * @loader_path for $ORIGIN. On Windows, export amp.dll and run: cl /std:c11 /I. examples\host.c amp.lib
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 #include "amp.h"
 
@@ -41,6 +45,10 @@ int main(void) {
     int64_t total = 0, length;
     size_t count;
 
+#ifdef _WIN32 /* otherwise samples are taken for text, and their line ends are changed */
+    _setmode(_fileno(stdin), _O_BINARY);
+    _setmode(_fileno(stdout), _O_BINARY);
+#endif
     if (!amp_supported()) {
         fprintf(stderr, "this processor cannot run a library that was exported for %s\n", AMP_CPU);
         return 1;

@@ -1,5 +1,6 @@
 """A library runs on other machines than its maker's, or says that it cannot."""
 
+import os
 import platform
 import re
 import shlex
@@ -119,11 +120,12 @@ def test_a_library_has_a_soname_and_unwind_tables_for_all_its_code(program, tmp_
 def test_apple_silicon_knows_its_own_triple(monkeypatch):
     monkeypatch.setattr(llvm, "get_process_triple", lambda: "arm64-apple-darwin23.1.0")
     monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "apple-m1")
-    monkeypatch.setattr(shutil, "which", lambda name: name == "cc")
+    monkeypatch.setattr(shutil, "which", {"cc": "/usr/bin/cc"}.get)
+    monkeypatch.setattr(linking, "zig_folder", lambda: None)
     monkeypatch.delenv("CC", raising=False)
     assert select("native", "arm64-apple-darwin23.1.0").local
     for target in (None, "arm64-apple-darwin", "aarch64-apple-macos13"):
-        assert linking.find_linker(select("native", target)) == ["cc"]
+        assert linking.require_linker(select("native", target)) == [os.path.abspath("/usr/bin/cc")]
 
 
 def test_running_out_of_memory_is_an_error_that_leaves_no_file(program, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
-"""Building and running C hosts for exported libraries, here or under qemu."""
+"""Building and running C hosts for exported libraries, here, under qemu or under wine."""
 
+import os
 import platform
 import shutil
 import subprocess
@@ -15,6 +16,10 @@ needs_aarch64 = pytest.mark.skipif(
     not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
     reason="needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user",
 )
+needs_wine = pytest.mark.skipif(
+    not (shutil.which("x86_64-w64-mingw32-gcc") and shutil.which("wine") and "WINEPREFIX" in os.environ),
+    reason="needs Debian's gcc-mingw-w64-x86-64-win32 and wine, and the prefix that .ci/windows makes",
+)
 
 
 def run(*command, stdin=b"", cwd=None):
@@ -26,6 +31,10 @@ def run(*command, stdin=b"", cwd=None):
 def build(folder, source, *libraries, arm=False):
     """The command that runs a host, from its C source."""
     (folder / "host.c").write_text(source)
+    if libraries and libraries[0].endswith(".dll"):
+        import_libraries = (name.removesuffix(".dll") + ".lib" for name in libraries)
+        run("x86_64-w64-mingw32-gcc", *STRICT, "host.c", *import_libraries, "-o", "host.exe", cwd=folder)
+        return ["wine", folder / "host.exe"]
     compiler = "aarch64-linux-gnu-gcc" if arm else "cc"
     run(
         compiler,
@@ -45,6 +54,11 @@ _ANY_MODEL = """
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#define aligned_alloc(alignment, size) _aligned_malloc(size, alignment)
+#endif
 #include "model.h"
 
 static const size_t takes[] = {TAKES}, gives[] = {GIVES};
@@ -60,6 +74,9 @@ static void advance(void *state) {
 int main(void) {
     int64_t totals[MODEL_INPUTS], lengths[MODEL_OUTPUTS], steps;
     void *state = aligned_alloc(MODEL_STATE_ALIGNMENT, (model_state_size() + 63) / 64 * 64);
+#ifdef _WIN32
+    _setmode(0, _O_BINARY), _setmode(1, _O_BINARY);
+#endif
     for (int i = 0; i < MODEL_INPUTS; i++) inputs[i] = malloc(takes[i]);
     for (int i = 0; i < MODEL_OUTPUTS; i++) outputs[i] = malloc(gives[i]);
     if (!fread(totals, sizeof totals, 1, stdin) || !fread(&steps, sizeof steps, 1, stdin)) return 1;
