@@ -86,17 +86,30 @@ class Native:
             )
         self.weights = _resident(artifact.weights)
         self.weights_address = self.weights.ctypes.data
-        names = [abi.STEP, abi.PROCESS, abi.PROCESS_LIVE, abi.CALL, *[abi.POOL] * artifact.pooled]
+        names = [
+            abi.STEP,
+            abi.PROCESS,
+            abi.PROCESS_LIVE,
+            abi.CALL,
+            *abi.ADAPTER,
+            *[abi.POOL] * artifact.pooled,
+        ]
         self.addresses = _linked(artifact, names, owner=self.weights)
         self.step = self._function(abi.STEP, _POINTER, _POINTER)
         self.process = self._function(abi.PROCESS, *[_POINTER] * 4, _INTEGER, _INTEGER)
         self.process_live = self._function(abi.PROCESS_LIVE, *[_POINTER] * 4, _INTEGER, _INTEGER)
+        self.create_adapter = self._function(abi.CREATE_ADAPTER, _POINTER, _INTEGER, _INTEGER)
+        self.reset_adapter = self._function(abi.RESET_ADAPTER, _POINTER)
+        self.adapter_latency = self._function(abi.ADAPTER_LATENCY, _POINTER, _INTEGER)
+        self.adapter_frames = self._function(abi.ADAPTER_FRAMES, _POINTER, _POINTER, _INTEGER, _INTEGER)
+        self.run_adapter = self._function(abi.RUN_ADAPTER, *[_POINTER] * 5, _INTEGER)
         self.pool = self._function(abi.POOL, _POINTER, _INTEGER, _POINTER) if artifact.pooled else None
         # One step on a spare state brings every page of the code in before the first real pulse.
         spare = states.fresh(artifact)
         self.step(spare.ctypes.data, self.weights_address)
 
-    def _function(self, name: str, *arguments: type) -> Callable[..., None]:
-        function = ctypes.CFUNCTYPE(None, *arguments)(self.addresses[name])
+    def _function(self, name: str, *arguments: type) -> Callable[..., int]:
+        """Where `abi` gives the function no result, ignore what it returns."""
+        function = ctypes.CFUNCTYPE(_INTEGER, *arguments)(self.addresses[name])
         function.owner = self.weights  # type: ignore[attr-defined]
         return function
