@@ -19,6 +19,7 @@ from pulsejit.passes.optimize.caches import use_histories
 from pulsejit.passes.optimize.cheaper import use_cheaper_forms
 from pulsejit.passes.optimize.floors import keep_floors
 from pulsejit.passes.optimize.fourier import use_ffts
+from pulsejit.passes.optimize.long_kernels import convolve_by_fft
 from pulsejit.passes.optimize.partial_sums import keep_partial_sums
 from pulsejit.passes.optimize.stacked_scans import stack_scans
 from pulsejit.passes.optimize.toom_cook import use_toom_cook
@@ -87,6 +88,7 @@ TO_STREAMABLE: tuple[Pass, ...] = (
 TO_OPTIMIZED: tuple[Pass, ...] = (
     declutter,
     use_ffts,
+    convolve_by_fft,
     keep_partial_sums,
     use_toom_cook,
     expand_all_but_histories,

@@ -30,6 +30,12 @@ class Convolution:
             windows = graph.add(op, windows)
         return windows
 
+    def without_taps(self, graph: Graph, x: Wire) -> tuple[Wire, str]:
+        """Frames that are not windowed, moved as the product's first operand is, and the labels of their axes."""
+        labels = self.product.left
+        moved = self.moved(graph, graph.unsqueeze(x, self.window.axis + 1))
+        return graph.squeeze(moved, labels.index(self.tap)), labels.replace(self.tap, "")
+
 
 def convolutions(node: Node, readers: Readers) -> Iterator[Convolution]:
     """One for each axis of stride 1, the earliest window first, if `node` is such a product."""
@@ -52,6 +58,11 @@ def convolutions(node: Node, readers: Readers) -> Iterator[Convolution]:
             if sums_taps and keeps_positions and np.isfinite(weights.value).all():
                 ops = tuple(move.op for move in moves)
                 yield Convolution(start.inputs[0], window, ops, node.op, position, tap)
+
+
+def is_quantised(weights: Wire) -> bool:
+    """Sums of small whole numbers are exact, and their weights narrow. Transforming them would lose both."""
+    return weights.value is not None and bool((weights.value % 1 == 0).all())
 
 
 def _keeps_zeros(op: Op) -> bool:

@@ -49,9 +49,9 @@ def _pays(found: Convolution, output: Wire, joined: int) -> bool:
 
 def _overlap_added(graph: Graph, found: Convolution, x: Wire, weights: Wire) -> Wire:
     op, position, tap = found.product, found.position, found.tap
-    x = graph.squeeze(found.moved(graph, graph.unsqueeze(x, found.window.axis + 1)), op.left.index(tap))
+    x, labels = found.without_taps(graph, x)
     # The last tap meets the newest frame, so it is the first to be due.
-    equation = f"{op.left.replace(tap, '')},{op.right}->{op.result.replace(position, position + tap)}"
+    equation = f"{labels},{op.right}->{op.result.replace(position, position + tap)}"
     products = graph.einsum(equation, x, graph.flip(weights, op.right.index(tap)))
     axis = op.result.index(position)
     sums = graph.overlap_add(products, axis, 1, found.window.dilation)

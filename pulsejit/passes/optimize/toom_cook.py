@@ -22,17 +22,11 @@ from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.op import FLOAT
 from pulsejit.graph.pulsed import PulsePad
 from pulsejit.graph.timing import Timing
-from pulsejit.passes.optimize.convolutions import Convolution, convolutions
+from pulsejit.passes.optimize import convolution_costs as costs
+from pulsejit.passes.optimize.convolutions import Convolution, convolutions, is_quantised
 
 # Up to here, the result errs by at most about three times as much as the plain float32 sum does.
 _MOST_POINTS = 8
-
-# Costs, in multiply-adds of a large product.
-_WEIGHT_FETCH = 4.0  # bringing in one weight from a far cache
-_TURNING = 2.0  # one multiply-add of the turning, whose sums are short
-_STORE = 16.0  # storing one element more, and loading it again
-_SETUP = 20_000.0  # the further kernels' calls and loops
-_LEAST_GAIN = 1.15
 
 
 @dataclass(frozen=True)
@@ -73,9 +67,9 @@ def use_toom_cook(graph: Graph) -> Graph:
             for found in convolutions(node, readers)
             for tiling in _tilings(found.window.size)
         ]
-        if options and node.outputs[0].timing and not _is_quantised(node.inputs[1]):
+        if options and node.outputs[0].timing and not is_quantised(node.inputs[1]):
             cost, found, tiling = min(options, key=lambda option: option[0])
-            if cost * _LEAST_GAIN < _plain_cost(node):
+            if cost * costs.LEAST_GAIN < _plain_cost(node):
                 chosen[node] = found, tiling
     if not chosen:
         return graph
@@ -91,11 +85,6 @@ def use_toom_cook(graph: Graph) -> Graph:
     return graph.rebuild(translate)
 
 
-def _is_quantised(weights: Wire) -> bool:
-    """Sums of small whole numbers are exact, and their weights narrow. Turning them would lose both."""
-    return weights.value is not None and bool((weights.value % 1 == 0).all())
-
-
 def _tilings(size: int) -> Iterator[_Tiling]:
     for outputs in range(2, _MOST_POINTS):
         for taps in {size, min(size, outputs)}:
@@ -103,35 +92,29 @@ def _tilings(size: int) -> Iterator[_Tiling]:
                 yield _Tiling(outputs, taps, -(-size // taps))
 
 
-def _extents(node: Node) -> dict[str, int]:
-    """By the product's labels."""
-    labels, shapes = node.op.left + node.op.right, node.inputs[0].shape + node.inputs[1].shape
-    return {label: max(e for other, e in zip(labels, shapes) if other == label) for label in labels}
-
-
-def _product_cost(multiply_adds: float, weights: float) -> float:
-    """The processor multiplies while it fetches, so the slower of the two counts."""
-    return max(multiply_adds, _WEIGHT_FETCH * weights)
-
-
 def _plain_cost(node: Node) -> float:
-    return _product_cost(math.prod(_extents(node).values()), math.prod(node.inputs[1].shape))
+    return costs.product(math.prod(costs.extents(node).values()), math.prod(node.inputs[1].shape))
 
 
 def _cost(node: Node, found: Convolution, tiling: _Tiling) -> float:
-    extents, window = _extents(node), found.window
+    extents, window = costs.extents(node), found.window
     positions = extents[found.position]
     tiles = -(-positions // (tiling.outputs * window.dilation)) * window.dilation
     growth = tiling.groups * tiling.points / window.size
-    product = _product_cost(
+    product = costs.product(
         math.prod(extents.values()) * growth * tiles / positions, math.prod(node.inputs[1].shape) * growth
     )
     channels_in = math.prod(found.source.shape) / found.source.shape[window.axis]
     channels_out = math.prod(node.outputs[0].shape) / positions
     values_in = channels_in * tiling.points * (tiles + (tiling.groups - 1) * window.dilation)
     values_out = channels_out * tiling.points * tiles
-    turning = _TURNING * (values_in * tiling.points + values_out * tiling.outputs)
-    return product + turning + _STORE * (values_in + values_out + math.prod(found.source.shape)) + _SETUP
+    turning = costs.TURNING * (values_in * tiling.points + values_out * tiling.outputs)
+    return (
+        product
+        + turning
+        + costs.STORE * (values_in + values_out + math.prod(found.source.shape))
+        + costs.SETUP
+    )
 
 
 def _without_junk(graph: Graph, x: Wire, found: Convolution, timing: Timing) -> Wire:

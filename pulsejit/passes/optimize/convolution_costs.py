@@ -1,0 +1,21 @@
+"""What the ways of computing a convolution cost, in multiply-adds of a large product. All numbers are tuned."""
+
+from pulsejit.graph import Node
+
+WEIGHT_FETCH = 4.0  # bringing in one weight from a far cache
+TURNING = 2.0  # one multiply-add of Toom-Cook's turning, whose sums are short
+STORE = 16.0  # storing one element more, and loading it again
+PER_BIN = 2.0  # one multiply-add of spectra, which loads both its factors
+FFT_POINT = 60.0  # one point of a transform
+SETUP = 20_000.0  # the further kernels' calls and loops
+LEAST_GAIN = 1.15
+
+
+def extents(node: Node) -> dict[str, int]:
+    """Of a product, by its labels."""
+    return node.op.extents(*(wire.fact for wire in node.inputs))
+
+
+def product(multiply_adds: float, weights: float) -> float:
+    """The processor multiplies while it fetches, so the slower of the two counts."""
+    return max(multiply_adds, WEIGHT_FETCH * weights)
