@@ -30,17 +30,22 @@ def without_declared_shapes(path):
     return model
 
 
-def onnxruntime_call(entry, length):
-    """Fixed dims and bound buffers. A whole-signal model gets no history: a wrong answer, but a lower bound."""
+def onnxruntime_sources(entry, length):
+    """The model with fixed dims and without, and its feeds. Fixed dims may fail a branch that is never taken."""
     model, feeds = without_declared_shapes(entry["path"]), _feeds(entry, length)
     free = model.SerializeToString()
     for port in model.graph.input:
         for extent, value in zip(port.type.tensor_type.shape.dim, np.shape(feeds.get(port.name))):
             extent.dim_value = value
+    return (model.SerializeToString(), free), feeds
+
+
+def onnxruntime_call(entry, length):
+    """Fixed dims and bound buffers. A whole-signal model gets no history: a wrong answer, but a lower bound."""
+    sources, feeds = onnxruntime_sources(entry, length)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = 1, 1, 4
-    # With fixed dims, it may reject a model over a branch that is never taken.
-    for source in (model.SerializeToString(), free):
+    for source in sources:
         with contextlib.suppress(Exception):
             session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
             results = session.run(None, feeds)

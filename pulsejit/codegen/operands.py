@@ -39,11 +39,13 @@ def moved(b: ir.IRBuilder, pointer: ir.Value, access: Access, index: ir.Value, s
 
 
 def _as_base(b: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
-    """The same address, as one that LLVM's loop passes cannot see into.
+    """The same address; for WebAssembly, as one that LLVM's loop passes cannot see into.
 
     A WebAssembly load takes a constant offset only if the sum is known not to wrap. LLVM forgets that when it
     rewrites a loop's addresses, and then spends an addition on each load. This way it rewrites only the base.
     """
+    if b.module.triple != WEB:
+        return pointer
     return b.call(declare(b.module, "llvm.strip.invariant.group.p0", POINTER, [POINTER]), [pointer])
 
 
@@ -76,7 +78,7 @@ class Operands:
         pointer = b.load(pointer_slot(b, table, slot), typ=POINTER)
         for index, stride in (*zip(indices, access.by_loop), *zip(depth, access.by_depth)):
             pointer = moved(b, pointer, access, index, stride)
-        return _as_base(b, pointer) if self.module.triple == WEB else pointer
+        return _as_base(b, pointer)
 
     def locator(
         self, b: ir.IRBuilder, table: ir.Value, counters: Sequence[ir.Value],
@@ -87,7 +89,9 @@ class Operands:
         @cache
         def locate(access: Access, row: int) -> ir.Value:
             pointer = self.corner(b, table, access, indices, depth, I64(row))
-            return pointer if first_row is None else moved(b, pointer, access, first_row, access.by_row)
+            if first_row is None:
+                return pointer
+            return _as_base(b, moved(b, pointer, access, first_row, access.by_row))
 
         return lambda access, row: locate(access, row if self._differs_by_lane(access) else 0)
 

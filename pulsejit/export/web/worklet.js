@@ -1,0 +1,207 @@
+// The model as a node of the Web Audio API. The page and the worklet both import this module: the page for
+// `createNode`, and the worklet for the processor that runs on the audio thread.
+
+const PROCESSOR = `pulsejit-${MODEL.stamp}`;
+const MOST_CHANNELS = 32; // that every browser supports
+const channelsOf = (port) => port.rows * port.width;
+const hasFewChannels = (port) => channelsOf(port) <= MOST_CHANNELS;
+const AUDIO_OUTPUTS = MODEL.outputs.filter((port) => port.audio && hasFewChannels(port));
+const RESULTS = MODEL.outputs.filter((port) => port.frames && channelsOf(port) && !AUDIO_OUTPUTS.includes(port));
+const PARAMETERS = KNOBS.filter((port) => port.start !== null);
+const IS_MONO = [...STREAMED, ...AUDIO_OUTPUTS].every((port) => channelsOf(port) === 1);
+
+/** Where a channel lies in an array of an audio port, which may be planar or interleaved. */
+const channelStart = (port, channel, frames) =>
+  Math.floor(channel / port.width) * frames * port.width + (channel % port.width);
+
+function registerModel() {
+  class Processor extends AudioWorkletProcessor {
+    static parameterDescriptors = PARAMETERS.map(({ name, start }) => ({
+      name,
+      defaultValue: start,
+      automationRate: "k-rate",
+    }));
+
+    #states; // one for each channel that a mono model runs on
+    #blocks;
+    #messages; // one for each of RESULTS, filled in and posted again and again
+    #nextFrames; // for each channel and each of RESULTS: the number of its next frame, which is real from zero on
+    #running = false;
+    #faulted = false;
+
+    constructor({ processorOptions }) {
+      super();
+      try {
+        this.#start(processorOptions);
+        this.port.onmessage = ({ data }) => this.#obey(data);
+        this.port.postMessage({ type: "ready", latencies: latenciesOf(this.#states[0]) });
+        this.#running = true;
+      } catch (error) {
+        this.port.postMessage({ type: "refused", message: error.message });
+      }
+    }
+
+    // Each node has an instance to itself. So its memory never grows again, and its typed arrays stay valid.
+    #start({ module, channels, quantum, knobs }) {
+      const instance = new Instance(new WebAssembly.Instance(module));
+      this.#states = Array.from({ length: channels }, () => adapterState(instance, sampleRate, quantum));
+      for (const [name, value] of knobs) this.#obey({ type: "knob", name, value });
+      const pulseFrames = STREAMED[0].frames * (STREAMED[0].rate ? sampleRate / STREAMED[0].rate : 1);
+      const mostSteps = Math.ceil(quantum / pulseFrames) + 1;
+      const most = MODEL.outputs.map((port) => (port.audio ? quantum : mostSteps * port.frames));
+      this.#blocks = new Blocks(instance, quantum, most);
+      this.#messages = RESULTS.map((port) => {
+        const values = newArray(port, most[port.index]);
+        return { type: "result", index: port.index, channel: 0, first: 0, frames: 0, values };
+      });
+      this.#obey({ type: "reset" }); // which also makes the states' typed arrays now
+    }
+
+    #obey({ type, name, value }) {
+      for (const state of this.#states) {
+        if (type === "knob") state.setKnob(name, value);
+        if (type === "reset") state.resetWith(state.instance.native.web_adapter_reset);
+      }
+      if (type === "reset") {
+        this.#faulted = false;
+        this.#nextFrames = this.#states.map((state) => RESULTS.map((port) => -latenciesOf(state)[port.index]));
+      }
+      if (type === "close") this.#running = false;
+    }
+
+    // Nothing from here on makes an object, not even an iterator, so the audio thread has no garbage to collect.
+    process(inputs, outputs, parameters) {
+      if (!this.#running) return false;
+      for (let copy = 0; copy < this.#states.length && !this.#faulted; copy++) {
+        const state = this.#states[copy];
+        for (let i = 0; i < PARAMETERS.length; i++) {
+          state.views.inputs[PARAMETERS[i].index][0] = parameters[PARAMETERS[i].name][0];
+        }
+        for (let i = 0; i < STREAMED.length; i++) this.#take(STREAMED[i], inputs[i], copy);
+        for (let i = 0; i < RESULTS.length; i++) {
+          const { native } = state.instance;
+          this.#messages[i].frames = native.web_adapter_frames(state.address, RESULTS[i].index, this.#blocks.frames);
+        }
+        this.#blocks.process(state);
+        if (state.fault) {
+          this.#faulted = true;
+          this.port.postMessage({ type: "fault", message: state.fault });
+          break;
+        }
+        for (let i = 0; i < AUDIO_OUTPUTS.length; i++) this.#give(AUDIO_OUTPUTS[i], outputs[i], copy);
+        for (let i = 0; i < RESULTS.length; i++) this.#post(i, copy);
+      }
+      return true; // a model may go on sounding after its input has stopped
+    }
+
+    /** An input that nothing plays into has no channels at all, and counts as silence. */
+    #take(port, channels, copy) {
+      const { frames, inputs } = this.#blocks;
+      const block = inputs[port.index];
+      for (let channel = 0; channel < channelsOf(port); channel++) {
+        const samples = channels.length ? channels[copy + channel] : null;
+        const start = channelStart(port, channel, frames);
+        for (let frame = 0; frame < frames; frame++) block[start + frame * port.width] = samples ? samples[frame] : 0;
+      }
+    }
+
+    #give(port, channels, copy) {
+      const { frames, outputs } = this.#blocks;
+      const block = outputs[port.index];
+      for (let channel = 0; channel < channelsOf(port); channel++) {
+        const samples = channels[copy + channel];
+        const start = channelStart(port, channel, frames);
+        for (let frame = 0; frame < frames; frame++) samples[frame] = block[start + frame * port.width];
+      }
+    }
+
+    #post(result, copy) {
+      const message = this.#messages[result];
+      message.first = this.#nextFrames[copy][result];
+      this.#nextFrames[copy][result] += message.frames;
+      if (!message.frames || message.first + message.frames <= 0) return;
+      message.values.set(this.#blocks.outputs[message.index]);
+      message.channel = copy;
+      this.port.postMessage(message);
+    }
+  }
+  registerProcessor(PROCESSOR, Processor);
+}
+
+// A worklet may import the same model under two URLs, but registering a name twice is an error.
+if (typeof registerProcessor === "function" && !globalThis[Symbol.for(PROCESSOR)]) {
+  globalThis[Symbol.for(PROCESSOR)] = true;
+  registerModel();
+}
+
+function requirePlayable(context, channels) {
+  requireTimeAxis();
+  const other = STREAMED.find((port) => !port.audio || port.frames !== STREAMED[0].frames || !hasFewChannels(port));
+  if (other) throw new Error(`the input ${quoted(other)} is not audio, so a node cannot feed it; use stream()`);
+  if (typeof context?.sampleRate !== "number") throw new TypeError("createNode takes an AudioContext");
+  if (!context.audioWorklet) throw new Error("an AudioWorklet needs a page that is served by HTTPS or from localhost");
+  if (!Number.isInteger(channels) || channels < 1 || channels > MOST_CHANNELS) {
+    throw new RangeError(`channels must be a whole number from 1 to ${MOST_CHANNELS}, not ${channels}`);
+  }
+  if (channels > 1 && !IS_MONO) throw new RangeError("only a mono model can run on each of several channels");
+}
+
+/** A message of the processor as a result, without the frames that come before the signal's first. */
+function realFramesOf({ index, channel, first, frames, values }) {
+  const port = MODEL.outputs[index];
+  const early = Math.max(0, -first);
+  const real = newArray(port, frames - early);
+  copyFrames(port, values.subarray(0, elementsIn(port, frames)), early, real, 0, frames - early);
+  return { name: port.name, channel, first: first + early, frames: frames - early, values: real };
+}
+
+/** Turn the processor's messages into events on its node. Resolves to the latencies, once the processor runs. */
+function listen(node) {
+  return new Promise((resolve, reject) => {
+    node.addEventListener("processorerror", () => reject(new Error("the model's processor could not start")));
+    node.port.onmessage = ({ data }) => {
+      if (data.type === "ready") resolve(data.latencies);
+      if (data.type === "refused") reject(new Error(data.message));
+      if (data.type === "fault") node.dispatchEvent(new CustomEvent("fault", { detail: data.message }));
+      if (data.type === "result") node.dispatchEvent(new CustomEvent("result", { detail: realFramesOf(data) }));
+    };
+  });
+}
+
+async function nodeOf(module, context, { channels = 1, knobs = {}, moduleUrl = import.meta.url } = {}) {
+  requirePlayable(context, channels);
+  const settings = Object.entries(knobs).map(([name, value]) => [name, checkedInput(knobNamed(name), value)]);
+  const isParameter = (name) => PARAMETERS.includes(knobNamed(name));
+  await context.audioWorklet.addModule(moduleUrl);
+  const node = new AudioWorkletNode(context, PROCESSOR, {
+    numberOfInputs: STREAMED.length,
+    numberOfOutputs: AUDIO_OUTPUTS.length,
+    outputChannelCount: AUDIO_OUTPUTS.map((port) => channels * channelsOf(port)),
+    // The browser mixes whatever is connected up or down to this many channels.
+    channelCount: channels * Math.max(...STREAMED.map((port) => channelsOf(port))),
+    channelCountMode: "explicit",
+    parameterData: Object.fromEntries(settings.filter(([name]) => isParameter(name)).map(([name, [x]]) => [name, x])),
+    processorOptions: { module, channels, quantum: context.renderQuantumSize ?? 128, knobs: settings },
+  });
+  const latencies = await listen(node);
+  return Object.assign(node, {
+    latencies,
+    latency: AUDIO_OUTPUTS.length ? latencies[AUDIO_OUTPUTS[0].index] : 0,
+    setKnob(name, value) {
+      const array = checkedInput(knobNamed(name), value);
+      if (isParameter(name)) node.parameters.get(name).value = array[0];
+      else node.port.postMessage({ type: "knob", name, value: array });
+    },
+    reset() {
+      node.port.postMessage({ type: "reset" });
+    },
+    close() {
+      node.disconnect();
+      node.port.postMessage({ type: "close" });
+    },
+  });
+}
+
+export async function createNode(context, { source, ...options } = {}) {
+  return nodeOf(await compiled(source), context, options);
+}
