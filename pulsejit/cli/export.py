@@ -1,4 +1,4 @@
-"""`pulsejit export`: a plug-in, a C library, a state-passing ONNX model, or NNEF."""
+"""`pulsejit export`: a plug-in, WebAssembly, a C library, a state-passing ONNX model, or NNEF."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -22,6 +22,9 @@ def main(arguments: Namespace) -> None:
         model.fit_to_audio()
         program = model.compile(**library_options(suffix, **machine))
         program.export(output, format=plugin, ranges=dict(arguments.ranges or ()))
+    elif suffix == ".wasm":
+        model.fit_to_audio()
+        model.compile(**library_options(suffix, **machine)).export(output)
     elif suffix in NNEF and model.pulse is None and not arguments.pulsed:
         graph = model.load()
         if (

@@ -215,13 +215,13 @@ def build_parser() -> argparse.ArgumentParser:
     flag("--block", type=count, metavar="FRAMES", help="per audio callback (default: the device's choice)")
     flag("--seconds", type=number, help="stop after this long (default: at Ctrl-C)")
 
-    flag = command("export", "write a plug-in, a C library, a state-passing ONNX model or NNEF")
+    flag = command("export", "write a plug-in, WebAssembly, a C library, a state-passing ONNX model or NNEF")
     flag(
         "-o",
         "--output",
         required=True,
         metavar="FILE",
-        help=".vst3, .so, .dll, .dylib, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz",
+        help=".vst3, .wasm, .so, .dll, .dylib, .o, .onnx, .nnef, .nnef.tar or .nnef.tgz",
     )
     flag("--format", choices=("ladspa", "vst3"), help="ladspa makes a shared library a LADSPA plug-in")
     flag(

@@ -41,7 +41,7 @@ def build(
     """`report` hears of each stage as it begins."""
     schedule = require_numeric_pulse(pulsed)
     report("lowering")
-    graph = narrowed(optimize(pulsed), machine)
+    graph = narrowed(optimize(pulsed, downloaded=machine.wasm), machine)
     plan = lower(graph, machine, pooled)
     inputs, outputs = describe_ports(graph, plan)
 

@@ -144,8 +144,8 @@ def pulsed(graph: Graph, pulse: int | None, symbol: str | None, prepared: Graph 
     return graph
 
 
-def optimize(graph: Graph) -> Graph:
-    """An equal graph of primitives alone, ready to lower."""
-    graph = _run(TO_OPTIMIZED, graph)
+def optimize(graph: Graph, downloaded: bool = False) -> Graph:
+    """An equal graph of primitives alone, ready to lower. Weights that will be `downloaded` must not grow."""
+    graph = _run([each for each in TO_OPTIMIZED if not (downloaded and each is use_toom_cook)], graph)
     graph.properties["stage"] = "optimized"
     return graph

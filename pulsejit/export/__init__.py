@@ -18,7 +18,7 @@ from pulsejit.system.memory import needing_memory, require_headroom
 LIBRARIES = (".so", ".dll", ".dylib", ".o")
 NNEF = (".nnef", ".nnef.tar", ".nnef.tgz", ".nnef.tar.gz")
 _PLUGIN_SUFFIXES = {"ladspa": (".so", ".dll", ".dylib"), "vst3": (".vst3",)}
-_SUFFIXES = (*LIBRARIES, ".vst3", ".onnx", *NNEF)
+_SUFFIXES = (*LIBRARIES, ".vst3", ".wasm", ".onnx", *NNEF)
 _WORKING_BYTES = 64 << 20  # for loading a writer and running LLVM, whatever the weights
 
 
@@ -27,10 +27,11 @@ def suffix_of(path: Path, options: Mapping[str, object]) -> str:
     suffix = next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), None)
     if suffix is None:
         raise UsageError(f"cannot tell the format of {path}: end its name in one of {', '.join(_SUFFIXES)}")
-    if path.name.lower() in (*LIBRARIES, ".vst3"):
+    if path.name.lower() in (*LIBRARIES, ".vst3", ".wasm"):
         raise UsageError(f"{path} has no stem to name the library by; try amp{suffix}")
     plugin = plugin_format(suffix, options.get("format"))
-    taken = ("cpu", "target", "format", "ranges") if plugin else ("cpu", "target") * (suffix in LIBRARIES)
+    has_code = suffix in (*LIBRARIES, ".wasm")
+    taken = ("cpu", "target", "format", "ranges") if plugin else ("cpu", "target") * has_code
     for name in options:
         if name not in taken:
             raise UsageError(
@@ -89,6 +90,10 @@ def export(
             from pulsejit.export import plugins
 
             plugins.write(artifact, path, plugin, ranges)
+        elif machine.wasm:
+            from pulsejit.export import web
+
+            web.write(artifact, path)
         else:
             library.write(artifact, path, shared=suffix != ".o")
 
