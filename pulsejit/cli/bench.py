@@ -33,14 +33,15 @@ def main(arguments: Namespace) -> None:
             show("profiling")
             kernels = profile(model.source, model.pulse, symbol=model.symbol, **model.options)
     if figure:
-        _draw(figure, times, found, Path(arguments.model).name)
+        _draw(figure, times.ravel(), found, Path(arguments.model).name)
         with replacing(arguments.plot) as temporary:
             figure.savefig(temporary, format=Path(arguments.plot).suffix[1:].lower())
     if arguments.json:
         print(json.dumps({**found, "profile": kernels} if arguments.profile else found, indent=2))
         return
     lanes = [("lanes", program.lanes)] if program.lanes else []
-    print(display.table([("pulse", program.pulse), *lanes, *measuring.summary_rows(found)]))
+    hints = [("hint", hint)] if (hint := measuring.longer_pulse_hint(program)) else []
+    print(display.table([("pulse", program.pulse), *lanes, *measuring.summary_rows(found), *hints]))
     if arguments.profile:
         print(f"\n{_profile_table(kernels)}")
 

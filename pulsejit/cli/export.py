@@ -1,8 +1,10 @@
 """`pulsejit export`: a plug-in, WebAssembly, a C library, a state-passing ONNX model, or NNEF."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 
+from pulsejit.cli.measuring import longer_pulse_hint
 from pulsejit.cli.model import Model
 from pulsejit.export import LIBRARIES, NNEF, library_options, plugin_format, suffix_of
 from pulsejit.system.files import require_writable
@@ -33,4 +35,7 @@ def main(arguments: Namespace) -> None:
             graph, _ = model.one_call()
         graph.save(output)
     else:
-        model.compile(**library_options(suffix, **machine) if suffix in LIBRARIES else {}).export(output)
+        program = model.compile(**library_options(suffix, **machine) if suffix in LIBRARIES else {})
+        program.export(output)
+        if hint := longer_pulse_hint(program):
+            print(f"pulsejit: {hint}", file=sys.stderr)

@@ -17,7 +17,7 @@ import pytest
 import soundfile
 
 import pulsejit
-from pulsejit.cli import main
+from pulsejit.cli import main, measuring
 from pulsejit.cli.parser import build_parser
 from pulsejit.graph.compute import Map
 
@@ -145,6 +145,20 @@ def test_bench(cli):
     assert 0 < found["median_us"] <= found["p99_us"] <= found["worst_us"]
     assert found["real_time_factor"] == pytest.approx(found["median_us"] / 500)
     assert "unknown" in cli("bench cell.onnx --state h=h_out --seconds 0.01 --lanes 2")
+
+
+def test_a_slow_step_is_told_from_a_pause():
+    graph = pulsejit.Graph()
+    graph.output("y", graph.input("x", ("T",)) * 2)
+    times = np.full((3, 100), 5.0)
+    times[:, 7], times[1, 40] = 90, 20_000
+    found = measuring.summary(pulsejit.compile(graph), times)
+    assert (found["slowest_step_us"], found["pauses"], found["worst_us"]) == (90, 1, 20_000)
+
+
+def test_bench_says_when_a_longer_pulse_is_much_cheaper(cli):
+    assert "--pulse 512" in cli("bench fir.onnx --seconds 0.01")
+    assert "--pulse" not in cli("bench fir.onnx --pulse 512 --seconds 0.01")
 
 
 def test_bench_profiles(cli):
