@@ -7,9 +7,11 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
+import onnx
 import soundfile
 from helpers.support import options_of, random_inputs
 
@@ -152,20 +154,28 @@ def odd_sizes():
 
 
 def whole_files():
-    for entry in workloads.shared():
+    """With default options. The signal is a third of a second's work at the default pulse."""
+    for entry in workloads.shared() + workloads.own_models():
         if entry["expect"] != "stream":
             continue
-        pulse = entry["pulse"] * (2 if entry["name"] == "piper_vocoder" else 8 if entry["pulse"] > 1 else 24)
-        length = pulse * 24
-        stream, feeds = workloads.compiled(entry, pulse=pulse).stream(), random_inputs(entry, length)
+        program = workloads.compiled(entry, pulse=None)
+        step = timing.medians({"step": workloads.stepper(entry, pulse=None)}, seconds=0.05)["step"]
+        length = program.pulse * int(3e5 / step)
+        if any(
+            node.op_type == "Softmax" for node in onnx.load(entry["path"]).graph.node
+        ):  # whole attention is quadratic
+            length = min(length, 4096)
+        length = min(length, program.longest[0]) if program.longest else length
+        stream, feeds = program.stream(), random_inputs(entry, length)
         calls = {
             "pulsejit": lambda s=stream, feeds=feeds: (s.push(feeds), s.flush(), s.reset()),
             "peer": peers.onnxruntime_call(entry, length),
         }
-        times = timing.medians(calls, seconds=0.3, rounds=3)
+        calls["pulsejit"]()
+        times = {name: min(timeit.repeat(call, number=1, repeat=3)) for name, call in calls.items()}
         ratio = times["peer"] / times["pulsejit"]
         report(
-            f"one `push` at pulse {pulse} over onnxruntime, {entry['name']}",
+            f"one `push` of {length:,} frames over onnxruntime, {entry['name']}",
             f"{ratio:.2f}x",
             "1x",
             ratio >= 1,
