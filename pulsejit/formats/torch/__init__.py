@@ -29,6 +29,7 @@ def read(
     from pulsejit.formats.torch.capture import Capture
     from pulsejit.formats.torch.check import check
     from pulsejit.formats.torch.examples import Subject
+    from pulsejit.formats.torch.rolling import without_unread_stacks
 
     if not isinstance(module, torch.nn.Module):
         raise UsageError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
@@ -53,4 +54,4 @@ def read(
                     f"{error}\nTime was taken to be {guess}; if it is not, give time_axis="
                 ) from error
             raise
-    return trace.graph
+    return without_unread_stacks(trace.graph)

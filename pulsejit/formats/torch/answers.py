@@ -4,9 +4,8 @@ A graph has no branches, so it is right only where every answer is. `capture` se
 """
 
 import math
-import operator
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -15,13 +14,15 @@ import sympy
 from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch import shadows, sites
-from pulsejit.formats.torch.lengths import TIME, Length, Number, Ratio, at, over
+from pulsejit.formats.torch.lengths import TIME, Length, Number, Ratio, at, moves, over, possible_outcomes
+from pulsejit.formats.torch.loops import Loops
 from pulsejit.formats.torch.sites import Site
-from pulsejit.graph import Wire, dims
+from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
 
 _LONGEST_TRIED = 1 << 20  # of the lengths at which a condition is worked out
 _MOST_ELEMENTS = 1 << 22  # of a tensor that is computed only to work out a condition
+_PROBES = 4
 
 Plain = TypeVar("Plain", bound=float)
 
@@ -43,15 +44,17 @@ class Leak:
 
     site: Site | None
     source: Literal["data", "length"]
+    probe: int = 0  # the wrong value to try: a near one, or for a number a huge, a tiny or a negative one
 
 
 class Answers:
     """At the `overruled` places, a condition goes as for long signals, and a leak gets a wrong value."""
 
-    def __init__(self, length: int, overruled: Set[Site | Leak | None]) -> None:
+    def __init__(self, graph: Graph, length: int, overruled: Set[Site | Leak | None]) -> None:
         self.length, self.overruled = length, overruled
         self.conditions: list[Condition] = []
-        self.leaks: dict[Leak, None] = {}  # in order, and without repeats
+        self.leaks: dict[Leak, int] = {}  # in order, each with the number of wrong values to try
+        self.loops = Loops(graph, self)
         self._paddings: dict[Dim, Dim] = {}
 
     def number(self, exact: Dim, value: float) -> Number:
@@ -65,7 +68,15 @@ class Answers:
 
     def extent(self, extent: Dim) -> Any:
         """A dim as a Python `int`, or as a `Length` that stands for one."""
-        return extent if isinstance(extent, int) else Length(self, extent, at(extent, self.length))
+        return extent if isinstance(extent, int) else Length(self, extent, self.value_of(extent))
+
+    def value_of(self, value: Dim) -> int:
+        """A dim's value for the signal being traced."""
+        if moves(value):
+            raise self.loops.refusal(
+                "this size differs from one iteration of a loop over the signal to the next"
+            )
+        return at(value, self.length)
 
     def freeze(self, value: Plain) -> Plain:
         shadows.require_shadows(comparing=False)
@@ -74,20 +85,23 @@ class Answers:
     def leak(self, value: Any, source: Literal["data", "length"]) -> Any:
         """`value` is a bool, a number, or a list of them."""
         leak = Leak(sites.current_site(), source)
-        repeated, self.leaks[leak] = leak in self.leaks, None
+        repeated, self.leaks[leak] = leak in self.leaks, 1 if isinstance(value, bool) else _PROBES
+        probe = next((n for n in range(_PROBES) if replace(leak, probe=n) in self.overruled), None)
         # A loop such as `while x.max() > 1` would never end if it were always told the opposite.
-        return _other_than(value) if leak in self.overruled and not repeated else value
+        return value if probe is None or repeated else _other_than(value, probe)
 
     def compare(self, gap: Dim, test: Callable[[Any, Any], Any]) -> bool:
         """The outcome of `test(gap, 0)`."""
+        if moves(gap):
+            return self.loops.compare(gap, test)
         outcome = bool(test(at(gap, self.length), 0))
-        if len(_outcomes(test, *dims.bounds(gap))) == 1:
+        if len(possible_outcomes(test, *dims.bounds(gap))) == 1:
             return outcome
         shadows.require_shadows(comparing=True)
         low, high = dims.bounds(gap, long=True)
         lengths = self._lengths_around(gap)
         outcomes = test(over(gap, lengths), 0)
-        if len(when_long := _outcomes(test, low, high)) == 1:
+        if len(when_long := possible_outcomes(test, low, high)) == 1:
             return self._record(outcome, when_long.pop(), lengths, outcomes)
         remainder = dims.dim(gap if low == 0 else -gap) if 0 in (low, high) else None
         if remainder is not None and at(remainder, self.length):
@@ -107,6 +121,10 @@ class Answers:
 
     def test(self, wire: Wire, outcome: bool) -> bool:
         """The truth of a tensor that depends on the length alone, such as `mask.all()`."""
+        if self.loops.number is not None:
+            raise self.loops.refusal(
+                "a loop over the signal branches on a tensor of positions: use torch.where"
+            )
         graph, found = wire.graph, {self.length: outcome}
         shapes = {output.shape for node in graph.ancestors([wire]) for output in node.outputs}
         doubled = (self.length << power for power in range(1, _LONGEST_TRIED.bit_length(), 2))
@@ -142,12 +160,10 @@ class Answers:
         return np.union1d(lengths, [crossing - 1, crossing]) if 1 < crossing < _LONGEST_TRIED else lengths
 
 
-def _outcomes(test: Callable[[int, int], bool], low: int, high: int) -> set[bool]:
-    """Those that `test(gap, 0)` can have for a gap from `low` to `high`."""
-    return {bool(test(gap, 0)) for gap in (low, high, min(max(0, low), high))}
-
-
-def _other_than(value: Any) -> Any:
+def _other_than(value: Any, probe: int) -> Any:
     if isinstance(value, list):
-        return [*map(_other_than, value)]
-    return operator.not_(value) if isinstance(value, bool) else value + max(1, abs(value) // 2)
+        return [_other_than(item, probe) for item in value]
+    if isinstance(value, bool):
+        return not value
+    large, small = (1 << 24, 0) if isinstance(value, int) else (1e30, 1e-30)
+    return (value + max(1, abs(value) // 2), large, small, -large)[probe]

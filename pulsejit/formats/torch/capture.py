@@ -11,7 +11,7 @@ One trace follows one path through the module's Python. What it was told on the 
 
 import dis
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -73,7 +73,7 @@ class Capture:
     ) -> Trace:
         """On `tensors`, which are by default the example at that length. Fills `results` if it is given."""
         while True:
-            tracer = Tracer(self.subject.module, Answers(length, overruled), results)
+            tracer = Tracer(self.subject.module, Answers(Graph(), length, overruled), results)
             try:
                 with self.subject.prepared(tensors or self.subject.at_length(length)) as (inputs, call):
                     self._declare_inputs(tracer, inputs)
@@ -83,9 +83,12 @@ class Capture:
                 self._shadowed.append(needed.with_traceback(None))
 
     def _run(self, tracer: Tracer, call: Callable[[], object]) -> object:
+        loops = tracer.answers.loops
         try:
-            with shadows.shadowing(self._shadowed), tracer:
-                return call()
+            with shadows.shadowing(self._shadowed, loops.note_size), tracer:
+                returned = call()
+            loops.require_none_running()
+            return returned
         except Error:
             raise
         except Exception as error:  # a module may raise anything
@@ -110,7 +113,7 @@ class Capture:
             raise UsageError(f"output_names= has {len(self._output_names)} names for {len(tensors)} outputs")
         names = [*self._output_names, *_usual_names(returned)[len(self._output_names) :]]
         for name, tensor in zip(names, tensors):
-            value = tracer.value(tensor)
+            value = tracer.operand(tensor)
             wire = dsp.from_parts(value.real, value.imag) if isinstance(value, Parts) else value
             tracer.graph.output(name, wire)
 
@@ -155,17 +158,17 @@ class Capture:
         pending = [(leak, trace.answers) for leak in trace.answers.leaks]
         fingerprint = trace.graph.fingerprint() if pending else None
         for count, (leak, answers) in enumerate(pending):
-            try:
-                other = self.trace(answers.length, {*answers.overruled, leak})
-            except Refusal as refusal:
-                if isinstance(refusal, Objection) and leak.source == "data":
-                    continue
-                raise Refusal(_LEAKS[leak.source], leak.site) from None
-            if other.graph.fingerprint() != fingerprint or count > _MOST_TRACES:
-                raise Refusal(_LEAKS[leak.source], leak.site)
-            pending += [
-                (further, other.answers) for further in other.answers.leaks if further not in answers.leaks
-            ]
+            for probe in range(answers.leaks[leak]):
+                try:
+                    other = self.trace(answers.length, {*answers.overruled, replace(leak, probe=probe)})
+                except Refusal as refusal:
+                    # The far values may well be ones that no signal gives, such as a negative peak.
+                    if probe or (isinstance(refusal, Objection) and leak.source == "data"):
+                        continue
+                    raise Refusal(_LEAKS[leak.source], leak.site) from None
+                if other.graph.fingerprint() != fingerprint or count > _MOST_TRACES:
+                    raise Refusal(_LEAKS[leak.source], leak.site)
+                pending += [(new, other.answers) for new in other.answers.leaks if new not in answers.leaks]
 
 
 def _usual_names(returned: object) -> list[str]:

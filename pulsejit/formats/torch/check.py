@@ -18,26 +18,18 @@ from pulsejit.formats.torch.lengths import TIME, at
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.formats.torch.tracer import Result
 from pulsejit.graph import Graph, Node, dims
+from pulsejit.graph.evaluation import Evaluator
 from pulsejit.graph.movement import Pad
 from pulsejit.graph.op import Const
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.wires import has_op
 
-_TOLERANCE, _LEAST_PEAK = (
-    3e-4,
-    0.1,
-)  # the law's: a share of the output's peak, and the least that a peak counts as
-_PASSAGES = (
-    1,
-    0,
-    8,
-    1,
-    0.01,
-)  # the levels of a test signal, beside the example's: usual, silent, loud and quiet
-_NUDGES, _NUDGE = (
-    3,
-    1e-6,
-)  # how often, and by how much, a signal is changed to see how rounding shows in the output
+_TOLERANCE = 3e-4  # the law's, as a share of the output's peak
+_LEAST_PEAK = 0.1  # a lower peak counts as this
+_PASSAGES = (1, 0, 8, 1, 0.01)  # the levels of a test signal: the example's, silent, loud and quiet
+_CHOOSING = {"argmax", "argmin", "round", "floor", "ceil", "trunc", "sign", "lt", "le", "gt", "ge"}
+_NUDGES = 3  # how often a signal is changed to see how rounding shows in the output
+_NUDGE = 1e-6  # and by how much
 _SLACK = 10  # how much further off than those nudged outputs the graph's may be
 _MOST_ITERATIONS = 1000  # of all loops together, for a signal whose length is free to choose
 _MOST_TRIES = 4  # to find a length that the module runs at
@@ -101,8 +93,12 @@ class _Checker:
             if ours.shape != theirs.shape:
                 fault = f"{name!r} has the shape {theirs.shape} in the module but {ours.shape} in the graph"
                 raise self._refusal(length, tensors, fault)
-            error = _error(ours, theirs)
-            if error > _TOLERANCE and not self._is_rounding(length, tensors, index, ours, theirs):
+            if (error := _error(ours, theirs)) <= _TOLERANCE:
+                continue
+            if not (
+                self._is_rounding(length, tensors, index, ours, theirs)
+                or self._is_tie(length, tensors, name, theirs)
+            ):
                 raise self._refusal(
                     length, tensors, f"{name!r} differs from the module's by {error:.2g} of its peak"
                 )
@@ -123,7 +119,7 @@ class _Checker:
     ) -> bool:
         """Whether the module's own output moves as much when its input moves in the last digits.
 
-        It does where it takes the phase of a bin near zero, or picks one of two codes that are equally near.
+        It does where it takes the phase or the logarithm of a bin near zero.
         """
         random = torch.Generator().manual_seed(0)
 
@@ -143,6 +139,30 @@ class _Checker:
             if (allowed >= [ours_off.max(), ours_off.mean()]).all():
                 return True
         return False
+
+    def _is_tie(self, length: int, tensors: Sequence[Tensor], output: str, theirs: np.ndarray) -> bool:
+        """Whether the graph equals the module, step by step, once it is given the module's own choices.
+
+        Rounding decides between two codes that are equally near, and all that follows hangs on that choice.
+        """
+        results: list[Result] = []
+        try:
+            graph = self._retraced(length, tensors, results)
+            choices = {r.wire: as_array(r.tensor) for r in results if r.op in _CHOOSING}
+            if not choices or graph.fingerprint() != self.graph.fingerprint():
+                return False
+            targets = [graph.outputs[output], *(result.wire for result in results)]
+            feeds = dict(zip(graph.inputs.values(), map(as_array, tensors))) | choices
+            arrays = Evaluator(graph.ancestors(targets, stop=choices), targets, {TIME: length})(feeds)
+        except ModelError:
+            return False
+        return max(map(_error, arrays, [theirs, *(as_array(r.tensor) for r in results)])) <= _TOLERANCE
+
+    def _retraced(self, length: int, tensors: Sequence[Tensor], results: list[Result]) -> Graph:
+        """The graph of a trace on this signal. Fills `results` with what the module computed on the way."""
+        graph = self.capture.trace(length, self.trace.answers.overruled, tensors, results).graph
+        results[:] = [result for result in results if result.wire.graph is graph]
+        return graph
 
     def _refusal(self, length: int, tensors: Sequence[Tensor], fault: str) -> Refusal:
         shapes = ", ".join(str(tuple(x.shape)) for x in tensors)
@@ -164,10 +184,9 @@ class _Checker:
         """The first line whose result is not what the graph computes for it."""
         results: list[Result] = []
         try:
-            trace = self.capture.trace(length, self.trace.answers.overruled, tensors, results)
-            results = [result for result in results if result.wire.graph is trace.graph]
-            feeds = dict(zip(trace.graph.inputs.values(), map(as_array, tensors)))
-            arrays = trace.graph.evaluator([result.wire for result in results], {TIME: length})(feeds)
+            graph = self._retraced(length, tensors, results)
+            feeds = dict(zip(graph.inputs.values(), map(as_array, tensors)))
+            arrays = graph.evaluator([result.wire for result in results], {TIME: length})(feeds)
         except ModelError:
             return None
         differing = (
@@ -175,7 +194,7 @@ class _Checker:
         )
         # If each step is right, the two traces were given different constants. Their first shows where.
         changed = (
-            ours.origin for ours, theirs in zip(trace.graph.nodes, self.graph.nodes) if _differ(ours, theirs)
+            ours.origin for ours, theirs in zip(graph.nodes, self.graph.nodes) if _differ(ours, theirs)
         )
         origin = next(changed, None)
         return next(differing, None) or next((r.site for r in results if r.wire.node.origin == origin), None)

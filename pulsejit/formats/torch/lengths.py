@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pulsejit.formats.torch.answers import Answers
 
 TIME = "T"
+ITERATION = dims.position("iteration")  # the number of the running iteration, in a loop over the signal
 _Operation = Callable[[Any, Any], Any]  # on two Python numbers, or on two formulas
 
 
@@ -37,6 +38,20 @@ def at(value: Dim, length: int) -> int:
 def over(value: Dim, lengths: np.ndarray) -> np.ndarray:
     """Its values at many lengths."""
     return np.broadcast_to(formula.evaluate(dims.to_formula(value), {TIME: lengths}), lengths.shape)
+
+
+def moves(value: Dim) -> bool:
+    """Whether a dim depends on the iteration of a loop."""
+    return ITERATION.name in dims.symbols(value)
+
+
+def in_iteration(value: Dim, number: Dim) -> Dim:
+    return dims.substitute(dims.dim(value), {ITERATION.name: number})
+
+
+def possible_outcomes(test: Callable[[int, int], bool], low: int, high: int) -> set[bool]:
+    """Those that `test(gap, 0)` can have for a gap from `low` to `high`."""
+    return {bool(test(gap, 0)) for gap in (low, high, min(max(0, low), high))}
 
 
 def formula_of(number: object) -> sympy.Expr | None:
@@ -144,6 +159,11 @@ class Quantity:
 
     def frozen(self) -> float:
         """The plain value, which will no longer follow the length."""
+        if moves(self.formula):
+            raise self.answers.loops.refusal(
+                "the index of a loop over the signal becomes a plain number here. It can index tensors and go "
+                "into + - * /, and the latest item of a list is items[-1]"
+            )
         return self.answers.freeze(self.value)
 
     def __int__(self) -> int:
@@ -180,6 +200,8 @@ def greater(a: Any, b: Any) -> Any:
     if not isinstance(gap, Quantity):
         return a if gap >= 0 else b
     above, below = exact.fraction(gap.formula)
+    if moves(above):
+        return a if gap >= 0 else b
     low, high = dims.bounds(above, long=True)
     if low < 0 < high:
         return b + gap.answers.number(dims.maximum(above, 0) / sympy.S(below), max(gap.value, 0))

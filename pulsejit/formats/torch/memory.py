@@ -4,9 +4,9 @@ A wire never changes, but PyTorch writes in place, and a write shows in every vi
 So each storage counts the writes to it, and a tensor's meaning is good only for the count that it was given at.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -29,13 +29,21 @@ Value: TypeAlias = Wire | Parts
 Meaning: TypeAlias = Value | ModelError
 
 
+def each_part(function: Any, x: Value, *arguments: object) -> Any:
+    """`function` of a real tensor, or of both parts of a complex one."""
+    if isinstance(x, Parts):
+        return Parts(function(x.real, *arguments), function(x.imag, *arguments))
+    return function(x, *arguments)
+
+
 @dataclass(frozen=True)
 class View:
     """How a tensor that shares its storage was made."""
 
     parent: Tensor
     remake: Callable[[], Tensor]
-    index: object = None  # if it is `parent[index]`, so that a write can be passed on to the parent
+    op: str
+    settings: Sequence[Any]  # the arguments after the parent
 
 
 def share_storage(a: Tensor, b: Tensor) -> bool:

@@ -6,8 +6,10 @@ again. So is `np.arange`. The shadows act as the builtins do on everything else,
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial, reduce
 from types import ModuleType
 from typing import Any
@@ -17,15 +19,11 @@ import numpy as np
 import torch
 
 from pulsejit.formats.torch import sites
-from pulsejit.formats.torch.lengths import Quantity, greater, lesser, plain
+from pulsejit.formats.torch.iterations import Iterations
+from pulsejit.formats.torch.lengths import Length, Quantity, greater, lesser, plain
 
 Namespace = dict[str, object]
-
-LOOP = (
-    "a Python loop runs once for each part of the signal, so each length would give another graph: work on the "
-    "whole time axis at once (a recurrent layer, cumsum, unfold), or pass a module that does one iteration, "
-    "and takes and returns its state"
-)
+_NOTE_SIZE: ContextVar[Callable[[int], None] | None] = ContextVar("note_size", default=None)
 
 
 class Shadows(BaseException):
@@ -50,18 +48,35 @@ def _float(value: Any = 0.0) -> object:
     return value * 1.0 if _is_quantity(value) else float(value)
 
 
-def _range(*arguments: Any) -> Sequence[object]:
+def _range(*arguments: Any) -> Sequence[object] | Iterations:
     numbers: list[Any] = [*map(_number, arguments)]
     if not any(map(_is_quantity, numbers)):
         return range(*numbers)
     start, stop, step = [*numbers, 1][:3] if len(numbers) > 1 else (0, numbers[0], 1)
     count = -((start - stop) // step)
-    if _is_quantity(count):
-        raise sites.Refusal(LOOP, sites.current_site())
+    if isinstance(count, Length):
+        return Iterations(count, lambda number: start + number * step)
     return [start + number * step for number in range(count)]
 
 
+def _enumerate(iterable: Any, start: int = 0) -> object:
+    if isinstance(iterable, Iterations):
+        return Iterations(iterable.count, lambda number: (start + number, iterable.item(number)))
+    return enumerate(iterable, start)
+
+
+def _zip(*iterables: Any, strict: bool = False) -> object:
+    if not iterables or not all(isinstance(each, Iterations) for each in iterables):
+        return zip(*iterables, strict=strict)
+    count = reduce(lesser, (each.count for each in iterables))
+    return Iterations(count, lambda number: tuple(each.item(number) for each in iterables))
+
+
 def _len(value: Any) -> object:
+    if isinstance(value, Iterations):
+        return value.count
+    if isinstance(value, list | deque) and (note_size := _NOTE_SIZE.get()):
+        note_size(len(value))
     return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
 
 
@@ -111,6 +126,8 @@ _CONVERTING: Namespace = {
     "float": _type_shadow(float, _float),
     "range": _type_shadow(range, _range),
     "len": _len,
+    "enumerate": _enumerate,
+    "zip": _zip,
 }
 _COMPARING: Namespace = {"max": partial(_extreme, max, greater), "min": partial(_extreme, min, lesser)}
 
@@ -139,8 +156,7 @@ class _ModuleShadow:
 
 def require_shadows(comparing: bool) -> None:
     """Abandon the trace if the function that compares or converts a length uses a name that has no shadow yet."""
-    frame = next((frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code)), None)
-    if frame is None:
+    if (frame := sites.current_frame()) is None:
         return
     namespace, names, builtins = (
         frame.f_globals,
@@ -157,6 +173,11 @@ def require_shadows(comparing: bool) -> None:
         raise Shadows(namespace, needed)
 
 
+def _assignable(part: str) -> property:
+    get = getattr(torch, part)
+    return property(get, lambda z, value: get(z).__setitem__(..., value))
+
+
 @contextmanager
 def _replacing(namespace: Namespace, shadows: Namespace) -> Iterator[None]:
     hidden = {name: namespace[name] for name in shadows if name in namespace}
@@ -170,8 +191,11 @@ def _replacing(namespace: Namespace, shadows: Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def shadowing(needed: Sequence[Shadows]) -> Iterator[None]:
-    """Also runs each `@torch.jit.script` function as the Python that it was compiled from, to see inside it."""
+def shadowing(needed: Sequence[Shadows], note_size: Callable[[int], None]) -> Iterator[None]:
+    """Also runs each `@torch.jit.script` function as the Python that it was compiled from, to see inside it.
+
+    `note_size` is told the length of each list that the module asks for.
+    """
     compiled = torch.jit.ScriptFunction.__call__
 
     def from_source(function: torch.jit.ScriptFunction, *arguments: object, **keywords: object) -> object:
@@ -179,7 +203,10 @@ def shadowing(needed: Sequence[Shadows]) -> Iterator[None]:
         return source(*arguments, **keywords)
 
     with ExitStack() as undo:
+        undo.callback(_NOTE_SIZE.reset, _NOTE_SIZE.set(note_size))
         undo.enter_context(mock.patch.object(torch.jit.ScriptFunction, "__call__", from_source))
+        for part in ("real", "imag"):  # PyTorch does not report `z.real = x`
+            undo.enter_context(mock.patch.object(torch.Tensor, part, _assignable(part)))
         for shadows in needed:
             undo.enter_context(_replacing(shadows.namespace, shadows.replacements))
         yield

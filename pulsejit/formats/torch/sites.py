@@ -67,6 +67,11 @@ def current_site() -> Site | None:
     return _site(frames[0], None if forward is frames[0] else _site(forward, None))
 
 
+def current_frame() -> FrameType | None:
+    """The innermost of the module's own."""
+    return next((frame for frame in running_frames() if is_the_modules(frame.f_code)), None)
+
+
 def _site(frame: FrameType, caller: Site | None) -> Site:
     return Site(frame.f_code, frame.f_lasti, frame.f_lineno, caller)
 

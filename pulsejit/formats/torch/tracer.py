@@ -16,15 +16,16 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.torch import sites, spelling
+from pulsejit.formats.torch import sites, spelling, views
 from pulsejit.formats.torch.answers import Answers
 from pulsejit.formats.torch.call import COMPOSITES, LINEAR, ON_COMPLEX, RULES, Call, dtype_of
 from pulsejit.formats.torch.examples import as_array, mapped, tensors_in
-from pulsejit.formats.torch.lengths import Number, Quantity, at, plain
-from pulsejit.formats.torch.memory import Meaning, Memory, Parts, Value, View, share_storage
+from pulsejit.formats.torch.iterations import CUTTING
+from pulsejit.formats.torch.lengths import Number, Quantity, plain
+from pulsejit.formats.torch.memory import Meaning, Memory, Parts, Value, View, each_part, share_storage
 from pulsejit.formats.torch.rules import scalars
 from pulsejit.formats.torch.sites import Refusal, Site
-from pulsejit.graph import Graph, Wire
+from pulsejit.graph import Wire
 
 Function = Callable[..., Any]
 Arguments = Sequence[Any]
@@ -49,6 +50,7 @@ _WRITING_ARGUMENT = {
 }  # ops that return nothing, and which they write
 _RESHAPING_IN_PLACE = {"squeeze_", "unsqueeze_", "transpose_", "t_"}
 _TRACED_WHOLE = (torch.stft,)  # its rule pads with less latency than its Python does
+_JOINING = {"cat", "stack"}  # these can take a result from every iteration of a loop
 _TAKING_ONLY_A_TYPE = {"to", "type_as"}  # from any tensor but the first
 
 
@@ -56,6 +58,7 @@ _TAKING_ONLY_A_TYPE = {"to", "type_as"}  # from any tensor but the first
 class Result:
     """A tensor that the module computed, kept to find where the graph parts from it."""
 
+    op: str
     tensor: Tensor
     wire: Wire
     site: Site | None
@@ -66,7 +69,7 @@ class Tracer(TorchFunctionMode):
         self, module: torch.nn.Module, answers: Answers, results: list[Result] | None = None
     ) -> None:
         super().__init__()
-        self.graph, self.answers, self.memory, self._results = Graph(), answers, Memory(), results
+        self.graph, self.answers, self.memory, self._results = answers.loops.graph, answers, Memory(), results
         self.noises: list[Wire] = []  # in the order in which the module draws them
         self._paths = {id(part): path for path, part in module.named_modules()}
         self._inside: Function | None = None
@@ -95,6 +98,13 @@ class Tracer(TorchFunctionMode):
             return self._size(name, *arguments, **keywords)
         if name in _READING_DATA:
             return self._read(name, source, arguments, keywords)
+        if name in CUTTING and (pieces := self._cut(name, arguments, keywords)) is not None:
+            return pieces
+        if name == "__set__" and function.__self__.__name__ == "data":  # type: ignore[attr-defined]
+            value = self.value(arguments[1])
+            self.memory.views.pop(arguments[0], None)
+            source(*arguments)
+            return self.memory.bind(arguments[0], value)
         if name == "numpy":
             raise Refusal(
                 "the signal leaves PyTorch for NumPy, where it cannot be followed", sites.current_site()
@@ -111,7 +121,8 @@ class Tracer(TorchFunctionMode):
             operands = tensors_in([arguments, keywords])
             for tensor, meaning in zip(tensors, self._meanings(name, arguments, keywords, result)):
                 if meaning is not None:
-                    self._bind(tensor, meaning, is_new=not any(share_storage(tensor, x) for x in operands))
+                    is_new = not any(share_storage(tensor, x) for x in operands)
+                    self._bind(name, tensor, meaning, is_new)
             self._note_view(result, function, arguments, keywords)
         return result
 
@@ -126,11 +137,21 @@ class Tracer(TorchFunctionMode):
         if meaning is None and (view := self.memory.views.get(tensor)):
             return self.value(self._traced(view.remake))
         if meaning is None:
-            reason = "a tensor is read after it was changed in place through a reshaped view of it"
+            reason = (
+                "a tensor is read after it was changed in place through a view that repeats or skips elements"
+            )
             raise Refusal(f"{reason}: assign the result instead, as in `y = y * 2`", sites.current_site())
         if isinstance(meaning, ModelError):
             raise meaning
         return meaning
+
+    def operand(self, tensor: Tensor) -> Value:
+        """Its value, as seen from outside any loop that made it and has ended."""
+        return each_part(self.answers.loops.afterwards, self.value(tensor))
+
+    def _cut(self, name: str, arguments: Arguments, keywords: Keywords) -> object:
+        _, arguments, keywords = spelling.usual(name, arguments, keywords)
+        return self._traced(CUTTING[name], *arguments, **keywords)
 
     def _traced(self, function: Function, *arguments: object, **keywords: object) -> Any:
         with self:
@@ -188,14 +209,26 @@ class Tracer(TorchFunctionMode):
     def _write(self, tensor: Tensor, meaning: Meaning) -> None:
         """Give a tensor new contents, and so too the tensors that it is a part of."""
         changed = [(tensor, meaning)]
-        while (view := self.memory.views.get(tensor)) and view.index is not None:
-            tensor, part = view.parent, changed[-1][1]
-            if not isinstance(part, ModelError):
-                (part,) = self._meanings("__setitem__", [tensor, view.index, part], {}, tensor)  # type: ignore[assignment]
-            changed.append((tensor, part))
+        while (view := self.memory.views.get(tensor)) and view.op in views.WRITABLE:
+            tensor, contents = view.parent, changed[-1][1]
+            changed.append((tensor, self._written_back(view, contents)))
         self.memory.note_write(tensor)
         for tensor, contents in changed:
             self.memory.bind(tensor, contents)
+
+    def _written_back(self, view: View, contents: Meaning) -> Meaning:
+        """What a view's parent holds once the view holds `contents`."""
+        if isinstance(contents, ModelError):
+            return contents
+        if view.op == "__getitem__":
+            index = view.settings[0] if isinstance(view.settings[0], tuple) else tuple(view.settings)
+            (meaning,) = self._meanings("__setitem__", [view.parent, index, contents], {}, view.parent)
+            assert meaning is not None
+            return meaning
+        try:
+            return views.undone(view, contents, self.value(view.parent))
+        except ModelError as error:
+            return error
 
     def _note_view(
         self, result: object, function: Function, arguments: Arguments, keywords: Keywords
@@ -204,16 +237,13 @@ class Tracer(TorchFunctionMode):
         if not isinstance(result, Tensor) or not isinstance(parent, Tensor) or result is parent:
             return
         if share_storage(result, parent) and result not in self.memory.views:
-            indexed = spelling.name_of(function) == "__getitem__"
-            index = (
-                (arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)) if indexed else None
-            )
-            self.memory.views[result] = View(parent, lambda: function(*arguments, **keywords), index)
+            name, settings = spelling.name_of(function), [*arguments[1:], *keywords.values()]
+            self.memory.views[result] = View(parent, lambda: function(*arguments, **keywords), name, settings)
 
-    def _bind(self, tensor: Tensor, meaning: Meaning, is_new: bool) -> None:
+    def _bind(self, name: str, tensor: Tensor, meaning: Meaning, is_new: bool) -> None:
         self.memory.bind(tensor, meaning, is_new)
-        if self._results is not None and isinstance(meaning, Wire):
-            self._results.append(Result(tensor.clone(), meaning, sites.current_site()))
+        if self._results is not None and isinstance(meaning, Wire) and self.answers.loops.number is None:
+            self._results.append(Result(name, tensor.clone(), meaning, sites.current_site()))
 
     def _meanings(
         self, name: str, arguments: Arguments, keywords: Keywords, result: object
@@ -254,8 +284,9 @@ class Tracer(TorchFunctionMode):
         _require_arguments(name, RULES[name], [call, *arguments], keywords)
         path = self._path()
         with self.graph.named(f"{path}{name}", f"{path}{name} at {site}" if site else None):
+            wire_of = self.value if name in _JOINING else self.operand
             arguments, keywords = mapped(
-                lambda x: self.value(x) if isinstance(x, Tensor) else x, [arguments, keywords]
+                lambda x: wire_of(x) if isinstance(x, Tensor) else x, [arguments, keywords]
             )
             if is_complex and name in LINEAR:
                 return [Parts(*(_on_part(call, arguments, keywords, part) for part in range(2)))]
@@ -271,7 +302,7 @@ class Tracer(TorchFunctionMode):
         """`value` with the tensor's type, once it is seen to have its shape."""
         if isinstance(value, Parts):
             return Parts(*(self._fitted(name, part, tensor) for part in (value.real, value.imag)))  # type: ignore[arg-type]
-        if (shape := tuple(at(extent, self.answers.length) for extent in value.shape)) != tuple(tensor.shape):
+        if (shape := tuple(map(self.answers.value_of, value.shape))) != tuple(tensor.shape):
             raise ModelError(
                 f"{name} gives the shape {tuple(tensor.shape)} for this example, but {shape} by the formula for "
                 "long signals: try a longer example"

@@ -171,7 +171,7 @@ def test_a_signal_that_the_module_pads_to_its_first_frame_is_refused():
 
 
 def changed_through_a_view(x):
-    x.view(-1).mul_(2)
+    x.unfold(1, 1, 2).mul_(2)
     return x + 1
 
 
@@ -179,6 +179,9 @@ REFUSED = {
     "data": (lambda x: x * 2 if x.abs().max() > 100 else x, "torch.where"),
     "two tests of data": (lambda x: x * 2 if x.max() > 100 and x.min() < -100 else x, "torch.where"),
     "a number from data": (lambda x: x / x.abs().max().item(), "reads the signal's data"),
+    "a far threshold": (lambda x: x * 2 if x.abs().max().item() > 1000 else x, "reads the signal's data"),
+    "a low threshold": (lambda x: x * 2 if math.log(x.std().item()) < -30 else x, "reads the signal's data"),
+    "a frozen threshold": (lambda x: x * 2 if math.sqrt(x.shape[1]) > 100 else x, "becomes a plain number"),
     "longer": (lambda x: x * 2 if x.shape[1] > 100000 else x, "tests the signal's length"),
     "shorter": (lambda x: x * 2 if x.shape[1] > 5 else x, "tests the signal's length"),
     "one length": (lambda x: x * 2 if x.shape[1] == 777 else x, "tests the signal's length"),
@@ -223,6 +226,14 @@ def test_phases_that_rounding_decides_are_no_fault_and_hide_none():
         pulsejit.load_torch(Function(lambda x: phases(x) + (x.shape[1] > 9000)), noise(1, 8000))
 
 
+def test_a_tie_between_codes_is_no_fault():
+    """The two roots are equal but for the last digit, which PyTorch and the graph round differently."""
+    module = Function(lambda x: (x.exp().rsqrt() > (-x / 2).exp()) * 1.0 + x.expm1().gt(x.exp() - 1) + x)
+    signal = noise(200)
+    (actual,) = pulsejit.load_torch(module, signal).run(signal)
+    assert set(np.round(actual - signal.numpy())) <= {0, 1, 2}
+
+
 def test_an_unsupported_op_that_no_output_needs_is_harmless():
     module = Function(lambda x: [torch.lgamma(x) * 2, x + 1][1])
     assert_law(pulsejit.load_torch(module, noise(8)).run(noise(5)), [noise(5) + 1])
@@ -238,14 +249,8 @@ def test_numbers_from_a_seeded_generator_stay_as_they_are():
     assert_law(pulsejit.load_torch(module, noise(9, 4)).run(noise(5, 4)), outputs_of(module, noise(5, 4)))
 
 
-def test_a_loop_over_frames_is_refused_with_a_remedy():
-    for function in (lambda x: sum(x[:, t] for t in range(x.shape[1])), lambda x: sum(x.split(2, 1)[:3])):
-        with pytest.raises(pulsejit.ModelError, match="takes and returns its state"):
-            pulsejit.load_torch(Function(function), noise(1, 24, 4))
-
-
 def test_a_refusal_says_when_the_time_axis_was_a_guess():
-    module, codes = Function(lambda codes: sum(list(codes))), noise(8, 5)
+    module, codes = Function(lambda codes: sum(list(codes)[::-1])), noise(8, 5)
     with pytest.raises(pulsejit.ModelError, match=r"Time was taken to be axis 0 of \(8, 5\)"):
         pulsejit.load_torch(module, codes)
     assert ports(pulsejit.load_torch(module, codes, time_axis=1))["output"] == "f32[T]"

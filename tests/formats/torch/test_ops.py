@@ -44,6 +44,18 @@ def written_through_views(x):
     return y, before, buffer, F.relu(y - 1, inplace=True), x.clone().unsqueeze_(0), torch.add(x, 1, out=x * 0)
 
 
+def written_through_reshapes(x):
+    y, z = x * 2, complex_of(x)
+    y.view(1, 2, 2, -1)[:, 1].tanh_()
+    y.mT[..., :1] += 1
+    torch.view_as_real(z)[:, 0] *= 3
+    z[:, 1].imag = x[:, 0]
+    z.real.abs_()
+    pairs = torch.stack([x, x], -1)
+    torch.view_as_complex(pairs)[:, :2] = z
+    return y, z, pairs
+
+
 def overlap_added(x):
     count = x.shape[-1]
     places = (torch.arange(count)[:, None] * 2 + torch.arange(4)).flatten()
@@ -128,6 +140,7 @@ FUNCTIONS = {
     ),
     "assignment": assigned,
     "views": written_through_views,
+    "reshaped views": written_through_reshapes,
     "scatters": lambda x: (torch.zeros_like(x).scatter_(1, x.argmax(1, True), 1.0), overlap_added(x)),
     "sources": lambda x: (
         x.new_ones(2, x.size(2)),

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.functions import positions_along
-from pulsejit.formats.torch import shadows
 from pulsejit.formats.torch.call import COMPOSITES, Call, composite, linear_rule, listed, rule
-from pulsejit.formats.torch.lengths import Quantity, greater, lesser
+from pulsejit.formats.torch.iterations import along
+from pulsejit.formats.torch.lengths import Quantity, greater, lesser, moves
 from pulsejit.formats.torch.rules.pointwise import Operand
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.dims import Dim
@@ -80,10 +80,23 @@ def _items(call: Call, x: Wire, index: object) -> list[Any]:
     return [None if item is None else resolved(item, next(extents)) for item in items]
 
 
+def _moving(items: Sequence[Any]) -> tuple[int, Run] | None:
+    """The place of the item that moves with the iteration of a loop, as `t` does in `x[:, t]`, and what it takes."""
+    for place, item in enumerate(items):
+        run = item if isinstance(item, Run) else Run(item, 1)
+        if item is not None and not isinstance(item, Wire) and moves(run.start):
+            return place, run
+    return None
+
+
 @linear_rule("__getitem__")
 def get_item(call: Call, input: Wire, index: object) -> Wire:
-    graph, y, axis, indices = call.graph, input, 0, {}
-    for item in _items(call, input, index):
+    graph, y, axis, indices, items = call.graph, input, 0, {}, _items(call, input, index)
+    if moving := _moving(items):
+        place, run = moving
+        y = call.answers.loops.part(input, sum(item is not None for item in items[:place]), *run)
+        items[place] = Run(0, run.count) if isinstance(items[place], Run) else 0
+    for item in items:
         if item is None:
             y = graph.unsqueeze(y, axis)
         elif isinstance(item, Run):
@@ -131,9 +144,14 @@ def set_item(call: Call, input: Wire, index: object, value: Operand) -> Wire:
     fresh = graph.unsqueeze(
         fresh, *(axis for axis, item in enumerate(items) if not isinstance(item, Run | Wire))
     )
-    return _replaced(
-        input, [item if isinstance(item, Run | Wire) else Run(item, 1) for item in items], fresh, 0
-    )
+    places = [item if isinstance(item, Run | Wire) else Run(item, 1) for item in items]
+    if moving := _moving(places):
+        (axis, run), loops = moving, call.answers.loops
+        places[axis] = Run(0, run.count)
+        return loops.written(
+            input, axis, run.start, _replaced(loops.part(input, axis, *run), places, fresh, 0)
+        )
+    return _replaced(input, places, fresh, 0)
 
 
 def _replaced(x: Wire, places: Sequence[Run | Wire], fresh: Wire, axis: int) -> Wire:
@@ -168,24 +186,14 @@ def _laid_out(x: Wire, axis: int, run: Run, extent: Dim) -> Wire:
     return graph.pad(x, axis, run.start, extent - run.start - x.shape[axis])
 
 
-def _along(x: Tensor, dim: int, item: int | slice | Tensor) -> Tensor:
-    return x[(slice(None),) * (dim % x.ndim) + (item,)]
-
-
 def _pieces(x: Tensor, dim: int, cuts: Sequence[Any]) -> list[Tensor]:
-    return [_along(x, dim, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
-
-
-def _count(count: Any) -> int:
-    if isinstance(count, Quantity):
-        raise ModelError(shadows.LOOP)
-    return count
+    return [along(x, dim, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
 
 
 @composite("split split_with_sizes")
 def split(input: Tensor, split_size: Any = None, dim: int = 0, split_sizes: Any = None) -> list[Tensor]:
     size = split_sizes if split_size is None else split_size
-    sizes = size if isinstance(size, Sequence) else [size] * _count(-(-input.shape[dim] // size))
+    sizes = size if isinstance(size, Sequence) else [size] * -(-input.shape[dim] // size)
     return _pieces(input, dim, list(itertools.accumulate(sizes))[:-1])
 
 
@@ -207,7 +215,7 @@ def tensor_split(input: Tensor, cuts: Any, dim: int = 0) -> list[Tensor]:
 @composite("narrow")
 def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     start = start + input.shape[dim] if start < 0 else start
-    return _along(input, dim, slice(start, start + length))
+    return along(input, dim, slice(start, start + length))
 
 
 @linear_rule("gather take_along_dim")
@@ -245,13 +253,13 @@ def diff(
 ) -> Tensor:
     y = torch.cat([x for x in (prepend, input, append) if x is not None], dim)
     for _ in range(n):
-        y = _along(y, dim, slice(1, None)) - _along(y, dim, slice(None, -1))
+        y = along(y, dim, slice(1, None)) - along(y, dim, slice(None, -1))
     return y
 
 
 COMPOSITES.update(
-    select=lambda input, dim, index: _along(input, dim, index),
-    index_select=lambda input, dim, index: _along(input, dim, index.flatten()),
-    unbind=lambda input, dim=0: [_along(input, dim, index) for index in range(_count(input.shape[dim]))],
+    select=lambda input, dim, index: along(input, dim, index),
+    index_select=lambda input, dim, index: along(input, dim, index.flatten()),
+    unbind=lambda input, dim=0: [along(input, dim, index) for index in range(input.shape[dim])],
     embedding=lambda weight, indices, *_: weight[indices],
 )

@@ -95,9 +95,11 @@ def _spread(x: Tensor, axis: int, count: int) -> Tensor:
     return x.unsqueeze(axis).expand(*[-1] * axis, count, *[-1] * (x.ndim - axis))
 
 
-@linear_rule("cat")
+@linear_rule("cat stack")
 def cat(call: Call, tensors: Sequence[Wire], dim: int = 0) -> Wire:
-    return call.graph.concat([call.wire(x) for x in tensors if x.rank == call.result.ndim], dim)
+    new_axis = call.name == "stack"
+    wires = [x for x in tensors if x.rank + new_axis == call.result.ndim]  # `cat` skips an empty vector
+    return call.graph.concat([*map(call.wire, call.answers.loops.joined(wires, dim, new_axis))], dim)
 
 
 @linear_rule("flip")
@@ -180,7 +182,6 @@ COMPOSITES.update(
     view_as=lambda input, other: input.reshape(other.shape),
     reshape_as=lambda input, other: input.reshape(other.shape),
     expand_as=lambda input, other: input.expand(other.shape),
-    stack=lambda tensors, dim=0: torch.cat([x.unsqueeze(dim) for x in tensors], dim),
     hstack=lambda tensors: torch.cat(tensors, min(1, tensors[0].ndim - 1)),
     vstack=lambda tensors: torch.cat([x[None] if x.ndim == 1 else x for x in tensors]),
     constant_pad_nd=lambda input, pad, value=0: torch.nn.functional.pad(input, pad, value=value),

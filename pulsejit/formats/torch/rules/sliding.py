@@ -116,8 +116,9 @@ def adaptive_pool(
         "max" if "max" in call.name else "mean",
         per_axis(output_size, _axis_count(call)),
     )
-    for axis, size in enumerate(call.shape(sizes), input.rank - len(sizes)):
-        if dims.same(size, extent := input.shape[axis]):
+    for axis, given in enumerate(sizes, input.rank - len(sizes)):
+        extent = input.shape[axis]
+        if given is None or dims.same(size := call.dim(given), extent):
             continue
         if size != 1 and dims.symbols(size, extent):
             raise ModelError(

@@ -12,24 +12,17 @@ from torch import Tensor
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch.call import COMPOSITES, Axes, Call, axes_of, rule
 from pulsejit.formats.torch.lengths import Number
-from pulsejit.formats.torch.memory import Parts, Value
+from pulsejit.formats.torch.memory import Parts, Value, each_part
 from pulsejit.formats.torch.rules.layout import PAD_MODES
 from pulsejit.graph import Wire, dims, dsp
 from pulsejit.graph.composite import FFT
-
-
-def _each(function: Any, x: Value, *arguments: object) -> Any:
-    """`function` of a real tensor, or of both parts of a complex one."""
-    if isinstance(x, Parts):
-        return Parts(function(x.real, *arguments), function(x.imag, *arguments))
-    return function(x, *arguments)
 
 
 def _transform(x: Value, size: int, inverse: bool, real: bool, norm: str | None) -> Value:
     """Along the last axis, which is first cut or filled with zeros to fit."""
     graph, bins = (x.real if isinstance(x, Parts) else x).graph, size // 2 + 1
     takes = bins if real and inverse else size
-    x = _each(lambda part: graph.pad(part, -1, 0, takes - part.shape[-1]), x)
+    x = each_part(lambda part: graph.pad(part, -1, 0, takes - part.shape[-1]), x)
     if isinstance(x, Wire) and (inverse or not real):
         x = Parts(x, graph.full(x.shape, 0, x.dtype))
     y = graph.add(FFT(size, inverse, real), dsp.from_parts(x.real, x.imag) if isinstance(x, Parts) else x)
@@ -46,12 +39,12 @@ def _transform(x: Value, size: int, inverse: bool, real: bool, norm: str | None)
 @rule("fft_fft fft_ifft fft_rfft fft_irfft")
 def fft(call: Call, input: Value, n: Number | None = None, dim: int = -1, norm: str | None = None) -> Value:
     graph, inverse, real = call.graph, call.name.startswith("fft_i"), "r" in call.name
-    x = _each(lambda part: graph.move_axis(call.wire(part), dim, -1), input)
+    x = each_part(lambda part: graph.move_axis(call.wire(part), dim, -1), input)
     extent = (x.real if isinstance(x, Parts) else x).shape[-1]
     size = call.dim(n) if n is not None else 2 * (extent - 1) if real and inverse else extent
     if dims.symbols(size, extent):
         raise ModelError("cannot stream a Fourier transform of the whole signal: take it over frames")
-    return _each(graph.move_axis, _transform(x, size, inverse, real, norm), -1, dim)
+    return each_part(graph.move_axis, _transform(x, size, inverse, real, norm), -1, dim)
 
 
 def _taper(window: Wire | None, n_fft: int, win_length: int | None) -> np.ndarray:
@@ -71,11 +64,13 @@ def stft(
     graph, size, hop = call.graph, call.fixed(n_fft), call.fixed(hop_length or n_fft // 4)
     if align_to_window:  # frame n starts where its window does
         margin = (size - (win_length or size)) // 2
-        input = _each(graph.pad, input, -1, margin, margin)
+        input = each_part(graph.pad, input, -1, margin, margin)
     taper = _taper(window, size, win_length)
-    framed = _each(dsp.tapered_frames, input, taper, hop, PAD_MODES[pad_mode] if center else None)
+    framed = each_part(dsp.tapered_frames, input, taper, hop, PAD_MODES[pad_mode] if center else None)
     real = isinstance(input, Wire) if onesided is None else onesided
-    y = _each(graph.move_axis, _transform(framed, size, False, real, "ortho" if normalized else None), -1, -2)
+    y = each_part(
+        graph.move_axis, _transform(framed, size, False, real, "ortho" if normalized else None), -1, -2
+    )
     return y if call.result.is_complex() else dsp.from_parts(y.real, y.imag)
 
 
@@ -86,10 +81,10 @@ def istft(
     length: Number | None = None, return_complex: bool = False,
 ) -> Value:  # fmt: skip
     size, hop = call.fixed(n_fft), call.fixed(hop_length or n_fft // 4)
-    spectrum = _each(call.graph.move_axis, input, -2, -1)
+    spectrum = each_part(call.graph.move_axis, input, -2, -1)
     framed = _transform(spectrum, size, True, not return_complex, "ortho" if normalized else None)
     count = None if length is None else call.dim(length)
-    return _each(dsp.joined_frames, framed, _taper(window, size, win_length), hop, center, count)
+    return each_part(dsp.joined_frames, framed, _taper(window, size, win_length), hop, center, count)
 
 
 def _over_axes(

@@ -1,0 +1,228 @@
+"""Python loops over the signal's frames: `for t in range(T)` and `for frame in x.unbind(1)`.
+
+The loop runs as usual, and `rolling` makes a scan of its iterations. What is left to do is here: to notice
+what Python counts behind the trace's back, and to turn a list of results, or a tensor that was filled in
+frame by frame, into one wire.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.torch import shadows, sites
+from pulsejit.formats.torch.lengths import ITERATION, Length, in_iteration, moves
+from pulsejit.formats.torch.rolling import Iteration, Roll, Test
+from pulsejit.formats.torch.sites import Refusal, Site
+from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph.builder import axis_of
+from pulsejit.graph.composite.noise import Noise
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.op import Const, Fact, Op
+
+if TYPE_CHECKING:
+    from pulsejit.formats.torch.answers import Answers
+
+_REMEDY = (
+    "Otherwise work on the whole time axis at once (a recurrent layer, cumsum, unfold), or pass a module that "
+    "does one iteration, and takes and returns its state"
+)
+_UNEVEN_WRITES = (
+    "a loop over the signal must fill a tensor in order, in pieces of one size that do not overlap: "
+    "append them to a list, and add them up with F.fold"
+)
+
+
+@dataclass(frozen=True)
+class _Unfinished(Op):
+    """Stands for a tensor while a loop fills it in. It never reaches a finished graph."""
+
+    def infer(self, *inputs: Fact) -> Fact:
+        return Fact(inputs[0].dtype, inputs[0].shape)
+
+    def symbols(self) -> set[str]:
+        return {ITERATION.name}
+
+
+@dataclass
+class _Filling:
+    """A tensor that a loop assigns to, as in `y[:, t] = frame`."""
+
+    before: Wire
+    axis: int
+    start: Dim  # of the latest write, as a formula of the iteration's number
+    width: int
+    pieces: dict[int, Wire] = field(default_factory=dict)  # by position
+    last_look_back: int = -1  # the latest iteration that read a place in front of the first piece
+
+
+class Loops:
+    def __init__(self, graph: Graph, answers: Answers) -> None:
+        self.graph, self.answers = graph, answers
+        self.number: int | None = None  # of the iteration that is running
+        self._site: Site | None = None
+        self._tests: list[Test] = []
+        self._sizes: dict[Site | None, int] = {}
+        self._rolls: list[Roll] = []
+        self._fillings: dict[Wire, _Filling] = {}
+        self._afterwards: dict[Wire, Wire] = {}
+
+    def run(self, count: Length) -> Iterator[Length]:
+        """The number of each iteration. Once they are used up, the loop has been rolled."""
+        shadows.require_shadows(comparing=False)
+        self.require_none_running()
+        self._site, frame = sites.current_site(), sites.current_frame()
+        iterations, variables = [], [_variables(frame)]
+        for self.number in range(int(count.value)):
+            first, self._tests = len(self.graph.nodes), []
+            yield Length(self.answers, ITERATION, self.number)
+            nodes = [node for node in self.graph.nodes[first:] if not isinstance(node.op, Const)]
+            iterations.append(Iteration(nodes, self._tests))
+            variables = [variables[0], variables[-1], _variables(frame)]  # before, previous and last
+        self.number = None
+        try:
+            self._roll(count.formula, iterations, variables)
+        except ModelError as error:
+            raise self.refusal(str(error.__cause__ or error)) from None
+
+    def refusal(self, reason: str) -> Refusal:
+        return Refusal(f"{reason}. {_REMEDY}", sites.current_site() or self._site)
+
+    def require_none_running(self) -> None:
+        if self.number is not None:
+            reason = "a loop over the signal must run to its end, and may not hold another such loop"
+            raise Refusal(f"{reason}. {_REMEDY}", self._site)
+
+    def compare(self, gap: Dim, test: Any) -> bool:
+        """The outcome of `test(gap, 0)`, for a gap that depends on the iteration's number."""
+        if self.number is None:
+            raise self.refusal("the index of a loop over the signal is used after the loop: use the length")
+        outcome = bool(test(self.answers.value_of(in_iteration(gap, self.number)), 0))
+        self._tests.append(Test(gap, test, outcome))
+        return outcome
+
+    def note_size(self, size: int) -> None:
+        """Python has asked for the length of a list."""
+        if self.number is not None and self._sizes.setdefault(sites.current_site(), size) != size:
+            raise self.refusal(
+                "a loop over the signal counts with the length of a list: use the loop's index"
+            )
+
+    def part(self, x: Wire, axis: int, start: Dim, count: Dim, step: int = 1) -> Wire:
+        """A slice at a place that moves with the iteration. It sees what the loop has written there."""
+        if (filling := self._fillings.get(x)) is None:
+            return self.graph.slice(x, axis, start, count, step)
+        lead, width = dims.dim(start - filling.start), filling.width
+        if axis != filling.axis or step != 1 or dims.symbols(lead, count) or lead % width or count % width:
+            raise ModelError(_UNEVEN_WRITES)
+        pieces = []
+        for offset in range(0, count, width):
+            position = self._position(start + offset)
+            if position < next(iter(filling.pieces)):
+                filling.last_look_back = self.number or 0
+            written = filling.pieces.get(position)
+            pieces.append(written or self.graph.slice(filling.before, axis, start + offset, width))
+        return self.graph.concat(pieces, axis)
+
+    def written(self, x: Wire, axis: int, start: Dim, piece: Wire) -> Wire:
+        """`x` with `piece` at a place that moves with the iteration."""
+        width = piece.shape[axis]
+        line = dims.coefficients(start, [ITERATION])
+        if line is None or dims.symbols(line[0]) or line[1] != (width,):
+            raise ModelError(_UNEVEN_WRITES)
+        filling = self._fillings.get(x) or _Filling(x, axis, start, width)
+        if (filling.axis, filling.start) != (axis, start):
+            raise ModelError(_UNEVEN_WRITES)
+        filling.pieces[self._position(start)] = piece
+        self._fillings[changed := self.graph.add(_Unfinished(), x)] = filling
+        return changed
+
+    def afterwards(self, wire: Wire) -> Wire:
+        """What a wire stands for now, if a loop that has ended made it. Any other is left as it is."""
+        if (roll := self._roll_of(wire)) is None:
+            return wire
+        if wire not in self._afterwards:
+            filling = self._fillings.get(wire)
+            is_last = roll.numbers[wire] == len(roll.iterations) - 1
+            self._afterwards[wire] = self._filled(filling) if filling and is_last else roll.after(wire)
+        return self._afterwards[wire]
+
+    def joined(self, wires: Sequence[Wire], axis: int, new_axis: bool) -> list[Wire]:
+        """The pieces to concatenate along `axis`, in which those of all rolled iterations have become one."""
+        graph, pieces, done = self.graph, [], 0
+        while done < len(wires):
+            wire, roll = wires[done], self._roll_of(wires[done])
+            place = axis_of(axis, wire.rank + new_axis)
+            if roll and roll.numbers[wire] == roll.unrolled:
+                count = len(roll.iterations) - roll.unrolled
+                stack = graph.move_axis(roll.stacked(wires[done : done + count]), 0, place)
+                pieces.append(stack if new_axis else graph.merge_axes(stack, place))
+            else:
+                count, wire = 1, self.afterwards(wire)
+                pieces.append(graph.unsqueeze(wire, place) if new_axis else wire)
+            done += count
+        return pieces
+
+    def _roll_of(self, wire: Wire) -> Roll | None:
+        return next((roll for roll in self._rolls if wire in roll.numbers), None)
+
+    def _position(self, start: Dim) -> int:
+        return self.answers.value_of(in_iteration(start, self.number or 0))
+
+    def _filled(self, filling: _Filling) -> Wire:
+        graph, axis, (first, *_, last) = self.graph, filling.axis, filling.pieces
+        if [*filling.pieces] != [*range(first, last + 1, filling.width)]:
+            raise ModelError(_UNEVEN_WRITES)
+        middle = graph.concat(self.joined([*filling.pieces.values()], axis, new_axis=False), axis)
+        before, end = filling.before, dims.dim(first + middle.shape[axis])
+        rest = graph.slice(before, axis, end, before.shape[axis] - end)
+        return graph.concat([graph.slice(before, axis, 0, first), middle, rest], axis)
+
+    def _roll(self, count: Dim, iterations: list[Iteration], variables: list[dict[str, Any]]) -> None:
+        if len(iterations) < 3:
+            raise ModelError(
+                "this loop over the signal has too few iterations to trace: try a longer example"
+            )
+        _require_no_hidden_state(*variables, len(iterations))
+        if any(isinstance(node.op, Noise) for node in iterations[-1].nodes):
+            raise ModelError("a loop over the signal draws noise: draw all of it before the loop")
+        last = set(iterations[-1].wires)
+        if any(f.last_look_back == len(iterations) - 1 for wire, f in self._fillings.items() if wire in last):
+            raise ModelError("this loop reads further back than the example is long: try a longer example")
+        graph = self.graph
+        requirements, graph.requirements = graph.requirements, []
+        for each in requirements:
+            for number in (0, count - 1) if moves(each.slack) else (0,):
+                graph.require(in_iteration(each.slack, number), each.reason, each.exact)
+        with graph.named("loop", f"loop at {self._site}"):
+            self._rolls.append(roll := Roll(graph, count, iterations))
+        # The tests were proved for long signals. These comparisons note the short ones that go another way.
+        for number, iteration in enumerate(iterations[: roll.unrolled or 1]):
+            for gap, test, _ in iteration.tests:
+                self.answers.compare(in_iteration(gap, number), test)
+
+
+def _variables(frame: FrameType | None) -> dict[str, Any]:
+    """The plain numbers among a function's variables and its module's attributes, and the state of their lists."""
+    found = dict(frame.f_locals) if frame else {}
+    found |= {f"self.{name}": value for name, value in getattr(found.get("self"), "__dict__", {}).items()}
+    numbers = {name: value for name, value in found.items() if type(value) in (int, float, bool)}
+    lists = {name: value for name, value in found.items() if isinstance(value, list | deque) and value}
+    return numbers | {name: (len(items), id(items[0]), id(items[-1])) for name, items in lists.items()}
+
+
+def _require_no_hidden_state(
+    before: dict[str, Any], previous: dict[str, Any], last: dict[str, Any], iterations: int
+) -> None:
+    """A counter or a long delay line in Python would take effect only in signals longer than the example."""
+    for name, value in last.items():
+        if previous.get(name) == value:
+            continue
+        if not isinstance(value, tuple):
+            raise ModelError(f"this loop over the signal counts in the Python number `{name}`: use its index")
+        if isinstance(start := before.get(name), tuple) and 2 * start[0] > iterations:
+            raise ModelError(f"the list `{name}` starts too long for so short a loop: try a longer example")

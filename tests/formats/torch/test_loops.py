@@ -1,0 +1,181 @@
+"""Python loops over frames: those that become a scan, and those that are refused at their line."""
+
+import math
+from collections import deque
+
+import pytest
+
+import pulsejit
+
+torch = pytest.importorskip("torch")
+from helpers.torch_support import Function, assert_streams_like, noise  # noqa: E402
+
+nn, F = torch.nn, torch.nn.functional
+pytestmark = pytest.mark.filterwarnings("ignore")
+torch.manual_seed(0)
+CELL, LAYER, LINEAR, TABLE = nn.LSTMCell(4, 3), nn.GRU(4, 3, batch_first=True), nn.Linear(4, 4), noise(90, 4)
+
+
+def a_cell(x):
+    state, outputs = None, []
+    for t in range(x.shape[1]):
+        state = CELL(x[:, t], state)
+        outputs.append(state[0])
+    return torch.stack(outputs, 1), state[1]
+
+
+def a_layer_on_single_frames(x):
+    hidden, outputs = torch.zeros(1, 1, 3), []
+    for frame in x.split(1, dim=1):
+        y, hidden = LAYER(frame, hidden)
+        outputs += [y]
+    return torch.cat(outputs, 1)
+
+
+def an_average_that_starts_at_the_first_frame(x):
+    means = [x[:, 0]]
+    for frame in x.unbind(1)[1:]:
+        means.append(0.9 * means[-1] + 0.1 * frame)
+    return x - torch.stack(means, 1)
+
+
+def a_branch_on_the_index(x):
+    y = torch.empty_like(x)
+    for t in range(x.size(1)):
+        y[:, t] = x[:, t] if t == 0 else torch.where(x[:, t] > y[:, t - 1], x[:, t], 0.8 * y[:, t - 1])
+    return y
+
+
+def two_frames_of_memory(x):
+    newer = older = torch.zeros(4)
+    outputs = []
+    for frame in x[0]:
+        newer, older = torch.tanh(frame + LINEAR(newer) - 0.3 * older), newer
+        outputs.append(newer)
+    return torch.stack(outputs)
+
+
+def a_running_mean_of_two_signals(x):
+    mean, y = x.new_zeros(1, 4), x.clone()
+    for t, (a, b) in enumerate(zip(x.unbind(1), x.tanh().unbind(1))):
+        mean += (a * b - mean) / (t + 1)
+        y[:, t, :2] -= mean[:, :2]
+    return y
+
+
+def segments_that_overlap(x):
+    starts = range(0, x.shape[1] - 2, 2)
+    return torch.stack([x.mT[..., start : start + 3].softmax(-1) for start in starts], 1)
+
+
+def blocks_of_a_padded_signal(x):
+    padded, gain = F.pad(x, (0, 0, 0, -x.shape[1] % 3)), torch.ones(1, 1, 4)
+    y = torch.zeros_like(padded)
+    for start in range(0, padded.shape[1], 3):
+        block = padded[:, start : start + 3]
+        gain = 0.5 * gain + block.mean(1, keepdim=True)
+        y[:, start : start + 3] = block * gain
+    return y[:, : x.shape[1]]
+
+
+def complex_numbers_and_a_table(x):
+    z, outputs = torch.zeros(1, 4, dtype=torch.cfloat), []
+    for t in range(x.shape[1]):
+        z = z * (0.6 + 0.5j) + x[:, t] * TABLE[t]
+        outputs.append(z)
+    return torch.stack(outputs, -1)
+
+
+def a_sum_and_then_a_second_loop(x):
+    y = a_layer_on_single_frames(x)
+    return y, sum(y[:, t] for t in range(y.shape[1]))
+
+
+STREAMING = [
+    a_cell, a_layer_on_single_frames, an_average_that_starts_at_the_first_frame, a_branch_on_the_index,
+    two_frames_of_memory, a_running_mean_of_two_signals, segments_that_overlap, blocks_of_a_padded_signal,
+    complex_numbers_and_a_table, a_sum_and_then_a_second_loop,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("function", STREAMING)
+def test_a_loop_streams(function):
+    module = Function(function)
+    program = pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1)
+    for length in (3, 19, 80):
+        assert_streams_like(module, program, noise(1, length, 4))
+    assert "range" not in globals()
+
+
+def each_frame(function):
+    return lambda x: torch.stack([function(x, t) for t in range(x.shape[1])], 1)
+
+
+def a_counter(x):
+    count, outputs = 0, []
+    for frame in x.unbind(1):
+        count += 1
+        outputs.append(frame * 2 if count > 1000 else frame)
+    return torch.stack(outputs, 1)
+
+
+def a_count_by_a_list(x):
+    outputs = []
+    for frame in x.unbind(1):
+        outputs.append(frame + outputs[-1000] if len(outputs) >= 1000 else frame)
+    return torch.stack(outputs, 1)
+
+
+def a_long_delay_line(x):
+    line, outputs = deque([torch.zeros(1, 4)] * 1000), []
+    for frame in x.unbind(1):
+        outputs.append(frame + line.popleft())
+        line.append(outputs[-1])
+    return torch.stack(outputs, 1)
+
+
+def a_long_look_back(x):
+    y = F.pad(x, (0, 0, 1000, 0))
+    for t in range(x.shape[1]):
+        y[:, t + 1000] += y[:, t]
+    return y[:, 1000:]
+
+
+def an_early_end(x):
+    for t in range(x.shape[1]):
+        if t == 5:
+            break
+    return x
+
+
+def overlapping_writes(x):
+    y = F.pad(x, (0, 0, 0, 1))
+    for t in range(x.shape[1]):
+        y[:, t : t + 2] += x[:, t]
+    return y
+
+
+REFUSED = {
+    "a late branch": (each_frame(lambda x, t: x[:, t] * 2 if t > 1000 else x[:, t]), "not all alike"),
+    "a rare branch": (each_frame(lambda x, t: x[:, t] * (1 + (t % 500 == 499))), "not all alike"),
+    "the last frame": (each_frame(lambda x, t: x[:, t] * (1 + (t == x.shape[1] - 1))), "not all alike"),
+    "a short last segment": (lambda x: torch.cat([y.flip(1) for y in x.split(3, 1)], 1), "last segment"),
+    "a frozen index": (each_frame(lambda x, t: x[:, t] * math.cos(t)), "plain number"),
+    "a growing slice": (each_frame(lambda x, t: x[:, : t + 1].mean(1)), "differs from one iteration"),
+    "noise": (each_frame(lambda x, t: x[:, t] + torch.randn(4)), "draws noise"),
+    "one of the results": (lambda x: x + [y * 2 for y in x.unbind(1)][5], "middle of a loop"),
+    "backward": (lambda x: torch.stack([y for y in reversed(x.unbind(1))]), "from first to last"),
+    "a counter": (a_counter, "`count`"),
+    "a count by a list": (a_count_by_a_list, "length of a list"),
+    "a delay line": (a_long_delay_line, "`line`"),
+    "a look back": (a_long_look_back, "further back"),
+    "a break": (an_early_end, "run to its end"),
+    "overlapping writes": (overlapping_writes, "do not overlap"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_loop_that_is_no_scan_is_refused_at_its_line(name):
+    function, reason = REFUSED[name]
+    with pytest.raises(pulsejit.ModelError, match=rf"(?s){reason}.*test_loops.py\", line"):
+        pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
