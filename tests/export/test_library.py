@@ -370,6 +370,7 @@ def test_x86_levels(program, cpu, tmp_path):
 
 def test_an_object_needs_no_linker(program, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("pulsejit.export.library.linking.zig_folder", lambda: None)
     monkeypatch.delenv("CC", raising=False)
     with pytest.raises(UsageError, match=r"cc was not found.*\.o"):
         program.export(tmp_path / "amp.so")
