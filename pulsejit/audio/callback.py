@@ -15,9 +15,9 @@ from numba.extending import intrinsic, register_jitable
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Port
 from pulsejit.audio.layout import channels
-from pulsejit.errors import UsageError
 from pulsejit.runtime import states
 from pulsejit.runtime.adapter import Adapter
+from pulsejit.runtime.audio_ports import audio_ports, moving
 
 _SAMPLES, _LONG = types.CPointer(types.float32), types.ulong
 # PaStreamCallback: input, output, frame count, time info, status flags, user data
@@ -55,21 +55,6 @@ _as_samples: Any = intrinsic(_cast_to_samples)
 _word_at: Any = intrinsic(_load_word)
 
 
-def audio_ports(adapter: Adapter) -> tuple[Port, Port]:
-    """The one streamed input, and the first output that keeps pace with it."""
-    inputs = adapter.program.artifact.streamed
-    if len(inputs) != 1 or inputs[0].dtype != np.float32:
-        found = ", ".join(f"{port.name!r} ({port.dtype})" for port in inputs)
-        raise UsageError(f"a microphone feeds one streamed float32 input, but the model has {found}")
-    for port in adapter.program.outputs:
-        if (port.frames, port.dtype) == (inputs[0].frames, np.float32) and port.nbytes:
-            return inputs[0], port
-    raise UsageError(
-        f"no output has a float32 frame for each frame of {inputs[0].name!r}, so there is nothing to play; "
-        "live needs a model from wave to wave"
-    )
-
-
 def _interleaved(port: Port) -> int:
     """The channels that lie side by side, on axes after time. Those on axes before it are rows."""
     return math.prod(port.shape[(port.axis or 0) + 1 :])
@@ -94,10 +79,9 @@ class Callback:
     """
 
     def __init__(self, adapter: Adapter, speakers: int) -> None:
-        source, sink = audio_ports(adapter)
-        program = adapter.program
-        tick, unit = program.artifact.tick_frames, adapter.unit
-        unit_frames = tick * unit
+        program, own = adapter.program, adapter.channels[0]
+        source, sink = audio_ports(program.artifact)
+        unit_frames = adapter.unit  # with one streamed input, a tick is one frame
         chunk = math.ceil(_CHUNK_FRAMES / unit_frames) * unit_frames
         microphones, voices = channels(source), channels(sink)
         source_width, sink_width = _interleaved(source), _interleaved(sink)
@@ -106,17 +90,12 @@ class Callback:
         source_at = _COUNTER_BYTES // _SAMPLE_BYTES
         sink_at = source_at + chunk * microphones
         memory = states.allocate(_SAMPLE_BYTES * (sink_at + chunk * voices)).view(np.float32)
-        targets = [
-            memory[sink_at:]
-            if port is sink
-            else states.allocate(port.nbytes * math.ceil(chunk / source.frames))
-            for port in program.outputs
-            if port.frames and port.nbytes
-        ]
-        tables = np.array([array.ctypes.data for array in (memory[source_at:], *targets)], np.uintp)
+        # Outputs that are not played get no address, and are discarded.
+        played_at = [memory[sink_at:].ctypes.data if port is sink else 0 for port in moving(program.outputs)]
+        tables = np.array([memory[source_at:].ctypes.data, *played_at], np.int64)
         inputs, outputs = tables.ctypes.data, tables[1:].ctypes.data
-        process, weights = program.native.process_live, program.native.weights_address
-        state = adapter.stream.engine.state.ctypes.data
+        process, weights = program.native.run_adapter, program.native.weights_address
+        state, filters = own.state_address, own.address
         status_address = state + 8 * abi.STATUS
 
         # The arrays here are bare pointers, which are indexed in the same way.
@@ -135,7 +114,7 @@ class Callback:
                     for frame in range(count):
                         sample = heard[(start + frame) * microphones + channel]
                         scratch[source_at + _place(channel, frame, source_width, count)] = sample
-                process(state, weights, inputs, outputs, count // tick, unit)
+                process(state, weights, filters, inputs, outputs, count)
                 for speaker in range(speakers):
                     for frame in range(count):
                         sample = scratch[sink_at + _place(speaker % voices, frame, sink_width, count)]
@@ -148,4 +127,4 @@ class Callback:
         self.function = native(callback)
         self.address, self.data = self.function.address or 0, memory.ctypes.data
         self.counters = memory[:source_at].view(np.int64)
-        self._owners = adapter, targets, tables
+        self._owners = adapter, tables

@@ -81,6 +81,19 @@ def find(device: Choice) -> list[Device]:
     return found
 
 
+def accept(devices: list[Device], channels: tuple[int, int], rate: float) -> bool:
+    """Whether the input and the output device can both run at a sample rate."""
+    sd = portaudio()
+    try:
+        for check, device, count in zip(
+            (sd.check_input_settings, sd.check_output_settings), devices, channels
+        ):
+            check(device["index"], count, "float32", samplerate=rate)
+    except sd.PortAudioError:
+        return False
+    return True
+
+
 def open_duplex(
     devices: list[Device], channels: tuple[int, int], rate: float, block: int | None,
     callback: int, data: int,
