@@ -44,9 +44,18 @@ class Program(Executable):
     def stream(self) -> Stream:
         return Stream(self)
 
-    def adapter(self, block: int | None = None) -> Adapter:
-        """A stream that returns as many frames as it is given, whatever the host's block size."""
-        return Adapter(self, block)
+    def adapter(
+        self, block: int | None = None, *, rate: float | None = None, channels: int | None = None
+    ) -> Adapter:
+        """A stream that returns as many frames as it is given, whatever the host's block size.
+
+        `block` is a number of frames that divides every block, if the host has one. `rate` is the host's sample
+        rate, to and from which audio is resampled. `channels` runs a mono model on each row of a block.
+
+            adapter = program.adapter(rate=44100, channels=2)
+            (out,) = adapter.process(np.zeros((2, 441), np.float32))  # adapter.latency frames late
+        """
+        return Adapter(self, block, rate, channels)
 
     def pool(self) -> Pool:
         if not self.lanes:

@@ -65,7 +65,7 @@ class Port:
 
 
 def ticks_per_pulse(ports: Iterable[Port]) -> int:
-    """A tick is the shortest time that is whole frames on every streamed port."""
+    """A tick is the shortest time that is whole frames on each of these ports."""
     return math.gcd(*(port.frames for port in ports))
 
 
@@ -117,7 +117,7 @@ class Artifact:
 
     @cached_property
     def ticks(self) -> int:
-        return ticks_per_pulse(self.inputs + self.outputs)
+        return ticks_per_pulse(self.inputs)
 
     @cached_property
     def streamed(self) -> tuple[Port, ...]:

@@ -213,6 +213,7 @@ def build_parser() -> argparse.ArgumentParser:
     flag = command("live", "run a model from microphone to speaker")
     flag("--device", type=_device, action="append", help="its name or number; twice for input, then output")
     flag("--block", type=count, metavar="FRAMES", help="per audio callback (default: the device's choice)")
+    flag("--sample-rate", type=number, metavar="HZ", help="of the device (default: the model's, if it can)")
     flag("--seconds", type=number, help="stop after this long (default: at Ctrl-C)")
 
     flag = command("export", "write a plug-in, WebAssembly, a C library, a state-passing ONNX model or NNEF")

@@ -183,17 +183,14 @@ class Engine:
             for port, waiting in zip(artifact.streamed, self.waiting)
         ]
 
-    def process(
-        self, signals: Sequence[np.ndarray], ticks: int, unit: int, live: bool = False
-    ) -> list[np.ndarray]:
+    def process(self, signals: Sequence[np.ndarray], ticks: int, unit: int) -> list[np.ndarray]:
         """Run `ticks` of each streamed input, as `abi` describes. Returns a new array per output."""
         ports, per_pulse = self.artifact.outputs, self.artifact.ticks
         made = [np.empty(port.with_frames(ticks * port.frames // per_pulse), port.dtype) for port in ports]
         if ticks:
             sources = [np.ascontiguousarray(signal) for signal in signals if signal.size]
             targets = [array for array, port in zip(made, ports) if port.frames and port.nbytes]
-            process = self.native.process_live if live else self.native.process
-            process(*self._addresses, _addresses_of(sources), _addresses_of(targets), ticks, unit)
+            self.native.process(*self._addresses, _addresses_of(sources), _addresses_of(targets), ticks, unit)
             self.require_no_fault()
         return made
 
