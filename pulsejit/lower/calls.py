@@ -312,7 +312,9 @@ class _Region:
             order.append(order.pop(self.choice.dot_axis))
         *outer_extents, innermost = (fold.extents[axis] for axis in order)
         if self.choice.kind == Kind.CONTRACT:
-            terms = self.chains = tiling.chain_count(self.rows * self.vectors, innermost)
+            terms = self.chains = tiling.chain_count(
+                self.rows * self.vectors, innermost, self.choice.most_chains
+            )
         elif self.choice.kind == Kind.DOT:
             vectors = min(costs.DOT_VECTORS // self.elements, innermost // self.width)
             terms = self.chunk = self.width * max(1, vectors)

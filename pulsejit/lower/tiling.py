@@ -42,6 +42,7 @@ class Tiling:
     rows: int = 1
     dot_axis: int = 0  # the axis of the Fold along which a dot's vectors run
     storage: Storage | None = None  # of a contraction's weights, if they are narrow
+    most_chains: int = SLOTS  # of a contraction's tile, for which there are registers
 
 
 class _Varies(NamedTuple):
@@ -72,9 +73,9 @@ def tile_runs(extent: int, tile: int) -> list[tuple[int, int]]:
     return [(size, count) for size, count in ((tile, extent // tile), (extent % tile, 1)) if size and count]
 
 
-def chain_count(sums: int, depth: int) -> int:
+def chain_count(sums: int, depth: int, most: int) -> int:
     """Into how many interleaved chains a tile of so few `sums` splits its depth, to hide the latency of each."""
-    wanted = -(-costs.SUMS_IN_FLIGHT // sums)
+    wanted = min(most, -(-costs.SUMS_IN_FLIGHT // sums))
     fitting = (n for n in range(wanted, 1, -1) if depth % n == 0 and sums * n <= costs.MOST_CHAINED_SUMS)
     return next(fitting, 1)
 
@@ -147,21 +148,27 @@ def _sweeps(nest: Nest, width: int) -> Iterator[Tiling]:
 @lru_cache(maxsize=8192)
 def _best_tile(
     rows: int, vectors: int, depth: int, sides: tuple[_Varies, ...],
-    far: _Varies | None, narrowing: float, registers: int,
-) -> tuple[float, int, int]:  # fmt: skip
-    """The cycles for a product of `rows` by `vectors`, and the rows and vectors of its best tile.
+    far: _Varies | None, narrowing: float, registers: int, loads_first: bool,
+) -> tuple[float, int, int, int]:  # fmt: skip
+    """The cycles for a product of `rows` by `vectors`, and the rows, vectors and most chains of its best tile.
 
     `far` describes the side, if there is one, whose weights are too large for the nearest cache. They are stored
-    in the share `narrowing` of their bytes.
+    in the share `narrowing` of their bytes. `loads_first` is for WebAssembly: V8 does all of an iteration's loads
+    before its arithmetic, so each of them needs a register of its own.
     """
     far_cycles = costs.FAR_WEIGHTS_CYCLES * narrowing
     used_once = far is not None and far.by_row and far.by_element
 
+    def load_count(height: int, span: int) -> int:
+        return sum((height if side.by_row else 1) * (span if side.by_element else 1) for side in sides)
+
+    def most_chains(height: int, span: int) -> int:
+        return registers // (height * span + load_count(height, span)) if loads_first else SLOTS
+
     def tile_cycles(height: int, span: int) -> float:
         """For one tile of `height` rows by `span` vectors."""
-        sums = height * span
-        loads = sum((height if side.by_row else 1) * (span if side.by_element else 1) for side in sides)
-        chains = chain_count(sums, depth)
+        sums, loads = height * span, load_count(height, span)
+        chains = chain_count(sums, depth, most_chains(height, span))
         # Each term is bound by its multiply-adds, by its loads, or by waiting for the term before.
         term = max(
             sums / costs.MULTIPLY_ADDS_PER_CYCLE,
@@ -189,10 +196,10 @@ def _best_tile(
 
     def fits(height: int, span: int) -> bool:
         operands = (span if height > 1 else 1) + 1
-        return height * span <= min(registers - operands, SLOTS)
+        return height * span <= min(registers - operands, SLOTS) and most_chains(height, span) > 0
 
     return min(
-        (total_cycles(height, span), height, span)
+        (total_cycles(height, span), height, span, most_chains(height, span))
         for height in range(1, min(rows, costs.MOST_ROWS) + 1)
         for span in range(
             1, min(vectors, costs.MOST_VECTORS_ALONE if height == 1 else costs.MOST_VECTORS) + 1
@@ -234,12 +241,16 @@ def _contractions(nest: Nest, fold: Fold[Load], machine: Machine) -> Iterator[Ti
             rows = nest.extent(row_axis)
             varies = tuple(_Varies(side.stride(row_axis) != 0, side.stride(axis) != 0) for side in sides)
             far = next((side for side, is_far in zip(varies, far_sides) if is_far), None)
-            cycles, height, span = _best_tile(rows, vectors, depth, varies, far, narrowing, registers)
+            cycles, height, span, chains = _best_tile(
+                rows, vectors, depth, varies, far, narrowing, registers, loads_first=machine.wasm
+            )
             repeats = nest.size / rows / extent  # along the other axes, within the same call
             cycles = (cycles - CALL_CYCLES) * repeats * (costs.UNALIGNED_FACTOR if unaligned else 1)
             elements = min(span * machine.width, extent)
             cycles = cycles + CALL_CYCLES + epilogue
-            yield Tiling(Kind.CONTRACT, cycles, axis, elements, row_axis, height, storage=storage)
+            yield Tiling(
+                Kind.CONTRACT, cycles, axis, elements, row_axis, height, storage=storage, most_chains=chains
+            )
 
 
 def _reductions(nest: Nest, fold: Fold[Load], width: int) -> Iterator[Tiling]:
