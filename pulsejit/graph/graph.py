@@ -15,6 +15,7 @@ from pulsejit.graph.evaluation import no_frames, solve_symbols
 from pulsejit.graph.indexing import Indexing
 from pulsejit.graph.layers import Layers
 from pulsejit.graph.loops import Loops
+from pulsejit.graph.running_means import widen_running_means
 from pulsejit.graph.wires import Wire
 
 
@@ -28,7 +29,7 @@ class Graph(Layers, Loops, Indexing):
         given = {**dict(zip(self.inputs, arrays)), **named}
         if set(given) != set(self.inputs) or len(arrays) + len(named) != len(self.inputs):
             raise UsageError(f"the graph takes the inputs {', '.join(self.inputs)}")
-        graph = centre_exactly(self.settled(), along_time=True)
+        graph = centre_exactly(widen_running_means(self.settled()), along_time=True)
         try:
             feeds = {wire: np.asarray(given[name], wire.dtype) for name, wire in graph.inputs.items()}
         except (TypeError, ValueError, OverflowError) as error:

@@ -4,16 +4,23 @@ Compiled code checks each index that is not sure, and a bad one sets the stream'
 what the model never asks for: frames outside the signal, and both branches of an If. There, the index becomes zero.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pulsejit.graph import dims
-from pulsejit.graph.graph import Graph
-from pulsejit.graph.movement import Take
-from pulsejit.graph.op import Fact, Op, as_tuple
+from pulsejit.graph.movement import Slice, Take
+from pulsejit.graph.op import INT, Fact, Op, as_tuple
 from pulsejit.graph.ranges import value_range
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.wires import Node, Wire
+
+if TYPE_CHECKING:
+    from pulsejit.graph.graph import Graph
 
 
 def surely_inside(index: Wire, size: dims.Dim) -> bool:
@@ -63,23 +70,57 @@ def guarded_loop(op: Scan, counts: Fact, place: int) -> Scan:
 def only_if(graph: Graph, condition: Wire, branch: Sequence[Node], results: Sequence[Wire]) -> list[Wire]:
     """The `results` of the nodes of `branch`, rewired so that their indices count only if `condition` holds."""
     copies: dict[Wire, Wire] = {}
+    late_checks: list[Wire] = []
     for node in branch:
         inputs = [copies.get(wire, wire) for wire in node.inputs]
+        # Indices that are positions stay plain, for the passes that turn them into slices and limits on the length.
+        is_position = isinstance(node.op, Take) and node.inputs[1] in graph.data_free()
+        needs_guard = may_stray(node.op, inputs) and not is_position
         with graph.named(node.name, node.origin):
-            if may_stray(node.op, inputs) and _can_wait_for(graph, condition, node):
+            if needs_guard and (all(wire.fact.concrete for wire in inputs) or not _needs_the_end(condition)):
                 copies.update(zip(node.outputs, _guarded(graph, node.op, inputs, condition)))
+            elif needs_guard and isinstance(node.op, Take) and isinstance(inputs[0].shape[node.op.axis], int):
+                copies[node.outputs[0]] = clamped(graph, node.op, *inputs)
+                late_checks.append(
+                    _checked_at_the_end(graph, inputs[1], inputs[0].shape[node.op.axis], condition)
+                )
             elif not copies.keys().isdisjoint(node.inputs):
                 copies.update(zip(node.outputs, as_tuple(graph.add(node.op, *inputs))))
-    return [copies.get(wire, wire) for wire in results]
+    rewired = [copies.get(wire, wire) for wire in results]
+    for check in late_checks:  # a check that no result reads would be dropped
+        rewired = [graph.where(check, wire, 0) for wire in rewired]
+    return rewired
 
 
-def _can_wait_for(graph: Graph, condition: Wire, node: Node) -> bool:
-    """Whether a node still streams once its indices depend on `condition`.
+def clamped(graph: Graph, op: Take, table: Wire, index: Wire) -> Wire:
+    """A lookup that takes the nearest entry for an index outside the table, and so needs no check."""
+    size = table.shape[op.axis]
+    return graph.add(op, table, graph.clip(graph.cast(index, INT), -size, size - 1))
 
-    Indices that are positions must stay plain, for the passes that turn them into slices and limits on the
-    length. And no frame can wait for a condition that is worked out from all of time.
+
+def _checked_at_the_end(graph: Graph, index: Wire, size: dims.Dim, condition: Wire) -> Wire:
+    """True, looked up by the least and the greatest index of all time, which count only if `condition` holds.
+
+    No frame can wait for a condition that needs the end of the signal, so the frames' own lookups are clamped.
     """
-    if isinstance(node.op, Take) and node.inputs[1] in graph.data_free():
-        return False
-    from_all_of_time = any(found.op.symbols() for found in graph.ancestors([condition]))
-    return not from_all_of_time or all(wire.fact.concrete for wire in node.inputs)
+    index, table = graph.cast(index, INT), np.ones(size, bool)
+    least, greatest = (
+        graph.map(kind, graph.reduce(kind, index, range(index.rank), keepdims=False), 0)
+        for kind in ("min", "max")
+    )
+    return graph.gather(table, graph.where(condition, graph.where(greatest < size, least, greatest), 0), 0)
+
+
+def _needs_the_end(condition: Wire) -> bool:
+    """Whether a value comes from the length, or from more of a signal than its first frames."""
+
+    def sums_up_time(wire: Wire) -> bool:
+        if not wire.fact.concrete:
+            return False
+        op, inputs = wire.op, wire.node.inputs
+        places = inputs[1].value if isinstance(op, Take) else None
+        from_the_start = isinstance(op, Slice) or (places is not None and bool((places >= 0).all()))
+        return bool(op.symbols()) or not (from_the_start or all(source.fact.concrete for source in inputs))
+
+    read = (wire for node in condition.graph.ancestors([condition]) for wire in node.inputs)
+    return any(map(sums_up_time, [condition, *read]))

@@ -10,6 +10,7 @@ from pulsejit.errors import ModelError
 from pulsejit.graph import dims
 from pulsejit.graph.builder import Builder, axis_of
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.indices import only_if
 from pulsejit.graph.op import as_tuple
 from pulsejit.graph.pulsed import StepIndex, positions
 from pulsejit.graph.scan import Scan
@@ -119,10 +120,15 @@ class Loops(Builder):
         def iterate(inner: "Graph", *wires: Wire) -> list[Wire]:
             old, chunks, whole = Scan(body, len(carries), len(frames)).split(wires)
             sources = {Carried: iter(old), Scanned: iter(chunks), Wire: iter(whole)}
+            start = len(inner.nodes)
             values = inner.call(body, *(next(sources[type(item)]) for item in inputs))
             new = [values[i] for i in carried + stacked]
+            if not skip:
+                return new
+            counts = chunks[-1]
+            new = only_if(inner, counts, inner.nodes[start:], new)
             idle: list[WireLike] = [*old, *[0] * len(stacked)]
-            return [inner.where(chunks[-1], *pair) for pair in zip(new, idle)] if skip else new
+            return [inner.where(counts, *pair) for pair in zip(new, idle)]
 
         ends = self.loop(iterate, carries, frames, full, reverse)
         if not reset_every_turn:

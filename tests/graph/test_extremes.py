@@ -128,6 +128,71 @@ def test_a_floor_holds_when_arithmetic_makes_it_denormal_or_it_waits_in_a_histor
     np.testing.assert_allclose(y, np.full((1, 1, 6), math.log(3e-40)), 1e-6)
 
 
+def _smoothed(g, x, then):
+    return g.loop(lambda body, state, frame: [then(body, state + frame)] * 2, [g.const(0.0)], [x])[1]
+
+
+def _floor_into_a_loop(g, x, floor):
+    def step(body, count, frame):
+        return count + 1, body.map("log", frame * count)
+
+    return g.loop(step, [g.const(1.0)], [g.map("max", x, floor)])[1]
+
+
+ACROSS_A_LOOP = {
+    "into a loop": (_floor_into_a_loop, np.arange(1, 7)),
+    "out of a loop": (lambda g, x, f: g.map("log", _smoothed(g, x, lambda b, s: b.map("max", s, f))), 1),
+    "through a running sum": (lambda g, x, f: g.map("log", g.cumsum(g.map("max", x, f), 0)), np.arange(1, 7)),
+    "through a sum over time": (lambda g, x, f: g.map("log", g.reduce("sum", g.map("max", x, f), [0])), 6),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS_A_LOOP)
+def test_a_floor_holds_across_a_loop(name):
+    (build, multiple), floor = ACROSS_A_LOOP[name], 2.0**-140
+    for (y,) in both_ways(graph_of(("T",), lambda g, x: build(g, x, floor)), np.zeros(6, "f")):
+        np.testing.assert_allclose(y, np.log(multiple * floor), 1e-6)
+
+
+def cumulative_norm(g, x, spelling, epsilon):
+    """Of `[channels, T]`, as Conv-TasNet and its followers write it."""
+    frames = g.cast(g.range(1, x.shape[1]), "f")
+    count = frames if spelling in ("means", "per channel") else frames * x.shape[0]
+
+    def running_sum(y):
+        if spelling != "per channel":
+            y = g.reduce("mean" if spelling == "means" else "sum", y, [0])
+        return g.cumsum(y, 1)
+
+    total = running_sum(x)
+    mean = total / count
+    if spelling == "expanded":
+        variance = (running_sum(x * x) - 2 * mean * total) / count + mean * mean
+    elif spelling == "centred":
+        variance = running_sum((x - mean) ** 2) / count
+    else:
+        variance = running_sum(x**2) / count - mean**2
+    return (x - mean) / g.map("sqrt", variance + epsilon)
+
+
+@pytest.mark.parametrize("spelling", ["plain", "expanded", "centred", "means", "per channel"])
+def test_a_cumulative_norm_of_a_constant_is_zero(spelling):
+    graph = graph_of((40, "T"), lambda g, x: cumulative_norm(g, x, spelling, 1e-12))
+    program = pulsejit.compile(graph, 4)
+    for level in (LOG_MEL_OF_SILENCE, 0.3):
+        x = np.full((40, 3000), level, "f")
+        np.testing.assert_array_equal([streamed(program, [x])[0], graph.run(x)[0]], 0)
+
+
+def test_a_cumulative_norm_keeps_its_precision_beside_a_large_mean():
+    x = noise(40, 50) + np.float32(1000)
+    wide, count = x.astype("d"), 40 * np.arange(1, 51)
+    mean = wide.sum(0).cumsum() / count
+    expected = (wide - mean) / np.sqrt((wide**2).sum(0).cumsum() / count - mean**2 + 1e-8)
+    for (y,) in both_ways(graph_of((40, "T"), lambda g, x: cumulative_norm(g, x, "plain", 1e-8)), x):
+        np.testing.assert_allclose(y, expected, atol=1e-4)
+
+
 def test_ordinary_floors_and_denormal_weights_stay_in_float32():
     def build(g, x):
         mixed = g.matmul(x, np.float32([[1, 1e-40], [1e-42, 1]])) + np.float32([1e-40, 1])

@@ -1,12 +1,15 @@
 """What sets a stream's status, and what must not. These drive the native step, as a C host would."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx.parser
 import pytest
 from helpers.guard_pages import guarded_memory  # noqa: F401
+from helpers.support import streamed
 
 import pulsejit
-from pulsejit import Graph
+from pulsejit import Graph, Scanned, Yield
 from pulsejit.artifact import abi
 from pulsejit.runtime import states
 
@@ -136,3 +139,38 @@ def test_a_position_past_the_limit_sets_the_status():
     program = compiled(build, dtype="float32")
     assert set(statuses(program, np.zeros(7))) == {abi.OK}
     assert statuses(program, np.zeros(8))[:4] == [abi.OK] * 3 + [abi.TOO_LONG]
+
+
+def test_a_skipped_iteration_sets_nothing():
+    def build(g, x):
+        body = Graph()
+        body.output("y", body.gather(TABLE, body.input("index", (1,), "int64"), 0))
+        return g.scan(body, [Scanned(x)], [Yield(0)], skip=2)[0]
+
+    program = compiled(build)
+    assert set(statuses(program, [9, 9, 1, 2])) == {abi.OK}
+    assert statuses(program, [9, 9, 9, 2])[-1] == abi.BAD_INDEX
+
+
+def test_a_branch_that_is_chosen_at_the_end_is_checked_at_the_end():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (int64[T] x) => (float[1] y) <float[3] table = {10, 20, 30}, int64 ten = {10}> {
+          top = ReduceMax<keepdims = 0>(x)
+          small = Less(top, ten)
+          y = If(small) <
+            then_branch = a () => (float[1] p) { found = Gather(table, x) p = ReduceSum(found) },
+            else_branch = b () => (float[1] q) { floats = Cast<to = 1>(x) q = ReduceSum(floats) }> }""")
+    program = pulsejit.compile(model, 2)
+    for run in (pulsejit.load(model).run, lambda x: streamed(program, [x])):
+        assert [run(np.array(x))[0].item() for x in ([0, -1, 1], [7, -9, 12])] == [60, 10]
+        for x in ([0, 3, 1], [0, -4, 1]):
+            with pytest.raises(pulsejit.Error, match="found"):
+                run(np.array(x))
+
+
+def test_the_junk_of_a_step_stored_in_format_1_sets_nothing():
+    """The file looks up `TABLE[x[3:] - 5]`, the running sum of that in a loop, and `TABLE[max(x[3:]) - 5]`."""
+    program = pulsejit.compile(Path(__file__).parents[1] / "data" / "format1_lookups.nnef.tgz")
+    results = streamed(program, [np.array([0, 0, 0, 5, 7, 6, 5])])
+    assert [result.tolist() for result in results] == [[10, 30, 20, 10], [10, 40, 60, 70], [30]]
+    assert statuses(program, [0, 0, 0, 5, 8, 6, 5])[-1] == abi.BAD_INDEX

@@ -13,7 +13,7 @@ from pulsejit.formats.nnef import operations  # noqa: F401 (defines them)
 from pulsejit.formats.nnef.container import GRAPH, QUANTISATION, Files, open_model
 from pulsejit.formats.nnef.header import HEADER_FRAGMENT, PROPERTIES_FRAGMENT, VERSION_EXTENSION, Header
 from pulsejit.formats.nnef.interpreter import Interpreter, Source
-from pulsejit.formats.nnef.schedules import adopt_tract_schedule, check_schedule
+from pulsejit.formats.nnef.schedules import adopt_tract_schedule, check_schedule, without_junk_indices
 from pulsejit.formats.nnef.syntax import Document, parse
 from pulsejit.formats.nnef.values import Budget, Value
 from pulsejit.formats.nnef.version import FORMAT_VERSION
@@ -101,6 +101,8 @@ def _graph(source: Source) -> Graph:
         with blaming(PROPERTIES_FRAGMENT):
             adopt_tract_schedule(nnef)
     check_schedule(graph)
+    if graph.schedule and source.document.declared(VERSION_EXTENSION) == ["1"]:
+        return without_junk_indices(graph)
     return graph
 
 

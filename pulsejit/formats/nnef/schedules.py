@@ -1,12 +1,18 @@
 """The schedule of a pulsed model: made from tract's properties, and checked against the graph."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.values import Values
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.op import State
+from pulsejit.graph.indices import clamped, may_stray
+from pulsejit.graph.movement import REARRANGING, Take
+from pulsejit.graph.op import Source, State
 from pulsejit.graph.pulsed import PulsePad
+from pulsejit.graph.scan import Scan
 from pulsejit.graph.timing import Schedule, Timing
 
 
@@ -49,6 +55,33 @@ def _time_output(graph: Graph, name: str, axis: int, delay: int) -> Timing:
             wire = graph.outputs[name] = graph.add(PulsePad(axis, timing.pulse, delay, None), wire)
     wire.timing = wire.timing or timing
     return timing
+
+
+def without_junk_indices(graph: Graph) -> Graph:
+    """Format 1 stores a step whose junk frames index tables as they please, which would set the stream's status.
+
+    The indices of a signal become zero in its junk. For those in a loop or a final output, the file does not say
+    which are junk, and they keep the meaning that format 1 gives them: the nearest entry.
+    """
+
+    def translate(new: Graph, node: Node, inputs: list[Wire]) -> Wire | Sequence[Wire] | None:
+        op, timing = node.op, node.outputs[0].timing
+        if not may_stray(op, inputs):
+            return None
+        if isinstance(op, Scan):
+            return new.add(replace(op, body=without_junk_indices(op.body)), *inputs)
+        assert isinstance(op, Take)
+        table, index = inputs
+        if not new.schedule:  # the body of a loop
+            return clamped(new, op, table, index)
+        if timing and index.shape[timing.axis] == timing.pulse:
+            return new.add(
+                op, table, new.add(PulsePad(timing.axis, timing.pulse, timing.delay, timing.length), index)
+            )
+        is_knob = isinstance(index.behind(*REARRANGING).op, Source)
+        return None if is_knob else clamped(new, op, table, index)
+
+    return graph.rebuild(translate) if any(may_stray(n.op, n.inputs) for n in graph.live_nodes()) else graph
 
 
 def check_schedule(graph: Graph) -> None:
