@@ -15,6 +15,7 @@ from pulsejit.graph.composite import FFT, CumSum, DiagGather, Softmax
 from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.pulsed import Delay, PulsePad
+from pulsejit.graph.running_means import widen_running_means
 from pulsejit.passes.optimize.caches import use_histories
 from pulsejit.passes.optimize.cheaper import use_cheaper_forms
 from pulsejit.passes.optimize.floors import keep_floors
@@ -73,6 +74,7 @@ TO_STREAMABLE: tuple[Pass, ...] = (
     merge_time_first,
     blockify_attention,
     read_length_masks,
+    widen_running_means,
     widen_positions,
     expand_all_but_ffts,
     declutter,

@@ -5,7 +5,8 @@ times slower on them. But models guard against silence with such numbers, as in 
 guard would vanish. So the way from such a floor to the function that magnifies it is computed in float64, where
 the floor is a normal number. Every other reader sees the floor raised to the smallest normal float32.
 
-float64 has no wider type, so a model with a floor that is denormal even there keeps its denormals.
+Two kinds of model keep their denormals instead: one with a floor that is denormal even in float64, which has no wider
+type, and one whose floor passes into or out of a loop or a state, where its way is not followed.
 """
 
 import math
@@ -38,6 +39,24 @@ _CARRYING = (Reduce, Concat, Pad, Take, Delay, PulsePad, *REARRANGING)
 
 
 def keep_floors(graph: Graph) -> Graph:
+    return _with_wide_magnifiers(graph) if _floor_crosses_a_loop(graph) else _with_wide_floors(graph)
+
+
+def _with_wide_magnifiers(graph: Graph) -> Graph:
+    """For a step that keeps its denormals, which the float32 logarithm and reciprocal do not expect."""
+
+    def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | Sequence[Wire] | None:
+        op = node.op
+        if isinstance(op, Scan):
+            return target.add(replace(op, body=_with_wide_magnifiers(op.body)), *inputs)
+        if _magnified(node) and inputs[0].dtype == FLOAT and isinstance(op, Map):
+            return target.cast(target.add(op, *map(_in_float64, inputs)), FLOAT)
+        return None
+
+    return graph.rebuild(translate)
+
+
+def _with_wide_floors(graph: Graph) -> Graph:
     vanishing = _vanishing(graph)
     widened = _on_the_way_to_a_magnifier(graph, vanishing)
     wide: dict[Wire, Wire] = {}  # a float32 wire of the old graph, and its float64 twin in the new
@@ -45,7 +64,7 @@ def keep_floors(graph: Graph) -> Graph:
     def translate(target: Graph, node: Node, inputs: list[Wire]) -> Wire | Sequence[Wire] | None:
         op, output = node.op, node.outputs[0]
         if isinstance(op, Scan):
-            return target.add(replace(op, body=keep_floors(op.body)), *inputs)
+            return target.add(replace(op, body=_with_wide_floors(op.body)), *inputs)
         if node in widened:
             twins = (wide.get(old) or _in_float64(new) for old, new in zip(node.inputs, inputs))
             wide[output] = target.add(op, *twins)
@@ -59,11 +78,44 @@ def keep_floors(graph: Graph) -> Graph:
 
 
 def needs_denormals(graph: Graph) -> bool:
-    """Whether the graph has a denormal floor in float64."""
-    return any(
-        needs_denormals(node.op.body) if isinstance(node.op, Scan) else _has_denormal_bound(node, DOUBLE)
-        for node in graph.nodes
-    )
+    """Whether a graph that has been through `keep_floors` must keep its denormals."""
+    nodes = [node for part in _with_bodies(graph) for node in part.nodes]
+    has_bound = any(_has_denormal_bound(node, dtype) for node in nodes for dtype in (FLOAT, DOUBLE))
+    return has_bound or _floor_crosses_a_loop(graph)
+
+
+def _with_bodies(graph: Graph) -> list[Graph]:
+    """The graph, and the bodies of its loops at any depth."""
+    bodies = (node.op.body for node in graph.nodes if isinstance(node.op, Scan))
+    return [graph, *(part for body in bodies for part in _with_bodies(body))]
+
+
+def _floor_crosses_a_loop(graph: Graph) -> bool:
+    """Whether a denormal floor enters a loop or a state, or leaves a loop, in a model that could magnify it."""
+    parts = _with_bodies(graph)
+    if not any(_magnified(node) for part in parts for node in part.nodes):
+        return False
+    for part in parts:
+        denormal = {wire for wire, size in _vanishing(part).items() if size < _SMALLEST_NORMAL}
+        crossing = [*part.feedback.values(), *(() if part is graph else part.outputs.values())]
+        for node in part.nodes:
+            if isinstance(node.op, Scan):
+                crossing += node.inputs
+            carries = node.op in _BOUNDING or isinstance(node.op, (Cast, *_CARRYING))
+            if carries and node.outputs[0].dtype == DOUBLE and not denormal.isdisjoint(node.inputs):
+                denormal.add(node.outputs[0])  # running sums are taken in float64, and narrowed again
+        if not denormal.isdisjoint(crossing):
+            return True
+    return False
+
+
+def _magnified(node: Node) -> Wire | None:
+    """The operand that the node makes much of when it is tiny, unless that is an ordinary constant."""
+    operand = _MAGNIFIED_OPERAND.get(node.op) if isinstance(node.op, Map | Cast) else None
+    if operand is None:
+        return None
+    wire = node.inputs[operand]
+    return wire if wire.value is None or _denormals(wire).any() else None
 
 
 def _in_float64(wire: Wire) -> Wire:
@@ -143,9 +195,7 @@ def _on_the_way_to_a_magnifier(graph: Graph, vanishing: Container[Wire]) -> set[
     nodes: set[Node] = set()
     needed: set[Wire] = set()
     for node in reversed(graph.nodes):
-        operand = _MAGNIFIED_OPERAND.get(node.op) if isinstance(node.op, Map | Cast) else None
-        magnifies = operand is not None and node.inputs[operand] in vanishing
-        if magnifies or (node.inputs and node.outputs[0] in needed):
+        if _magnified(node) in vanishing or (node.inputs and node.outputs[0] in needed):
             nodes.add(node)
             needed.update(wire for wire in node.inputs if wire in vanishing)
     return nodes
