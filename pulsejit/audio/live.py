@@ -5,19 +5,14 @@ from typing import Self
 
 from pulsejit.artifact.artifact import Port
 from pulsejit.audio import devices
-from pulsejit.audio.callback import DROPOUTS, FRAMES, Callback, audio_ports
+from pulsejit.audio.callback import DROPOUTS, FRAMES, Callback
 from pulsejit.audio.devices import Choice, Device
 from pulsejit.audio.layout import channels
 from pulsejit.compiler.options import require_rate
 from pulsejit.errors import Error, UsageError
 from pulsejit.program import Program
-
-
-def _playing_rate(source: Port, rate: float | None) -> float | None:
-    require_rate("rate", rate)
-    if rate and source.rate and rate != source.rate:
-        raise UsageError(f"the model runs at {source.rate:g} Hz, not rate={rate:g}; live does not resample")
-    return rate or source.rate
+from pulsejit.runtime.adapter import Adapter, audio_rate, common_unit
+from pulsejit.runtime.audio_ports import audio_ports, why_not_resampled
 
 
 def _require_channels(kind: str, port: Port, device: Device) -> None:
@@ -32,31 +27,40 @@ class Live:
     """Runs a program on PortAudio for the length of a `with` block. No Python runs on the audio thread.
 
     `device` is a number or part of a name, or an (input, output) pair. `block` fixes the frames per callback;
-    by default the host chooses. `rate` is for a model that has none; by default it is the device's.
+    by default the host chooses. `rate` is the sample rate at which the devices run. By default it is the model's if
+    they accept that, and otherwise their own, with resampling both ways.
     A model hears the device's first channels, and a mono one plays on the first two.
+
+        with Live(program, device="USB") as live:
+            time.sleep(10)
     """
 
     def __init__(
         self, program: Program, device: Choice = None, block: int | None = None, rate: float | None = None
     ) -> None:
-        self._adapter = program.adapter(block)
-        source, sink = audio_ports(self._adapter)
+        artifact = program.artifact
+        common_unit(artifact, block)  # checks the block before any device is touched
+        source, sink = audio_ports(artifact)
         if program.longest:
             most = source.total_frames(program.longest[0])
             raise UsageError(
                 f"live audio has no end, but the model takes {most} frames: {program.longest[1]}"
             )
-        rate = _playing_rate(source, rate)
-        if block is None and program.artifact.tick_frames > 1:  # a slower output needs whole frames
-            block = source.frames
-            self._adapter = program.adapter(block)
+        require_rate("rate", rate)
+        if source.rate:
+            audio_rate(artifact, rate)  # and so for the rate
 
         self._devices = microphone, speaker = devices.find(device)
         _require_channels("input", source, microphone)
         _require_channels("output", sink, speaker)
         speakers = max(channels(sink), min(2, speaker["max_output_channels"]))
         self.channels, self.block = (channels(source), speakers), block and int(block)
+        if rate is None and source.rate:
+            must_keep = why_not_resampled(artifact)
+            if must_keep or devices.accept(self._devices, self.channels, source.rate):
+                rate = source.rate
         self.rate = float(rate or speaker["default_samplerate"])
+        self._adapter = Adapter(program, block, self.rate if source.rate else None)
         self.latency = self._adapter.latencies[program.outputs.index(sink)]  # in frames, without the device's
         self.knobs = self._adapter.knobs
         self._callback = Callback(self._adapter, speakers)

@@ -48,10 +48,10 @@ def channels_last():
     return g
 
 
-@pytest.mark.parametrize("channels", [1, 2])
-def test_the_callback_equals_the_adapter_on_any_blocks(channels):
-    program, rng = pulsejit.compile(amp(channels=channels), 48), np.random.default_rng(0)
-    callback, adapter = Callback(program.adapter(), 2), program.adapter()
+@pytest.mark.parametrize(("channels", "rate"), [(1, None), (2, None), (2, 44100)])
+def test_the_callback_equals_the_adapter_on_any_blocks(channels, rate):
+    program, rng = pulsejit.compile(amp(channels=channels), 48, rate=48000), np.random.default_rng(0)
+    callback, adapter = Callback(program.adapter(rate=rate), 2), program.adapter(rate=rate)
     for frames in (1, 0, 47, 48, 32, 1024, 2500, 7):
         heard = rng.standard_normal((frames, channels), np.float32)
         expected = np.broadcast_to(adapter.process(heard.T[None])[0][0].T, (frames, 2))
@@ -150,7 +150,7 @@ def test_what_cannot_be_played_is_refused_before_any_device_is_touched(monkeypat
     g.output("level", g.pool("max", g.input("x", (1, 1, "T")), [4], strides=4))
     for message, program, options in [
         (r'pip install "pulsejit\[live\]"', mono, {}),
-        ("runs at 48000 Hz", mono, {"rate": 44100}),
+        ("not a whole number of Hz", mono, {"rate": 44100.5}),
         ("rate=-1", mono, {"rate": -1}),
         ("block=0", mono, {"block": 0}),
         ("one streamed float32 input", pulsejit.compile(many_ports(), 4), {}),

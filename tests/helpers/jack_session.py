@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+import soxr
 
 import pulsejit
 from helpers.embedded_models import amp, signals_for, with_knobs
@@ -79,6 +80,21 @@ def the_samples_are_right(block):
     assert_law([channel[start : start + len(expected)] for channel in (left, right)], [expected] * 2)
 
 
+def a_model_of_another_rate_is_resampled():
+    """A filter does the same wherever a signal starts, so the recording can be compared with soxr's."""
+    g, taps = pulsejit.Graph(), np.float32([0.5, -0.3, 0.2])
+    g.output("y", g.conv(g.input("x", (1, 1, "T")), taps[None, None], pads=[(2, 0)]))
+    wave = np.pad(soxr.resample(np.random.default_rng(0).normal(0, 0.1, 1000), 12000, 16000), 2048)
+    wave = soxr.resample(soxr.resample(wave, 16000, 12000), 12000, 16000)  # smooths its two ends
+    signal = soxr.resample(wave, 16000, RATE, "VHQ").astype(np.float32)
+    expected = soxr.resample(np.convolve(wave, taps[::-1]), 16000, RATE, "VHQ")[5120:11264]
+    with Live(pulsejit.compile(g, 48, rate=16000), DEVICE) as live:
+        assert live.rate == RATE and live.latency > 3 * 47
+        left, _ = Patch(signal).record()
+    start = np.correlate(left, expected, "valid").argmax()
+    assert_law([left[start : start + len(expected)]], [expected.astype(np.float32)])
+
+
 def audio_goes_on_while_the_gil_is_held():
     with Live(pulsejit.compile(amp(), 48), DEVICE) as live:
         sys.setswitchinterval(1000)  # no other thread can ask for the GIL, and calls through PyDLL keep it
@@ -103,15 +119,17 @@ def errors_are_clear():
         ("audio input 'no such card'.*'system'", mono, "no such card"),
         ("audio output 999", mono, (DEVICE, 999)),
         ("has 3 channels, but device 'system' has 2", pulsejit.compile(amp(channels=3), 48), DEVICE),
-        (r"48000 Hz\) at 16000 Hz", pulsejit.compile(amp(), 48, rate=16000), DEVICE),
     ]:
         with pytest.raises(UsageError, match=message), Live(program, device):
             pass
+    with pytest.raises(UsageError, match=r"48000 Hz\) at 16000 Hz"), Live(mono, DEVICE, rate=16000):
+        pass
 
 
 if __name__ == "__main__":
     for size in (None, 100):
         the_samples_are_right(size)
+    a_model_of_another_rate_is_resampled()
     audio_goes_on_while_the_gil_is_held()
     exec(code_of("docs/embedding.md", "Live(").replace('"USB"', repr(DEVICE)), {})
     knobs_keep_their_values()
