@@ -74,13 +74,18 @@ def require_options(kind: str | None, options: Mapping[str, object]) -> None:
             raise UsageError(f"{name}={value!r} is not a number from 0 to {largest:g}")
 
 
-def read(path: Path, kind: Format, signature: str | None = None, **options: float) -> Graph:
-    """A model of any format but ONNX, whose reader needs the other options too."""
+def read(
+    path: Path, kind: Format, signature: str | None = None, knobs: bool = False, **options: float
+) -> Graph:
+    """A model of any format but ONNX, whose reader needs the other options too.
+
+    `knobs` makes inputs of those of a format's options that can change while the model runs.
+    """
     if signature is not None:
         require_options(kind, {"signature": signature})
     if kind == "archive":
         with blaming(path):
-            return _read_archive(archives.members(read_bytes(path)), options)
+            return _read_archive(archives.members(read_bytes(path)), options, knobs)
     require_options(kind, options)
     if kind == "nam":
         from pulsejit.formats import nam
@@ -99,14 +104,14 @@ def read(path: Path, kind: Format, signature: str | None = None, **options: floa
     return nnef.read(path)
 
 
-def _read_archive(members: archives.Members, options: Mapping[str, float]) -> Graph:
+def _read_archive(members: archives.Members, options: Mapping[str, float], knobs: bool) -> Graph:
     names = {posixpath.basename(name) for name in members}
     if "graph.nnef" not in names:
         if "df_dec.onnx" in names:
             from pulsejit.formats import deepfilternet
 
             require_options("DeepFilterNet", options)
-            return deepfilternet.read(members, **options)
+            return deepfilternet.read(members, knobs=knobs, **options)
         _refuse(foreign.describe_members(members))
     from pulsejit.formats.nnef import container, reader
 

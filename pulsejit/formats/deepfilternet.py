@@ -32,6 +32,7 @@ _DEFAULT_BETA = 0.02
 # The running means start on a line from the lowest band or bin to the highest.
 _FIRST_LEVELS_DB, _FIRST_MAGNITUDES = (-60, -90), (1e-3, 1e-4)
 _LEVEL_FLOOR, _LEVEL_RANGE_DB = 1e-10, 40
+_NO_LIMIT_DB = 100  # what is then left of the noise cannot be heard
 _TINY = 1e-12
 _LARGEST_SIZE = 1 << 14
 
@@ -52,8 +53,16 @@ class _Config:
     gains_come_first: bool  # as in DeepFilterNet2
 
 
-def read(members: Members, attenuation_limit: float | None = None, post_filter: float | None = None) -> Graph:
-    """A graph from "audio" to "clean", both [1, T]. `post_filter` is a switch, or the filter's strength."""
+def read(
+    members: Members,
+    attenuation_limit: float | None = None,
+    post_filter: float | None = None,
+    knobs: bool = False,
+) -> Graph:
+    """A graph from "audio" to "clean", both [1, T]. `post_filter` is a switch, or the filter's strength.
+
+    With `knobs`, the attenuation limit is an input, which starts at the value that is given.
+    """
     files = _files(members)
     with blaming(CONFIG):
         config = _config(bytes(files[CONFIG]))
@@ -66,7 +75,12 @@ def read(members: Members, attenuation_limit: float | None = None, post_filter: 
         noisy = dsp.stft(padded, config.size, config.hop, scaled, center=False)  # [frame, bin, 2]
     strength = config.post_filter if post_filter is None else post_filter
     clean = _enhanced(noisy, config, files, config.beta if strength is True else strength)
-    if attenuation_limit is not None:
+    if knobs:
+        start = _NO_LIMIT_DB if attenuation_limit is None else min(attenuation_limit, _NO_LIMIT_DB)
+        limit = graph.input("attenuation_limit", (1,), initial=start)
+        with graph.named("attenuation_limit"):
+            clean = clean + graph.map("exp", limit * (-math.log(10) / 20)) * (noisy - clean)
+    elif attenuation_limit is not None:
         with graph.named("attenuation_limit"):
             clean = clean + 10 ** (-attenuation_limit / 20) * (noisy - clean)
     with graph.named("synthesis"):
