@@ -77,7 +77,7 @@ def _tract_call(entry, length):
     names = [model.input_name(index) for index in range(model.input_count())]
     for index, name in enumerate(names):
         extents = [str(entry.get("dims", {}).get(d, d)) for d in shapes.get(name, ())]
-        model.set_input_fact(index, ",".join([*extents, "f32" if name in shapes else "i64"]))
+        model.set_input_fact(index, ",".join([*extents, "i64" if feeds[name].dtype.kind == "i" else "f32"]))
     model = model.into_model()
     if entry["expect"] == "stream":
         model.transform(tract.Pulse(length, symbol=entry["symbol"]))
