@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pulsejit.artifact.machine import Machine, host_triple, select
+from pulsejit.artifact.machine import WEB, Machine, host_triple, select
 from pulsejit.errors import UsageError
 
 _ARCHITECTURES = ("x86_64", "amd64", "aarch64", "arm64")
@@ -23,6 +23,12 @@ _SYSTEMS = {
 
 def target_for(suffix: str, cpu: str | None = None, target: str | None = None) -> str:
     """The triple for a file that ends in `suffix`. For a .dll or a .dylib, `target` may be only an architecture."""
+    if target and select(target=target).wasm != (suffix == ".wasm"):
+        raise UsageError(
+            f"a {suffix} is not for the target {target}; WebAssembly goes in a .wasm, and only it"
+        )
+    if suffix == ".wasm":
+        return WEB
     here, system = select(), _SYSTEMS.get(suffix)
     if system is None:
         return target or (
@@ -42,6 +48,9 @@ def target_for(suffix: str, cpu: str | None = None, target: str | None = None) -
 
 def machine_for(suffix: str, own: Machine, cpu: str | None = None, target: str | None = None) -> Machine:
     """A processor that was named, here or to `compile`, is kept to. One that was merely at hand is not."""
+    if own.wasm or suffix == ".wasm":  # a processor says nothing about WebAssembly, nor the other way round
+        machine = select(cpu, target_for(suffix, cpu, target))
+        return own if own.wasm and machine.wasm and not cpu else machine
     if own.named and not target and cpu != "native":
         # Where only the processor was named, the suffix still decides the system.
         other_system = own.triple == host_triple() and select(target=target_for(suffix)).system != own.system
