@@ -14,6 +14,7 @@ from pulsejit.audio.arrays import load_arrays
 from pulsejit.audio.resampling import resampler
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
+from pulsejit.runtime import port_layout
 
 # For each stream, an array for each input.
 Block = list[list[np.ndarray]]
@@ -51,14 +52,14 @@ class Audio(Source):
         self.port, *others = sorted(needed, key=lambda port: port.axis is None)
         if others:
             raise UsageError(
-                f"{self.name} feeds one input, but the model also takes {layout.described(others[0])}; "
+                f"{self.name} feeds one input, but the model also takes {port_layout.described(others[0])}; "
                 "pin it with constants= or initial=, or give every input in a .npz file"
             )
-        wanted = layout.channels(self.port) if layout.carries_audio(self.port) else None
+        wanted = port_layout.channels(self.port) if port_layout.carries_audio(self.port) else None
         if wanted not in (1, self.channels):
             takes = f"{wanted} channels or features" if wanted else "features"
             raise UsageError(
-                f"{self.name} has {self.channels} channel(s), but input {layout.described(self.port)}, takes "
+                f"{self.name} has {self.channels} channel(s), but input {port_layout.described(self.port)}, takes "
                 f"{takes}; give audio that matches, a .npy file, or --stft for a model of spectra"
             )
         self.streams = self.channels if wanted == 1 else 1
@@ -76,7 +77,7 @@ class Audio(Source):
             audio = self.read(count)
             self.position, ended = self.position + len(audio), not len(audio)
             audio = converter.resample_chunk(audio, last=ended) if converter else audio
-            signals = (layout.to_port(self.port, part) for part in np.hsplit(audio, self.streams))
+            signals = (port_layout.to_port(self.port, part) for part in np.hsplit(audio, self.streams))
             yield [[self.knobs.get(port, signal) for port in self.inputs] for signal in signals]
 
 
@@ -116,7 +117,7 @@ class Arrays(Source):
         frames = shaped.shape[port.axis] if port.axis is not None and port.axis < shaped.ndim else 0
         if shaped.shape != port.with_frames(frames):
             raise UsageError(
-                f"{self.path} has shape {array.shape}, which does not fit input {layout.described(port)}"
+                f"{self.path} has shape {array.shape}, which does not fit input {port_layout.described(port)}"
             )
         return shaped
 

@@ -7,7 +7,7 @@ from typing import TextIO
 import numpy as np
 
 from pulsejit.artifact.artifact import Port
-from pulsejit.audio import layout
+from pulsejit.runtime import port_layout
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet would run a cell that starts with one
 
@@ -18,14 +18,14 @@ class TableSink:
     def __init__(self, file: TextIO, ports: Sequence[Port], streams: int, rate: float | None) -> None:
         self.writer, self.ports, self.rate, self.rows = csv.writer(file, lineterminator="\n"), ports, rate, 0
         # An output with less delay is ahead of the others, and its frames wait here for theirs.
-        self.waiting = [np.zeros((0, streams * layout.channels(port)), port.dtype) for port in ports]
+        self.waiting = [np.zeros((0, streams * port_layout.channels(port)), port.dtype) for port in ports]
         titles = [title for port in ports for title in _titles(port, streams)]
         self.writer.writerow(["time" if rate else "frame", *titles])
 
     def write(self, results: Sequence[Sequence[np.ndarray]]) -> None:
         """Takes, for each port, an array for each stream."""
         blocks = [
-            np.vstack([waiting, np.hstack([layout.to_audio(port, array) for array in arrays])])
+            np.vstack([waiting, np.hstack([port_layout.to_audio(port, array) for array in arrays])])
             for port, waiting, arrays in zip(self.ports, self.waiting, results)
         ]
         count = min(map(len, blocks))
@@ -42,6 +42,6 @@ class TableSink:
 
 def _titles(port: Port, streams: int) -> list[str]:
     name = f"'{port.name}" if port.name.startswith(_FORMULA_STARTS) else port.name
-    width = layout.channels(port)
+    width = port_layout.channels(port)
     values = [name] if width == 1 else [f"{name}_{index}" for index in range(width)]
     return values if streams == 1 else [f"{value}_channel{n + 1}" for n in range(streams) for value in values]

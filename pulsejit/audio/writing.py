@@ -18,6 +18,7 @@ from pulsejit.audio.sources import Source
 from pulsejit.audio.tables import TableSink
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
+from pulsejit.runtime import port_layout
 from pulsejit.system.files import replacing
 
 _ARRAY_FORMATS = ("NPY", "NPZ")
@@ -46,10 +47,10 @@ class Job:
     def usual_suffix(self) -> str:
         """Of a format that suits the first output."""
         port, first = self.program.outputs[0], self.program.artifact.streamed[0]
-        if port.axis is None or layout.channels(port) > _MOST_CHANNELS:
+        if port.axis is None or port_layout.channels(port) > _MOST_CHANNELS:
             return ".npz"
         is_fast = port.rate >= _LOWEST_RATE if port.rate else port.frames >= first.frames
-        return ".wav" if is_fast and layout.carries_audio(port) else ".csv"
+        return ".wav" if is_fast and port_layout.carries_audio(port) else ".csv"
 
     def write(
         self, source: Source, name: str, output: str, notify: Notify, stop: Event | None = None
@@ -101,12 +102,12 @@ class Job:
     def _write_audio(self, passage: Passage, path: Path | None, kind: str, files: ExitStack) -> None:
         source, first, port = passage.source, passage.first, self.program.outputs[0]
         model_rate, rate = self._rates(passage, port)
-        width = layout.channels(port)
+        width = port_layout.channels(port)
         is_features = width > _MOST_CHANNELS or (rate and rate < _LOWEST_RATE)
-        if not layout.carries_audio(port) or (path and is_features):
+        if not port_layout.carries_audio(port) or (path and is_features):
             pace = f", at {rate:g} frames per second" if rate else ""
             raise UsageError(
-                f"output {layout.described(port)}{pace}, is not audio; write it to a .npy or .csv file"
+                f"output {port_layout.described(port)}{pace}, is not audio; write it to a .npy or .csv file"
             )
         channels = width * source.streams
         writer: RawWriter | sndfile.Writer
@@ -124,7 +125,7 @@ class Job:
             )
         sink = AudioSink(writer, model_rate, rate)
         for arrays, *_ in passage:
-            parts = [layout.to_audio(port, array) for array in arrays]
+            parts = [port_layout.to_audio(port, array) for array in arrays]
             sink.write(parts[0] if len(parts) == 1 else np.hstack(parts))
         sink.finish(source.position if passage.made[port] == passage.fed[first] else None, passage.notify)
 

@@ -1,8 +1,9 @@
 """Text for people: progress, tables and units."""
 
+import math
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 
@@ -39,3 +40,11 @@ def size(count: float) -> str:
 def duration(frames: float, milliseconds: float | None) -> str:
     count = f"{round(frames, 2):.10g} {'frame' if frames == 1 else 'frames'}"
     return count if milliseconds is None else f"{count} ({milliseconds:.4g} ms)"
+
+
+def rounding(snr: float, formats: Mapping[str, str]) -> str:
+    """What --snr chose."""
+    measured = f"the error is {snr:.1f} dB below the output" if math.isfinite(snr) else "there is no error"
+    return f"on the sample, {measured}" + (
+        f"\n{table([('product', 'format'), *formats.items()])}" if formats else ""
+    )

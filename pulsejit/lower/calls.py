@@ -29,6 +29,7 @@ from pulsejit.lower.expressions import (
     Load,
     Shift,
     arithmetic,
+    fold_in,
     rewritten,
     tables,
 )
@@ -65,7 +66,10 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        return f"{self.kind} {self.rows}x{self.elements}"
+        fold = fold_in(self.values)
+        types = [f"{fold.packing} products"] if fold and fold.packing else []
+        types += [f"{self.storage} weights"] if self.storage else []
+        return " ".join([f"{self.kind} {self.rows}x{self.elements}", *types])
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,9 @@ SHARED_ITERATION_CYCLES = 0.5  # as ITERATION_CYCLES, when the rows of a tile ar
 SHARED_LEAST_CYCLES = 4.5  # no such iteration is quicker
 NEAR_WEIGHTS_BYTES = LEVEL_ONE_BYTES // 2  # weights up to this size count as held by the nearest cache
 
-# Narrow numbers, in cycles unless named otherwise. All are estimates from counts of instructions.
+# Narrow numbers, in cycles unless named otherwise. Most are estimates from counts of instructions.
 NARROW_WEIGHTS_USES = 8  # of each weight by one product; with more, the multiply-adds hide their fetching
+FETCHING_CYCLES = 1.85  # per vector of weights, from the second and third caches; measured on Zen 5
 UNHIDDEN_SHARE = 0.25  # of fetching or computing, whichever is quicker, that the other does not hide
 WIDENING_CYCLES = 0.75  # to load, widen and use a vector of narrow weights
 INT16_PRODUCT_CYCLES = 0.52  # per vector of multiply-adds on words of two int16

@@ -54,7 +54,7 @@ class ProductCosts:
         vectors = product.weights.size / terms / width  # of weights, as the multiply-adds take them
         computing, fetching = (
             vectors * uses * _MULTIPLY_ADD_CYCLES[packing],
-            vectors * costs.FAR_WEIGHTS_CYCLES,
+            vectors * costs.FETCHING_CYCLES,
         )
         narrowing = weight_bytes * terms / FLOAT.itemsize
         if narrowing < 1 and costs.narrow_weights_pay(product.weights.nbytes // terms, uses):

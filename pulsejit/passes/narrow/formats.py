@@ -61,6 +61,12 @@ class Format(StrEnum):
                 allowed = []
         return next((packing for packing in allowed if packing in native), None)
 
+    def is_native(self, native: Sequence[Packing]) -> bool:
+        """Whether a processor with these packings runs it as it is named."""
+        packing = self.packing(native)
+        is_wider = self == Format.INT8_PRODUCTS and packing == Packing.INT16
+        return self.endswith("weights") or (packing is not None and not is_wider)
+
 
 class Rounding(NamedTuple):
     """What `snr=` chose for a pulsed graph: formats by the names of products, and the decibels that they leave."""

@@ -1,0 +1,177 @@
+"""Choosing a format for each product, so that the step is quickest and every output keeps its budget."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pulsejit.artifact import cache
+from pulsejit.artifact.machine import Machine, select
+from pulsejit.compiler.build import build, require_numeric_pulse
+from pulsejit.compiler.narrowing import narrowed
+from pulsejit.compiler.pipeline import optimize
+from pulsejit.compiler.snr import probing
+from pulsejit.compiler.snr.budget import Budget
+from pulsejit.compiler.snr.samples import Passage, passage_of, relative_errors
+from pulsejit.errors import UsageError
+from pulsejit.graph import Graph
+from pulsejit.lower import costs
+from pulsejit.lower.product_costs import ProductCosts
+from pulsejit.passes.narrow.formats import Format, Rounding, can_round, with_rounding
+from pulsejit.passes.narrow.products import Product, products_of
+from pulsejit.runtime.executable import Executable
+from pulsejit.runtime.stream import Stream
+
+_OTHER_LEVELS = (3.0, 0.01)  # the budget must also hold for the sample 10 dB up, and 40 dB down
+_SPENT = 0.7  # of the budget; the rest is for signals that fare worse than the sample
+_PROBING_CYCLES = 1e10  # of products in the exact program; a longer sample is probed only at its start
+_FEWEST_PROBED_STEPS = 32
+_WORTH_A_TRIAL = 0.02  # the share of the products' time that another trial must promise to save
+_TRIALS, _MOST_TRIALS = 3, 8  # programs that are built and measured; the more, if none has kept the budget
+
+
+class _Option(NamedTuple):
+    saving: float  # in cycles
+    errors: np.ndarray  # relative ones, of each output for each passage
+
+
+def rounded(pulsed: Graph, machine: Machine, budget: Budget, report: Callable[[str], object]) -> Graph:
+    """The graph with its `Rounding`. That is cached by itself, so that lanes and profiles get the same one."""
+    require_numeric_pulse(pulsed)
+    key = cache.key("rounding", pulsed.fingerprint(), machine, budget.digest())
+    if entry := cache.read(key):
+        formats, snr = entry[0]
+        return with_rounding(pulsed, Rounding({name: Format(text) for name, text in formats.items()}, snr))
+    report("measuring errors on the sample")
+    rounding = _Search(pulsed, machine, budget).best()
+    cache.write(key, rounding, {})
+    return with_rounding(pulsed, rounding)
+
+
+class _Search:
+    """Formats are priced for `machine`, and their arithmetic is measured on the processor at hand."""
+
+    def __init__(self, pulsed: Graph, machine: Machine, budget: Budget) -> None:
+        self.pulsed, self.machine, self.allowed = pulsed, machine, _SPENT * 10 ** (-budget.snr / 10)
+        self.optimized = optimize(pulsed)
+        self.products = products_of(self.optimized)
+        self.costs = ProductCosts(self.products.values(), machine)
+        self.cycles = {product: self.costs.exact(product) for product in self.products.values()}
+        self.total_cycles = sum(self.cycles.values())
+        exact = self._stream(narrowed(self.optimized, machine, {}))
+        self.artifact = exact.program.artifact
+        sample = passage_of(budget.sample, self.artifact)
+        self.passages = [sample, *map(sample.scaled, _OTHER_LEVELS)]
+        self.exact = _outputs(self.passages, exact)
+        if not any(
+            np.isfinite(x).any() and x[np.isfinite(x)].any() for x in self.exact[: len(exact.outputs)]
+        ):
+            raise UsageError("the model gives nothing but silence for sample=; give a longer or a louder one")
+
+    def _stream(self, step: Graph) -> Stream:
+        machine = self.machine if self.machine.local else select()
+        return Stream(Executable(build(self.pulsed, machine, step=step)))
+
+    def best(self) -> Rounding:
+        """Each trial corrects the allowance by how far off the foretold error was."""
+        options, allowance = self._options(), self.allowed
+        best, best_saving, tried = Rounding({}, math.inf), 0.0, []
+        for trial in range(_MOST_TRIALS):
+            chosen = _fitting(options, allowance, self._worthwhile)
+            taken = [options[product][format] for product, format in chosen.items()]
+            saving = sum(option.saving for option in taken)
+            is_little_more = best.formats and saving < best_saving + _WORTH_A_TRIAL * self.total_cycles
+            if not chosen or is_little_more or (best.formats and (trial >= _TRIALS or chosen in tried)):
+                break
+            tried.append(chosen)
+            formats = {product.name: format for product, format in chosen.items()}
+            stream = self._stream(narrowed(self.optimized, self.machine, formats))
+            errors = relative_errors(_outputs(self.passages, stream), self.exact)
+            if errors.max() <= self.allowed:
+                best, best_saving = Rounding(formats, _decibels(errors[: len(stream.outputs)].max())), saving
+            foretold = np.sum([option.errors for option in taken], 0).max()
+            allowance = foretold * 0.9 * self.allowed / errors.max() if errors.max() else math.inf
+        return best
+
+    def _worthwhile(self, product: Product) -> float:
+        """The fewest cycles that a change of format must save. Error that is left unspent is a margin."""
+        of_product = costs.LEAST_SAVING_OF_PRODUCT * self.cycles[product]
+        return max(of_product, costs.LEAST_SAVING_OF_STEP * self.total_cycles)
+
+    def _savings(self, product: Product) -> dict[Format, float]:
+        """Of the formats that the machine has, and that are worthwhile."""
+        native = [format for format in Format if format.is_native(self.costs.native)]
+        savings = {format: self.cycles[product] - self.costs.rounded(product, format) for format in native}
+        return {format: saving for format, saving in savings.items() if saving >= self._worthwhile(product)}
+
+    def _options(self) -> dict[Product, dict[Format, _Option]]:
+        savings = {p: found for p in self.products.values() if can_round(p) and (found := self._savings(p))}
+        if not savings:
+            return {}
+        packings = {p: {f: f.packing(self.costs.native) for f in savings[p]} for p in savings}
+        packed = {product for product in savings if any(packings[product].values())}
+        stream = self._stream(probing.with_probes(self.optimized, self.products, [*savings], packed))
+        gains, passages = stream.inputs[-1], self._shortened(runs=len(savings) + len(packed))
+        exact = _outputs(passages, stream)
+
+        def errors_from(place: tuple[int, int], gain: float) -> np.ndarray:
+            gains[...], gains[place] = 0, gain
+            return relative_errors(_outputs(passages, stream), exact) / gain**2
+
+        options = {}
+        for number, product in enumerate(savings):
+            weights = errors_from((number, 0), probing.WEIGHTS_GAIN)
+            signal = (
+                errors_from((number, 1), probing.SIGNAL_GAIN) if product in packed else np.zeros(len(exact))
+            )
+            if np.isfinite(weights + signal).all():
+                errors = probing.Sensitivity(weights, signal).errors(product, packings[product])
+                options[product] = {f: _Option(savings[product][f], errors[f]) for f in errors}
+        return options
+
+    def _shortened(self, runs: int) -> Sequence[Passage]:
+        """The passages, as long as there is time to probe. A final output needs all of them."""
+        outputs = self.artifact.outputs
+        if any(port.final for port in outputs):
+            return self.passages
+        delay = max((port.delay // port.frames for port in outputs if port.frames), default=0)
+        affordable = _PROBING_CYCLES / (runs * len(self.passages) * self.total_cycles)
+        return [
+            passage.first(delay + max(int(affordable), _FEWEST_PROBED_STEPS)) for passage in self.passages
+        ]
+
+
+def _outputs(passages: Sequence[Passage], stream: Stream) -> list[np.ndarray]:
+    return [output for passage in passages for output in passage.through(stream)]
+
+
+def _decibels(relative_error: float) -> float:
+    return -10 * math.log10(relative_error) if relative_error else math.inf
+
+
+def _fitting(
+    options: dict[Product, dict[Format, _Option]], allowance: float, worthwhile: Callable[[Product], float]
+) -> dict[Product, Format]:
+    """Again and again, change the format that saves most for its error, while no output's passes `allowance`."""
+    chosen: dict[Product, Format] = {}
+    spent = np.zeros(1)
+
+    def change(product: Product, format: Format) -> _Option:
+        new = options[product][format]
+        if product not in chosen:
+            return new
+        old = options[product][chosen[product]]
+        return _Option(new.saving - old.saving, new.errors - old.errors)
+
+    while True:
+        changes = {(p, f): change(p, f) for p in options for f in options[p]}
+        prices = {
+            key: errors.max() / saving
+            for key, (saving, errors) in changes.items()
+            if saving >= worthwhile(key[0]) and (spent + errors).max() <= allowance
+        }
+        if not prices:
+            return chosen
+        product, format = min(prices, key=prices.__getitem__)
+        chosen[product], spent = format, spent + changes[product, format].errors
