@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from pulsejit.artifact.machine import Machine
+from pulsejit.compiler.pipeline import optimize
 from pulsejit.graph import Graph, Wire
 from pulsejit.lower.product_costs import ProductCosts
 from pulsejit.passes.narrow.formats import Format, Rounder, rounding_of
@@ -10,20 +11,22 @@ from pulsejit.passes.narrow.products import Product, products_of, rewrite_produc
 from pulsejit.passes.narrow.whole_numbers import exact_product
 
 
-def narrowed(optimized: Graph, machine: Machine, formats: Mapping[str, Format] | None = None) -> Graph:
-    """`formats` names the products to round, by default as the graph's `Rounding` does.
+def ready_to_lower(pulsed: Graph, machine: Machine) -> Graph:
+    """Formats hold only for the products that were measured, so a rounded graph is optimised alike for all machines."""
+    formats = rounding_of(pulsed).formats
+    return narrowed(optimize(pulsed, downloaded=machine.wasm and not formats), machine, formats)
 
-    The others stay exact, in integers where that is quicker.
-    """
-    chosen = rounding_of(optimized).formats if formats is None else formats
+
+def narrowed(optimized: Graph, machine: Machine, formats: Mapping[str, Format]) -> Graph:
+    """`formats` names the products to round. The others stay exact, in integers where that is quicker."""
     products = products_of(optimized)
     costs = ProductCosts(products.values(), machine)
     fits = {product: fit for product in products.values() if (fit := costs.quicker_fit(product))}
     rounder = Rounder(costs.native)
 
     def rewrite(product: Product, x: Wire) -> Wire | None:
-        if product.name in chosen:
-            return rounder.product(product, x, chosen[product.name])
+        if product.name in formats:
+            return rounder.product(product, x, formats[product.name])
         return exact_product(product, x, fits[product]) if product in fits else None
 
-    return rewrite_products(optimized, products, rewrite) if chosen or fits else optimized
+    return rewrite_products(optimized, products, rewrite) if formats or fits else optimized

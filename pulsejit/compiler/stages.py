@@ -5,7 +5,7 @@ import llvmlite.binding as llvm
 from pulsejit.artifact.machine import Machine
 from pulsejit.compiler import pipeline
 from pulsejit.compiler.build import build, require_numeric_pulse
-from pulsejit.compiler.narrowing import narrowed
+from pulsejit.compiler.narrowing import ready_to_lower
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
 from pulsejit.lower import lower, printing
@@ -35,5 +35,5 @@ def listing(
         return str(pipeline.optimize(pulsed))
     if stage == "plan":
         require_numeric_pulse(pulsed)
-        return printing.listing(lower(narrowed(pipeline.optimize(pulsed), machine), machine, pooled))
+        return printing.listing(lower(ready_to_lower(pulsed, machine), machine, pooled))
     return str(llvm.parse_bitcode(bytes(build(pulsed, machine, pooled).bitcode)))
