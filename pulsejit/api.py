@@ -7,6 +7,7 @@ from pulsejit import limits
 from pulsejit.artifact.machine import select
 from pulsejit.compiler.cached import artifact_of, within_means
 from pulsejit.compiler.options import checked, count
+from pulsejit.compiler.snr.budget import Sample, checked_budget
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
 
@@ -35,6 +36,8 @@ def compile(
     *,
     symbol: str | None = None,
     lanes: int | None = None,
+    snr: float | None = None,
+    sample: Sample | None = None,
     cpu: str | None = None,
     target: str | None = None,
     width: int | None = None,
@@ -46,13 +49,17 @@ def compile(
 
     `options` are those of `load`. `cpu` and `target` name another machine to export for, and `width`
     another vector width. `profile` times each kernel. `progress` is told of each stage of a long compile.
+
+    `snr` allows cheaper arithmetic whose error on `sample` is that many decibels below each output, as in
+    `compile(path, snr=60, sample="speech.wav")`. `sample` is the path of an audio file, a dict of whole signals by
+    input name, or for a model of calls a list of such dicts.
     """
-    options = checked(options)
+    options, budget = checked(options), checked_budget(snr, sample)
     pulse, lanes = count("pulse", pulse, limits.PULSE), count("lanes", lanes, limits.LANES)
     if symbol is not None and not isinstance(symbol, str):
         raise UsageError(f"symbol={symbol!r} is not a name")
     machine, report = select(cpu, target, width), progress or (lambda stage: None)
-    artifact = artifact_of(model, machine, pulse, symbol, options, bool(lanes), bool(profile), report)
+    artifact = artifact_of(model, machine, pulse, symbol, options, bool(lanes), bool(profile), report, budget)
     return Program(artifact, lanes or 0)
 
 

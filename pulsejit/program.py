@@ -28,6 +28,19 @@ class Program(Executable):
         """The options that were inferred, or taken from a preset or from metadata, as `compile` takes them."""
         return copy.deepcopy(self.artifact.assumed)
 
+    @property
+    def snr(self) -> float | None:
+        """How many decibels the error on `sample=` is below the worst output. None unless `snr=` was given.
+
+        It is infinite if nothing was worth rounding. `compile(path, snr=60, sample="speech.wav").snr` is 60 or more.
+        """
+        return self.artifact.snr
+
+    @property
+    def formats(self) -> dict[str, str]:
+        """The products that `snr=` rounded, such as `{"conv1": "int16 products"}`. All others are exact."""
+        return dict(self.artifact.formats)
+
     @cached_property
     def graph(self) -> "Graph":
         """The pulsed graph that was compiled."""

@@ -26,6 +26,8 @@ EXAMPLES = {
     "rate": "HZ",
     "settle": "FRAMES",
     "lanes": "N",
+    "snr": "DB",
+    "sample": "FILE",
     "stft": "SIZE,HOP[,WINDOW[,mask|spectrum]]",
     "second_stage": "FILE",
     "attenuation_limit": "DB",
@@ -149,6 +151,8 @@ def _model_flags() -> argparse.ArgumentParser:
     flag("rate", _positive(float), "frames per second of the first streamed input")
     flag("settle", int, "start as after this many frames of silence")
     flag("lanes", int, "compile for this many streams at once")
+    flag("snr", _positive(float), "allow cheaper arithmetic whose error is this far below each output")
+    flag("sample", str, "the typical input on which --snr is measured: audio, .npy or .npz")
     flag("stft", _stft, "wrap a model of spectra, from wave to wave, as in 512,256,sqrt-hann")
     flag("second_stage", str, "a model beside this one that the frames go through after the inverse FFT")
     flag("attenuation_limit", float, "DeepFilterNet: lower the noise by at most this much")

@@ -10,14 +10,14 @@ from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.artifact.machine import Machine, select
 from pulsejit.codegen import backend, entries
-from pulsejit.compiler.narrowing import narrowed
-from pulsejit.compiler.pipeline import optimize
+from pulsejit.compiler.narrowing import ready_to_lower
 from pulsejit.compiler.ports import describe_ports
 from pulsejit.errors import UsageError
 from pulsejit.graph import Graph
 from pulsejit.graph.timing import Schedule
 from pulsejit.lower import Plan, lower
 from pulsejit.lower.plan import summary
+from pulsejit.passes.narrow.formats import rounding_of
 from pulsejit.passes.optimize.floors import needs_denormals
 from pulsejit.runtime import states
 from pulsejit.runtime.native import Native
@@ -37,11 +37,12 @@ def build(
     pooled: bool = False,
     timed: bool = False,
     report: Callable[[str], object] = lambda stage: None,
+    step: Graph | None = None,
 ) -> Artifact:
-    """`report` hears of each stage as it begins."""
-    schedule = require_numeric_pulse(pulsed)
+    """`report` hears of each stage as it begins. A `step` that is ready to lower stands in for the usual one."""
+    schedule, rounding = require_numeric_pulse(pulsed), rounding_of(pulsed)
     report("lowering")
-    graph = narrowed(optimize(pulsed, downloaded=machine.wasm), machine)
+    graph = step or ready_to_lower(pulsed, machine)
     plan = lower(graph, machine, pooled)
     inputs, outputs = describe_ports(graph, plan)
 
@@ -68,6 +69,8 @@ def build(
         weights=plan.weights.data,
         initial=_initial(plan, graph, inputs).data,
         graph=graphs.stored_pulsed(pulsed, plan.weights.data, plan.views),
+        snr=rounding.snr,
+        formats={name: str(format) for name, format in rounding.formats.items()},
     )
     report("generating code")
     generated = entries.generate(plan, artifact, timed, flush=not needs_denormals(graph))

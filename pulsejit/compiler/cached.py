@@ -10,6 +10,7 @@ from pulsejit.artifact import cache
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import Machine
 from pulsejit.compiler import digests
+from pulsejit.compiler.snr.budget import Budget
 from pulsejit.errors import Error, ModelError, StreamError
 from pulsejit.inference.options import Options
 from pulsejit.runtime.executable import Executable
@@ -38,10 +39,13 @@ def artifact_of(
     pooled: bool = False,
     timed: bool = False,
     report: Callable[[str], object] = lambda stage: None,
+    budget: Budget | None = None,
 ) -> Artifact:
     """`options` are those of `load`, already checked. `report` hears of each stage as it begins."""
     options, content = options or {}, digests.content(model)
-    key = cache.key(content, pulse, symbol, pooled, machine, timed, digests.plain(options))
+    key = cache.key(
+        content, pulse, symbol, pooled, machine, timed, digests.plain(options), budget and budget.digest()
+    )
     folder = Path(model).parent if isinstance(model, str | os.PathLike) else None
     if entry := cache.read(key):
         (description, files), blobs = entry
@@ -52,6 +56,7 @@ def artifact_of(
     from pulsejit.compiler import loading, pipeline
     from pulsejit.compiler.build import build
     from pulsejit.compiler.long_pulse import with_long_pulse
+    from pulsejit.compiler.snr.choosing import rounded
 
     loaded = loading.resolve(model, options, symbol, pulse)
     # Files that the model refers to are recorded by their place beside it, wherever it is next found.
@@ -70,6 +75,8 @@ def artifact_of(
         if loaded.is_one_long_call:
             error.args = (f"{error}\nIf the model is meant for calls of one length, give shapes= and axes=",)
         raise
+    if budget:
+        pulsed = rounded(pulsed, machine, budget, report)
     artifact = replace(build(pulsed, machine, pooled, timed, report), assumed=loaded.assumed)
     if streamable and not timed:
         artifact = with_long_pulse(artifact, streamable, loaded.graph.settle, pulsed)

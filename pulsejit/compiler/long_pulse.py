@@ -55,7 +55,7 @@ def with_long_pulse(artifact: Artifact, streamable: Graph, settle: int | None, p
     if now < _LEAST_GAIN * then:
         return artifact
     artifact = replace(artifact, long_pulse=pulses * artifact.pulse, long_pulse_gain=now / then)
-    if _rounds(pulsed):
+    if _rounds(pulsed) or artifact.formats:
         return artifact
     streamable.settle = settle  # the silence is in its nodes already, but `pulsify` must know how long it is
     steps = max(2 * pulses, math.ceil(_LEAST_SAVING / (now - then)))
