@@ -14,10 +14,10 @@ from numba.extending import intrinsic, register_jitable
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Port
-from pulsejit.audio.layout import channels
 from pulsejit.runtime import states
 from pulsejit.runtime.adapter import Adapter
 from pulsejit.runtime.audio_ports import audio_ports, moving
+from pulsejit.runtime.port_layout import channels
 
 _SAMPLES, _LONG = types.CPointer(types.float32), types.ulong
 # PaStreamCallback: input, output, frame count, time info, status flags, user data

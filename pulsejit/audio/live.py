@@ -7,12 +7,12 @@ from pulsejit.artifact.artifact import Port
 from pulsejit.audio import devices
 from pulsejit.audio.callback import DROPOUTS, FRAMES, Callback
 from pulsejit.audio.devices import Choice, Device
-from pulsejit.audio.layout import channels
 from pulsejit.compiler.options import require_rate
 from pulsejit.errors import Error, UsageError
 from pulsejit.program import Program
 from pulsejit.runtime.adapter import Adapter, audio_rate, common_unit
 from pulsejit.runtime.audio_ports import audio_ports, why_not_resampled
+from pulsejit.runtime.port_layout import channels
 
 
 def _require_channels(kind: str, port: Port, device: Device) -> None:
