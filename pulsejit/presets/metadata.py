@@ -19,6 +19,7 @@ class _Keys:
     def __init__(self, outline: Outline) -> None:
         self.text = outline.metadata
         self.shapes = {name: port.shape or () for name, port in outline.inputs.items()}
+        self.outputs = outline.outputs
         self.signal = next(iter(self.shapes))  # these exporters all put it first
 
     def integers(self, *keys: str) -> tuple[int, ...] | None:
@@ -105,9 +106,17 @@ def _state_shapes(keys: _Keys) -> Preset:
 
 
 def _icefall_chunks(keys: _Keys) -> Preset:
-    """A call reads `T` frames of [batch, time, feature], and the next starts `decode_chunk_len` later."""
-    sizes = keys.integers("T", "decode_chunk_len")
-    return keys.windows(sizes[0], sizes[1], usual_axis=1) if sizes else Preset()
+    """A call reads `T` frames of [batch, time, feature], and the next starts `decode_chunk_len` later.
+
+    A Zipformer counts the frames that it has given. A Conformer leaves that to its caller, at `chunk_size` a call.
+    """
+    if not (sizes := keys.integers("T", "decode_chunk_len")):
+        return Preset()
+    preset, chunk = keys.windows(sizes[0], sizes[1], usual_axis=1), keys.integers("chunk_size")
+    count = keys.input_named("processed_lens")
+    if count and chunk and chunk[0] > 0 and not any(count in output for output in keys.outputs):
+        preset.call["counters"] = {count: chunk[0]}
+    return preset
 
 
 def _nemo_chunks(keys: _Keys) -> Preset:

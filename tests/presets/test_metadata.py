@@ -29,6 +29,16 @@ def test_chunks_of_a_recogniser_with_an_integer_count():
     assert assumed(model, state=state) == {"dims": {"N": 1}}  # one call a step, as state= alone means
 
 
+def test_a_count_that_a_recogniser_does_not_give_back_is_kept_for_it():
+    model = parsed(
+        """(float[N,4,2] x, int64[N] processed_lens) => (float[N,4,2] encoder_out) {
+        count = Cast<to = 1>(processed_lens) encoder_out = Add(x, count) }""",
+        {"T": 4, "decode_chunk_len": 4, "chunk_size": 3},
+    )
+    signal = noise(1, 12, 2)
+    assert_law(streamed(pulsejit.compile(model), [signal]), [signal + np.repeat([0, 3, 6], 4)[:, None]])
+
+
 WENET = """(float[1,T,2] chunk, int64 offset, int64 required_cache_size, float[1,1,T_CACHE,2] att_cache,
     bool[1,1,T_ADD_T_CACHE] att_mask) => (float[1,T,2] output, float[1,1,T_CACHE,2] r_att_cache) {
     t = Transpose<perm = [0, 2, 1]>(chunk) c = Conv<strides = [2]>(t, w) e = Transpose<perm = [0, 2, 1]>(c)

@@ -9,7 +9,7 @@ from pulsejit.formats.onnx.ops.control import close_loop
 from pulsejit.formats.onnx.ops.loop_variables import variables_of
 from pulsejit.formats.onnx.symbolic import Symbolic, objects
 from pulsejit.formats.onnx.target import Target, Value, counters
-from pulsejit.graph import Graph, dims, exact
+from pulsejit.graph import Graph, Wire, dims, exact
 from pulsejit.graph.compute import Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.movement import Reshape
@@ -75,15 +75,17 @@ def _trip_limits(body: Target, condition: Value) -> list[Dim]:
     if wire.op == Map("and") or isinstance(wire.op, Reshape):
         return [limit for part in dict.fromkeys(wire.node.inputs) for limit in _trip_limits(body, part)]
     if wire.op in (Map("less"), Map("less_equal")):
-        low, high = (
-            body.formulas.get(side) if side.value is None else side.value.item() for side in wire.node.inputs
-        )
-        # tf2onnx casts the counter and the size to floats before it compares them.
-        low, high = (
-            int(side) if isinstance(side, float) and side.is_integer() else side for side in (low, high)
-        )
-        if not any(side is None or isinstance(side, float) for side in (low, high)):
+        low, high = (_whole_number(body, side) for side in wire.node.inputs)
+        if low is not None and high is not None:
             limit = dims.dim(high - low + body.counter + 1 + int(wire.op == Map("less_equal")))
             if not counters(limit):
                 return [dims.maximum(limit, 1)]
     raise ModelError("a Loop that ends on a condition of its data is not supported: give it a trip count")
+
+
+def _whole_number(body: Target, scalar: Wire) -> Dim | None:
+    """The formula or integer that a wire holds, whatever its type: tf2onnx compares its counters as floats."""
+    if scalar.value is None:
+        return body.formulas.get(scalar)
+    number = scalar.value.item()
+    return int(number) if float(number).is_integer() else None
