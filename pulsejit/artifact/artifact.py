@@ -114,9 +114,7 @@ class Artifact:
     long_pulse_gain: float = 1.0  # how many times cheaper, by a rough estimate
     long_block_steps: int = 0  # `push` uses that pulse for a block of this many steps; zero for never
     snr: float | None = None  # the decibels that were measured, if `snr=` was given
-    formats: dict[str, str] = field(
-        default_factory=dict, repr=False
-    )  # of the products that it rounded, by name
+    formats: dict[str, str] = field(default_factory=dict, repr=False)  # of the products that it rounded
     assumed: dict[str, Any] = field(default_factory=dict, repr=False)  # the options that were inferred
 
     @cached_property

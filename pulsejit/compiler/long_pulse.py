@@ -16,6 +16,7 @@ from pulsejit.graph.compute import Map
 from pulsejit.graph.op import Const
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.timing import JOINED_PULSES
+from pulsejit.graph.wires import has_op
 from pulsejit.pulsify import pulsify, smallest_pulse
 from pulsejit.runtime import long_blocks
 from pulsejit.runtime.executable import Executable
@@ -65,7 +66,7 @@ def with_long_pulse(artifact: Artifact, streamable: Graph, settle: int | None, p
 def _price(artifact: Artifact, streamable: Graph, pulses: int) -> float:
     """Of one of the artifact's pulses, if a step took this many. A loop over time pays again for each frame."""
     outside = streamable.live_nodes()
-    loops = [node for node in outside if isinstance(node.op, Scan) and not node.outputs[-1].fact.concrete]
+    loops = [node for node in outside if has_op(node, Scan) and not node.outputs[-1].fact.concrete]
     inside = [inner for node in loops for inner in node.op.body.live_nodes()]
 
     def paid(amount: Callable[[Node], int]) -> float:
@@ -83,7 +84,7 @@ def _price(artifact: Artifact, streamable: Graph, pulses: int) -> float:
 def _rounds(graph: Graph) -> bool:
     """Another pulse sums in another order, and a quantised model would turn that last bit into a whole unit."""
     return any(
-        node.op == Map("round") or (hasattr(node.op, "body") and _rounds(node.op.body))
+        node.op == Map("round") or (isinstance(node.op, Scan) and _rounds(node.op.body))
         for node in graph.live_nodes()
     )
 

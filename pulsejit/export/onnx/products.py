@@ -9,6 +9,7 @@ from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Einsum
 from pulsejit.graph.movement import Pad, Reshape, Transpose, Window
 from pulsejit.graph.op import FLOAT, Fact
+from pulsejit.graph.wires import has_op
 from pulsejit.passes.optimize.convolutions import axes_after
 
 _FEW_ROWS = 16  # up to which weights are better on the right of a product, where they are packed once
@@ -81,9 +82,9 @@ def as_convolution(graph: Graph, op: Einsum, windows: Wire, weights: Wire) -> Wi
     while isinstance(x.op, Reshape | Transpose | Window | Pad):
         chain.insert(0, x.node)
         x = x.node.inputs[0]
-    slides: dict[Node, tuple[str, str]] = {}  # the labels of each window's positions and taps
+    slides: dict[Node[Window], tuple[str, str]] = {}  # the labels of each window's positions and taps
     for index, node in enumerate(chain):
-        if isinstance(node.op, Window) and (axes := axes_after(node.op, chain[index + 1 :])):
+        if has_op(node, Window) and (axes := axes_after(node.op, chain[index + 1 :])):
             position, tap = (op.left[axis] for axis in axes)
             sums_taps = tap not in op.result and dict(zip(op.right, weights.shape)).get(tap) == node.op.size
             if sums_taps and position in op.result and position not in op.right:
@@ -93,7 +94,11 @@ def as_convolution(graph: Graph, op: Einsum, windows: Wire, weights: Wire) -> Wi
     if windows.dtype != FLOAT or len(slides) > 3 or all(extents[label] == 1 for label in positions):
         return None
     for node in chain:  # the same moves, on the signal itself in place of its windows
-        x = graph.unsqueeze(x, node.op.axis + 1) if node in slides else graph.add(node.op, x)
+        x = (
+            graph.unsqueeze(x, node.op.axis + 1)
+            if has_op(node, Window) and node in slides
+            else graph.add(node.op, x)
+        )
 
     data, kernel = _Factor.of(x, op.left), _Factor.of(weights, op.right)
     result = [label for label in op.result if extents[label] != 1 and label not in positions]

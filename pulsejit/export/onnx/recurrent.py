@@ -129,7 +129,7 @@ def _linear(body: Graph, wire: Wire) -> _Linear | None:
     if op == Map("add") and all(x.shape[1] == size for x in wire.node.inputs):
         second = _linear(body, other)
         return second and _Linear(*(a + b for a, b in zip(first, second)))
-    if (weights := _projection(wire)) is not None and op.left[0] == op.result[0]:
+    if isinstance(op, Einsum) and op.left[0] == op.result[0] and (weights := _projection(wire)) is not None:
         return _Linear(*(weights @ part for part in first))
     return None
 
@@ -154,8 +154,8 @@ def _before_projection(graph: Graph, x: Wire) -> tuple[Wire, np.ndarray | None, 
         signal, added = sorted(operands, key=lambda wire: wire.value is not None)
         if added.value is not None and added.shape == (1, 1, x.shape[-1]) and signal.shape == x.shape:
             x, bias = signal, added.value.ravel()
-    if (weights := _projection(x)) is None:
-        return x, None, bias
     op = x.op
+    if not isinstance(op, Einsum) or (weights := _projection(x)) is None:
+        return x, None, bias
     labels = op.result[:-1] + op.right.replace(op.result[-1], "")
     return graph.transpose(x.node.inputs[0], map(op.left.index, labels)), weights, bias

@@ -64,9 +64,8 @@ class _Writer:
                 results = self.scan(node.op, operands)
             elif isinstance(node.op, Layer):
                 results = self.names(len(node.outputs))
-                self.nodes.append(
-                    helper.make_node(node.op.kind, operands, results, **dict(node.op.attributes))
-                )
+                self.nodes.append(helper.make_node(node.op.kind, operands, results))
+                self.nodes[-1].attribute.extend(itertools.starmap(helper.make_attribute, node.op.attributes))
             else:
                 results = [self.node(node, operands)]
             names.update(zip(node.outputs, results))

@@ -21,6 +21,7 @@ from pulsejit.graph.compute import Map
 from pulsejit.graph.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
 from pulsejit.graph.op import State
 from pulsejit.graph.pulsed import Delay, PulsePad
+from pulsejit.graph.wires import has_op
 
 _LEAST_ELEMENTS = 64  # a smaller state is copied in no time
 _PADDING = -1  # the number of an element that comes from no wire
@@ -123,9 +124,11 @@ def _parts(
     graph: Graph, state: Wire, computing: list[Node]
 ) -> tuple[dict[Node, _History], dict[Wire, _Piece]] | None:
     """What takes the state's place; None unless all of it is replaced."""
+    assert isinstance(state.op, State)
     numbers, (value, is_real) = _Numbers(graph), _next_value(graph, state)
     initial, size = state.op.initial.ravel(), numbers[state].size  # numbered first, so from zero
-    views, histories, pieces = {state}, {}, {}
+    histories: dict[Node, _History] = {}
+    views, pieces = {state}, {}
     for node in computing:
         moved = _moved(node)
         if moved and views.issuperset(moved) and not isinstance(node.op, Pad | Broadcast):
@@ -135,7 +138,8 @@ def _parts(
             starts, then = initial[numbers[view]], numbers[value].ravel()[numbers[view]]
             if (then == _PADDING).any() or not then.size:
                 return None
-            if _is_history(node, view, then, numbers, views) and (starts == starts.flat[0]).all():
+            is_uniform = (starts == starts.flat[0]).all()
+            if is_uniform and has_op(node, Concat) and _is_history(node, view, then, numbers, views):
                 axis = node.op.axis
                 histories[node] = _History(Delay(axis, 0, view.shape[axis], starts.flat[0].item()), is_real)
             elif then.size < size and (source := _wire_of(graph, value, then, numbers)):
@@ -145,13 +149,11 @@ def _parts(
     return None if views.intersection(graph.outputs.values()) else (histories, pieces)
 
 
-def _is_history(node: Node, cache: Wire, then: np.ndarray, numbers: _Numbers, views: set[Wire]) -> bool:
+def _is_history(
+    node: Node[Concat], cache: Wire, then: np.ndarray, numbers: _Numbers, views: set[Wire]
+) -> bool:
     """Whether `node` puts new frames after `cache`, and `then`, its next value, is the end of the result."""
-    if (
-        not isinstance(node.op, Concat)
-        or node.inputs[0] is not cache
-        or not views.isdisjoint(node.inputs[1:])
-    ):
+    if node.inputs[0] is not cache or not views.isdisjoint(node.inputs[1:]):
         return False
     joined, axis = numbers[node.outputs[0]], node.op.axis
     return np.array_equal(then, joined.take(np.arange(-cache.shape[axis], 0), axis))
@@ -165,7 +167,8 @@ def _wire_of(graph: Graph, value: Wire, wanted: np.ndarray, numbers: _Numbers) -
 
 
 def _rebuilt(graph: Graph, histories: dict[Node, _History], pieces: dict[Wire, _Piece]) -> Graph:
-    conditions = {part.is_real for part in (*histories.values(), *pieces.values()) if part.is_real}
+    parts: list[_History | _Piece] = [*histories.values(), *pieces.values()]
+    conditions = {part.is_real for part in parts if part.is_real}
     early = dict.fromkeys([*graph.ancestors(conditions), *graph.nodes])  # they need only the clock
     graph.nodes = list(early)
     new: dict[Wire, Wire] = {}

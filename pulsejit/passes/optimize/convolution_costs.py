@@ -1,6 +1,7 @@
 """What the ways of computing a convolution cost, in multiply-adds of a large product. All numbers are tuned."""
 
 from pulsejit.graph import Node
+from pulsejit.graph.compute import Einsum
 
 WEIGHT_FETCH = 4.0  # bringing in one weight from a far cache
 TURNING = 2.0  # one multiply-add of Toom-Cook's turning, whose sums are short
@@ -13,6 +14,7 @@ LEAST_GAIN = 1.15
 
 def extents(node: Node) -> dict[str, int]:
     """Of a product, by its labels."""
+    assert isinstance(node.op, Einsum)
     return node.op.extents(*(wire.fact for wire in node.inputs))
 
 

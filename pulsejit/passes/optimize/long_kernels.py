@@ -47,8 +47,9 @@ def convolve_by_fft(graph: Graph) -> Graph:
 def _best_block(node: Node, found: Convolution, joined: int) -> int | None:
     """None if the convolution is as cheap as it stands."""
     window, delay, timing = found.window, found.source.op, node.outputs[0].timing
-    over_history = isinstance(delay, Delay) and (delay.axis, delay.overlap) == (window.axis, window.size - 1)
-    if not (over_history and timing) or delay.fill or window.dilation > 1 or is_quantised(node.inputs[1]):
+    if not (timing and isinstance(delay, Delay)) or window.dilation > 1 or is_quantised(node.inputs[1]):
+        return None
+    if (delay.axis, delay.overlap, delay.fill) != (window.axis, window.size - 1, 0):
         return None
     pulse = timing.pulse // joined
     products = math.prod(costs.extents(node).values()) // joined
@@ -68,7 +69,7 @@ def _best_block(node: Node, found: Convolution, joined: int) -> int | None:
 def _rewritten(graph: Graph, node: Node, found: Convolution, block: int, x: Wire) -> Wire:
     op, size = found.product, found.window.size
     timing, weights = node.outputs[0].timing, node.inputs[1].value
-    assert timing and weights is not None
+    assert timing and weights is not None and isinstance(found.source.op, Delay)
     if found.source.op.delay:
         x = graph.add(Delay(found.window.axis, found.source.op.delay), x)
     # A transform mixes its frames' rounding errors, and the junk around a signal may be huge.

@@ -17,6 +17,7 @@ from pulsejit.graph.compute import Einsum, Elementwise
 from pulsejit.graph.movement import Take
 from pulsejit.graph.op import Const, Source, as_tuple
 from pulsejit.graph.scan import Scan
+from pulsejit.graph.wires import has_op
 
 _MOST_WEIGHTS = 6 << 10  # in all the stacked bodies together, so that they stay in the nearest cache
 
@@ -28,10 +29,12 @@ def stack_scans(graph: Graph) -> Graph:
     stages = _stages(graph)
     alike: dict[Hashable, list[Node[Scan]]] = defaultdict(list)
     for node in stages:
-        if isinstance(node.op, Scan) and (form := _form(node.op.body)):
+        if has_op(node, Scan) and (form := _form(node.op.body)):
             layout = node.op.carries, node.op.scanned, tuple(wire.fact for wire in node.inputs)
             alike[stages[node], layout, form].append(node)
-    groups = {node: group for nodes in alike.values() for group in _groups(nodes) for node in group}
+    groups: dict[Node, list[Node[Scan]]] = {
+        node: group for nodes in alike.values() for group in _groups(nodes) for node in group
+    }
     if groups:  # in order of stage, all that a group reads comes before its first member
         graph.nodes = sorted(stages, key=stages.__getitem__)
 
@@ -63,7 +66,7 @@ def _stages(graph: Graph) -> dict[Node, int]:
     return stages
 
 
-def _form(body: Graph) -> Hashable | None:
+def _form(body: Graph) -> tuple[object, ...] | None:
     """Equal for bodies that differ only in their constants' values; None if a body cannot take another axis."""
     nodes = body.live_nodes()
     if any(node.inputs and node.op.batched() is None for node in nodes):
@@ -106,7 +109,7 @@ def _stacked(graph: Graph, group: list[Node[Scan]], new: dict[Wire, Wire]) -> di
     bodies = [node.op.body for node in group]
     results = graph.loop(lambda inner, *inputs: _stacked_body(inner, bodies, inputs), *first.split(operands))
 
-    outputs = {}
+    outputs: dict[Wire, Wire] = {}
     for member, node in enumerate(group):
         last = [graph.index(wire, 0, member) for wire in results[: first.carries]]
         sequences = [
