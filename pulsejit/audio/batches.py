@@ -1,10 +1,11 @@
 """Many files through one program, on several cores. Steps release the GIL, so threads are enough."""
 
 import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from threading import Event
 
 from tqdm import tqdm
@@ -84,6 +85,17 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _as_finished(running: Collection[Future[None]]) -> Iterator[Future[None]]:
+    """Like `as_completed`, but it waits in short spells, since on Windows Ctrl-C cannot end a wait."""
+    finished, left = SimpleQueue[Future[None]](), len(running)
+    for future in running:
+        future.add_done_callback(finished.put)
+    while left:
+        with suppress(Empty):
+            yield finished.get(timeout=0.1)
+            left -= 1
+
+
 def run_all(
     job: Job, found: Mapping[str, Path], output: str, suffix: str | None, jobs: int | None, notify: Notify,
     model: object,
@@ -107,7 +119,7 @@ def run_all(
         try:
             running = {pool.submit(write, *pair): pair[0] for pair in targets.items()}
             for done in tqdm(
-                as_completed(running), total=len(running), unit=" files", leave=False, disable=None
+                _as_finished(running), total=len(running), unit=" files", leave=False, disable=None
             ):
                 try:
                     done.result()

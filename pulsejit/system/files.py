@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves what was there, and no input is ever replaced."""
+"""Writing files so that a failure leaves what was there and no input is replaced, and finding a model's own."""
 
 import os
 import secrets
@@ -8,6 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pulsejit.errors import UsageError
+
+
+def within(folder: Path, name: str) -> Path | None:
+    """Where a name from a model leads, once links are followed; None if that is outside `folder`."""
+    # To resolve a name such as \\server\share, Windows would call that server and offer it the user's login.
+    if "\0" in name or os.path.splitdrive(name)[0]:
+        return None
+    path = Path(os.path.realpath(folder / name))
+    return path if path.is_relative_to(os.path.realpath(folder)) else None
 
 
 def require_writable(output: str | os.PathLike[str], *inputs: object, folder: bool = False) -> None:

@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -144,3 +145,24 @@ def test_a_saved_graph_names_no_folder(tmp_path):
     path = save(tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
     pulsejit.load(path).save(tmp_path / "saved")
     assert tmp_path.name not in (tmp_path / "saved" / "graph.nnef").read_text()
+
+
+def test_an_entry_in_use_does_not_keep_the_others(folder, monkeypatch):
+    """Windows neither removes nor replaces a mapped file. Elsewhere, the refusal is imitated."""
+    monkeypatch.setattr(cache, "MAPPED_BYTES", 0)
+    for name in ("busy", "idle"):
+        cache.write(name, name, {"blob": b"content"})
+    _, blobs = cache.read("busy")
+    cache.write("busy", "busy", {"blob": b"content"})
+    if os.name != "nt":
+        unlink = Path.unlink
+
+        def refusing(path, **options):
+            if path.stem == "busy":
+                raise PermissionError(errno.EACCES, "Access is denied")
+            unlink(path, **options)
+
+        monkeypatch.setattr(Path, "unlink", refusing)
+    with pytest.raises(pulsejit.Error, match="cannot clear"):
+        cache.clear()
+    assert [path.stem for path in folder.iterdir()] == ["busy"] and blobs["blob"] == b"content"

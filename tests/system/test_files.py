@@ -1,5 +1,6 @@
 """What is written never replaces a pipe, and what is read is refused early if it is no model or too large."""
 
+import ntpath
 import os
 import stat
 
@@ -9,9 +10,10 @@ from helpers.models import graph_of
 import pulsejit
 from pulsejit import limits
 from pulsejit.graph.compute import Map
-from pulsejit.system.files import replacing, require_writable
+from pulsejit.system.files import replacing, require_writable, within
 
 POINTER = "version https://git-lfs.github.com/spec/v1\n"
+on_posix = pytest.mark.skipif(os.name != "posix", reason="needs named pipes and mode bits")
 
 
 def scaler():
@@ -27,6 +29,7 @@ def nnef_file(folder, body):
     return path
 
 
+@on_posix
 @pytest.mark.parametrize(
     ("pipe", "output"), [("amp.h", "amp.o"), *((name, name) for name in ("a.o", "a.onnx", "a.nnef.tar.gz"))]
 )
@@ -37,12 +40,21 @@ def test_an_export_leaves_a_pipe_alone(tmp_path, pipe, output):
     assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
 
 
+@on_posix
 def test_a_private_file_stays_private(tmp_path):
     path = tmp_path / "out"
     path.touch(0o600)
     with replacing(path) as temporary:
         temporary.write_text("new")
     assert (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == ("new", 0o600)
+
+
+@pytest.mark.parametrize("name", [r"\\server\share\w.bin", "//server/share/w.bin", "C:w.bin"])
+def test_on_windows_a_name_on_another_drive_is_refused_unresolved(tmp_path, name, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "splitdrive", ntpath.splitdrive)
+        patch.setattr(os.path, "realpath", lambda path: pytest.fail("the name was resolved"))
+        assert within(tmp_path, name) is None
 
 
 def test_a_hard_link_is_the_same_file(tmp_path):

@@ -15,7 +15,7 @@ from pulsejit import limits
 from pulsejit.errors import ModelError, UsageError
 from pulsejit.formats import archives
 from pulsejit.formats.contents import read_bytes
-from pulsejit.system.files import replacing
+from pulsejit.system.files import replacing, within
 
 GRAPH = "graph.nnef"
 QUANTISATION = "graph.quant"
@@ -37,11 +37,11 @@ def open_model(path: Path) -> Files:
 
 
 def _folder(path: Path) -> Files:
-    root, total = os.path.realpath(path), 0
+    total = 0
 
     def read(name: str) -> bytes | None:
         nonlocal total
-        if "\0" in name or not Path(os.path.realpath(path / name)).is_relative_to(root):
+        if not within(path, name):
             raise ModelError("it lies outside the model's folder")
         if not os.path.exists(path / name):
             return None

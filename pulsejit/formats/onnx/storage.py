@@ -12,6 +12,7 @@ from onnx import GraphProto, SparseTensorProto, TensorProto
 from pulsejit import limits
 from pulsejit.errors import ModelError
 from pulsejit.formats.contents import read_bytes
+from pulsejit.system.files import within
 
 Tensor = TensorProto | SparseTensorProto
 
@@ -93,8 +94,8 @@ class Storage:
         location = text(entries.get("location", ""))
         if self.folder is None:
             raise ModelError(f"its data is in the file {location!r}: give the model's path")
-        path = Path(os.path.realpath(self.folder / location))
-        if not path.is_relative_to(self.folder):
+        path = within(self.folder, location)
+        if path is None:
             raise ModelError(f"its external data {location!r} lies outside the model's folder")
         if not path.is_file():
             raise ModelError(f"its external data {location!r} is missing: keep that file beside the model")
