@@ -323,7 +323,9 @@ def test_bad_files(fir, source, output, message, tmp_path):
     saved(noise(10, 1))
     saved(noise(0, 1), "empty.wav")
     np.save("wide.npy", noise(10, 2))
-    (tmp_path / "link.wav").symlink_to("in.wav")
+    (os.link if os.name == "nt" else os.symlink)(
+        "in.wav", "link.wav"
+    )  # Windows keeps the latter for administrators
     (tmp_path / "folder.wav").mkdir()
     for suffix in ("wav", "npy", "raw"):
         (tmp_path / f"text.{suffix}").write_text("not audio")
