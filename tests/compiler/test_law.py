@@ -1,4 +1,4 @@
-"""The law on random graphs, with NaN in unused memory and guard pages around the block and the weights."""
+"""The law on random graphs, with NaN in unused memory and guard pages around the state and the weights."""
 
 import os
 from contextlib import nullcontext, suppress
