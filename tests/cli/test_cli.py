@@ -308,11 +308,13 @@ def test_nnef_is_whole_signal_unless_a_pulse_is_asked_for(cli):
         assert bool(pulsejit.load("amp.nnef.tgz").schedule) == pulsed
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
 def test_a_header_never_replaces_the_model(cli):
     Path("amp.h").symlink_to("fir.onnx")
     assert "overwrite" in cli("export fir.onnx -o amp.o", 1)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such names")
 def test_names_need_not_be_utf8(cli):
     folder = Path(os.fsdecode(b"caf\xe9"))
     folder.mkdir()
@@ -350,7 +352,7 @@ def test_cache(cli, monkeypatch, tmp_path):
         ("inspect fir.onnx --constants x=loud", 2, "INPUT=VALUE"),
         ("inspect fir.onnx --stft 512", 2, "SIZE,HOP"),
         ("bench fir.onnx --seconds nan", 2, "nan"),
-        ("inspect none.onnx", 1, "No such file"),
+        ("inspect none.onnx", 1, "none.onnx: cannot read it"),
         ("inspect in.wav", 1, "in.wav"),
         ("inspect pointer.onnx", 1, "Git LFS"),
         ("inspect knob.onnx --no-infer", 1, "--dims SYMBOL=N"),
