@@ -159,10 +159,10 @@ def _turn_knobs(effect: Effect, frames: int) -> int:
         setting = effect.settings[index]
         if effect.fresh:  # there is no sound yet for a jump to click in
             setting.goal, setting.frames_left = setting.wanted, 1
-        moving |= start_ramp(model.parameters[index], setting, effect.ramp_frames)
+        if start_ramp(model.parameters[index], setting, effect.ramp_frames):
+            moving, frames = True, min(frames, setting.frames_left, _RAMP_CHUNK_FRAMES)
     if not moving:
         return frames
-    frames = frames if effect.fresh else min(frames, _RAMP_CHUNK_FRAMES)
     for index in range(model.parameter_count):
         advance(effect.settings[index], frames)
         for voice in range(effect.voices):
@@ -232,7 +232,7 @@ def process(
     while start < end:
         before = bypass.value
         frames = _turn_knobs(effect, min(end - start, _CHUNK_FRAMES, effect.ring_frames - effect.position))
-        before, offset = bypass.value if effect.fresh else before, _SAMPLE_BYTES * start
+        offset = _SAMPLE_BYTES * start
         for channel in range(input_count):
             newest = _ring(effect, channel) + _SAMPLE_BYTES * effect.position
             _copy_samples(newest, 1, inputs[channel] + offset, 1, frames)

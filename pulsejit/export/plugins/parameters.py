@@ -117,12 +117,13 @@ def _within(port: Port, value: float, lowest: float, highest: float) -> bool:
 
 
 def _usual_range(port: Port, values: list[float]) -> tuple[float, float]:
-    """From 0 to 1. A starting value that is not below 1, or is below 0, lies halfway to that end."""
+    """From 0 to 1, or to twice a starting value that is not inside that. A start at 100 is the top of a scale."""
     if port.indices:
         return min(0, *values), max(port.indices - 1, 1)
     if port.dtype == bool:
         return 0, 1
-    return min(0, 2 * min(values)), 1 if max(values) < 1 else 2 * max(values)
+    top = max(values)
+    return min(0, 2 * min(values)), 1 if top < 1 else top if top == 100 else 2 * top
 
 
 def _checked(port: Port, bounds: object) -> tuple[float, float]:
