@@ -21,6 +21,7 @@ def main(arguments: Namespace) -> None:
         require_writable(output.with_suffix(".h"), arguments.model)
     model = Model(arguments)
     if plugin:
+        model.options.setdefault("knobs", True)
         model.fit_to_audio()
         program = model.compile(**library_options(suffix, **machine))
         program.export(output, format=plugin, ranges=dict(arguments.ranges or ()))

@@ -161,6 +161,7 @@ def _model_flags() -> argparse.ArgumentParser:
     for name, help in (
         ("post-filter", "DeepFilterNet: lower the noise further between harmonics"),
         ("front-end", "add the STFT that a preset or the metadata names (default: only to run audio)"),
+        ("knobs", "make DeepFilterNet's attenuation limit a knob (default: only for a plug-in)"),
         ("infer", "find the options that the file shows, and use presets (default: yes)"),
     ):
         group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=help)

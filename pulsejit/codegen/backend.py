@@ -5,7 +5,7 @@ import weakref
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from pulsejit.artifact.machine import Machine
+from pulsejit.artifact.machine import WIDTHS, Machine
 from pulsejit.codegen.library import kernel_ir
 
 
@@ -21,7 +21,8 @@ def parsed(code: str | bytes, machine: Machine, context: llvm.ContextRef) -> llv
 def optimized(generated: ir.Module | str, machine: Machine, plugins: bool = False) -> llvm.ModuleRef:
     context = llvm.create_context()
     module = parsed(str(generated), machine, context)
-    module.link_in(parsed(kernel_ir(machine.width, plugins), machine, context))
+    width = WIDTHS[0] if plugins else machine.width  # a plug-in's kernels have no vectors, so one copy serves all
+    module.link_in(parsed(kernel_ir(width, plugins), machine, context))
     module.verify()  # LLVM's passes assume a valid module, and abort on another
     for function in module.functions:
         if function.name.startswith("kernel."):

@@ -42,7 +42,7 @@ def opened(model: object, options: Options) -> Opened:
     own = {name: options[name] for name in choice.OPTIONS if name in options}
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     if path and (kind := choice.format_of(path)) != "onnx":
-        model, own = choice.read(path, kind, **own), {}
+        model, own = choice.read(path, kind, knobs=options.get("knobs", False), **own), {}
     choice.require_options(None, own)
     if isinstance(model, Graph):
         if not model.outputs and "outputs" not in options:

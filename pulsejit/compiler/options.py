@@ -26,7 +26,7 @@ KINDS: dict[str, tuple[type | UnionType, str]] = {
     **dict.fromkeys(BY_NAME, (Mapping, "a dict by name")),
     **dict.fromkeys(("inputs", "outputs"), (list | tuple, "a list of names")),
     **dict.fromkeys(("rate", "attenuation_limit", "post_filter", "slim"), (numbers.Real, "a number")),
-    **dict.fromkeys(("infer", "front_end"), (bool, "True or False")),
+    **dict.fromkeys(("infer", "front_end", "knobs"), (bool, "True or False")),
     "settle": (numbers.Integral, "an integer"),
     "stft": (list | tuple, "(size, hop, window, gives), of which the last two may be left out"),
     "signature": (str, "the name of a signature"),
