@@ -1,6 +1,7 @@
 """Options, files and errors of the ONNX reader."""
 
 import contextlib
+import os
 import random
 
 import numpy as np
@@ -229,6 +230,7 @@ def test_external_data_is_read_and_listed(tmp_path):
             read(with_external_data(tmp_path, location="weights", **entries))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
 def test_external_data_cannot_leave_the_folder(tmp_path):
     outside, folder = tmp_path / "outside", tmp_path / "model"
     np.float32([1, 2]).tofile(outside)
