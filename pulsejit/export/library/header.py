@@ -43,7 +43,7 @@ extern "C" {{
 #endif
 
 /* 1 if this processor can run the library, and 0 if the other functions would crash on it. It runs on any
- * processor. It gives -1 where it cannot tell: for a named ARM processor, on systems other than Linux. */
+ * processor. It gives -1 where it cannot tell: for a named ARM processor, on some systems. */
 int {name}_supported(void);
 
 /* The caller owns the state: this many bytes, aligned to {NAME}_STATE_ALIGNMENT. It may be copied. */
