@@ -125,7 +125,7 @@ def call(*arguments, **options):
 
 
 class _HostObject:
-    """`methods` follow those of FUnknown, which a plug-in has no need to call. Each is (function, result, *arguments)."""
+    """`methods` follow those of FUnknown, which no plug-in needs to call. Each is (function, result, *arguments)."""
 
     def __init__(self, *methods):
         self.functions = [
