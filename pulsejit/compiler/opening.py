@@ -27,8 +27,9 @@ class Opened:
     _latest: tuple[str, Graph] | None = None  # only one, since each may hold its own copy of the weights
 
     def read(self, options: Options) -> Graph:
-        """The model's own graph, with its states still as ports. Only `shapes` and `dims` may vary between calls."""
-        key = repr([sorted(options.get(name, {}).items()) for name in ("shapes", "dims")])
+        """The model's own graph, with its states still as ports. Only sizes and `outputs` may vary between calls."""
+        sizes = [sorted(options.get(name, {}).items()) for name in ("shapes", "dims")]
+        key = repr([*sizes, options.get("outputs")])
         if self._latest is None or self._latest[0] != key:
             self._latest = (
                 key,
