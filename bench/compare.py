@@ -8,17 +8,22 @@ import numpy as np
 from bench import peers, timing, workloads
 from pulsejit.profiling import limits
 
+_SNR = 60
+_ROUNDED = f"snr={_SNR}"
 
-def measure(entry, pulse=None):
+
+def measure(entry, pulse=None, rounded=False):
     pulse = pulse or entry.get("pulse")
-    samples = timing.race(
-        {"pulsejit": workloads.stepper(entry, pulse=pulse), **peers.calls(entry, pulse or 1)}
-    )
+    own = {"pulsejit": workloads.stepper(entry, pulse=pulse)}
+    if rounded:
+        own[_ROUNDED] = workloads.stepper(entry, pulse=pulse, snr=_SNR)
+    samples = timing.race(own | peers.calls(entry, pulse or 1))
     row = {name: float(np.median(values)) for name, values in samples.items()}
     best = min((row[peer] for peer in peers.NAMES if peer in row), default=None)
     stages = workloads.compiled(entry, pulse=pulse).artifact.stages
     work = (sum(stage[key] for stage in stages) for key in ("multiply_adds", "weight_bytes"))
     row |= {"p99": np.percentile(samples["pulsejit"], 99), "limit": limits().seconds(*work) * 1e6}
+    row["rounded ratio"] = best / row[_ROUNDED] if best and rounded else None
     return {**row, "model": entry["name"], "pulse": pulse or "call", "ratio": best and best / row["pulsejit"]}
 
 
@@ -43,23 +48,31 @@ def main():
     parser.add_argument("--own", action="store_true", help="the models of bench.export_models")
     parser.add_argument("--pulse", type=int)
     parser.add_argument("--chart")
+    parser.add_argument(
+        "--exact", action="store_true", help=f"leave out {_ROUNDED}, which is slow to compile"
+    )
     options = parser.parse_args()
     default = workloads.own_models() if options.own else workloads.shared() + workloads.captures()
     entries = [workloads.named(name) for name in options.models] or default
     if not entries:
         parser.exit(1, "no models: this needs ../shared, or `python -m bench.export_models` and --own\n")
-    columns = ("pulsejit", "p99", "limit", *peers.NAMES)
+    columns = ("pulsejit", "p99", "limit", _ROUNDED, *peers.NAMES)
+    ratios = {"ratio": "ratio", "rounded ratio": f"ratio at {_ROUNDED}"}
     print(f"Microseconds per pulse on {timing.cpu()}\n")
-    print(f"| model | pulse | {' | '.join(columns)} | ratio |\n| --- |{' ---: |' * (len(columns) + 2)}")
+    print(f"| model | pulse | {' | '.join(columns)} | {' | '.join(ratios.values())} |")
+    print(f"| --- |{' ---: |' * (len(columns) + len(ratios) + 1)}")
     rows = []
     for entry in entries:
-        row = measure(entry, options.pulse)
+        row = measure(entry, options.pulse, not options.exact)
         cells = [f"{row[key]:.{int(row[key] < 100)}f}" if key in row else "-" for key in columns]
-        ratio = f"{row['ratio']:.2f}x" if row["ratio"] else "-"
-        print(f"| {row['model']} | {row['pulse']} | {' | '.join(cells)} | {ratio} |", flush=True)
+        cells += [f"{row[key]:.2f}x" if row[key] else "-" for key in ratios]
+        print(f"| {row['model']} | {row['pulse']} | {' | '.join(cells)} |", flush=True)
         rows += [row] * bool(row["ratio"])
-    if rows:
-        print(f"\nGeometric mean of {len(rows)} ratios: {geometric_mean(row['ratio'] for row in rows):.2f}x")
+    for key, title in ratios.items():
+        if rows and rows[0][key]:
+            print(
+                f"\nGeometric mean of {len(rows)}, {title}: {geometric_mean(row[key] for row in rows):.2f}x"
+            )
     if options.chart:
         chart(rows, options.chart)
 

@@ -40,6 +40,7 @@ def main():
     parser.add_argument("--snr", type=float, default=60)
     parser.add_argument("--force", type=Format, choices=list(Format))
     parser.add_argument("--least", type=int, default=4096)
+    parser.add_argument("--toom-cook", action="store_true", help="with --force, keep fast convolutions")
     parser.add_argument("--time", action="store_true")
     options = parser.parse_args()
     entries = [workloads.named(name) for name in options.models] or workloads.shared() + workloads.denoisers()
@@ -57,7 +58,12 @@ def main():
     for entry in entries:
         exact, start = workloads.compiled(entry), time.process_time()
         if options.force:
-            program = forced(exact.graph, options.force, wanted=lambda p: p.weights.size >= options.least)
+            program = forced(
+                exact.graph,
+                options.force,
+                plain=not options.toom_cook,
+                wanted=lambda p: p.weights.size >= options.least,
+            )
         else:
             program = workloads.compiled(entry, snr=options.snr)
         figures = [time.process_time() - start]

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pulsejit.runtime.port_layout import channels as channels
-
 # Raw PCM is little-endian and interleaved. Each format has its dtype and its full scale.
 PCM: dict[str, tuple[np.dtype, int]] = {
     "f32": (np.dtype("<f4"), 1),

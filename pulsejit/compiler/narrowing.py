@@ -13,8 +13,9 @@ from pulsejit.passes.narrow.whole_numbers import exact_product
 
 def ready_to_lower(pulsed: Graph, machine: Machine) -> Graph:
     """Formats hold only for the products that were measured, so a rounded graph is optimised alike for all machines."""
-    formats = rounding_of(pulsed).formats
-    return narrowed(optimize(pulsed, downloaded=machine.wasm and not formats), machine, formats)
+    formats, _, plain_convolutions = rounding_of(pulsed)
+    is_downloaded = machine.wasm  # so its weights must not grow
+    return narrowed(optimize(pulsed, plain_convolutions if formats else is_downloaded), machine, formats)
 
 
 def narrowed(optimized: Graph, machine: Machine, formats: Mapping[str, Format]) -> Graph:

@@ -8,12 +8,12 @@ from pulsejit.passes.narrow.formats import Rounding, with_rounding
 from pulsejit.passes.narrow.products import products_of
 
 
-def forced(graph, format, pulse=None, wanted=lambda product: True, **options):
-    """`graph` compiled with every `wanted` product in one format."""
+def forced(graph, format, pulse=None, wanted=lambda product: True, plain=True, **options):
+    """`graph` compiled with every `wanted` product in one format, and no Toom-Cook if `plain`."""
     pulsed = pipeline.pulsed(graph, pulse, None)
-    products = products_of(pipeline.optimize(pulsed)).values()
+    products = products_of(pipeline.optimize(pulsed, plain)).values()
     formats = {product.name: format for product in products if wanted(product)}
-    return pulsejit.compile(with_rounding(pulsed, Rounding(formats)), **options)
+    return pulsejit.compile(with_rounding(pulsed, Rounding(formats, None, plain)), **options)
 
 
 def decibels(actual, expected):

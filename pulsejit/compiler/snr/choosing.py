@@ -20,14 +20,16 @@ from pulsejit.lower import costs
 from pulsejit.lower.product_costs import ProductCosts
 from pulsejit.passes.narrow.formats import Format, Rounding, can_round, with_rounding
 from pulsejit.passes.narrow.products import Product, products_of
+from pulsejit.passes.optimize.toom_cook import use_toom_cook
 from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.stream import Stream
 
 _OTHER_LEVELS = (3.0, 0.01)  # the budget must also hold for the sample 10 dB up, and 40 dB down
 _SPENT = 0.7  # of the budget; the rest is for signals that fare worse than the sample
-_PROBING_CYCLES = 1e10  # of products in the exact program; a longer sample is probed only at its start
-_FEWEST_PROBED_STEPS = 32
-_WORTH_A_TRIAL = 0.02  # the share of the products' time that another trial must promise to save
+_PROBING_CYCLES = 5e9  # of products in the exact program; a longer sample is probed only at its start
+_FEWEST_PROBED_STEPS = 12
+_AIM = 0.9  # of what may be spent, so that a trial seldom misses by a hair
+_WORTH_A_TRIAL, _WORTH_A_SEARCH = 1.03, 1.15  # the gains in speed that each must promise
 _TRIALS, _MOST_TRIALS = 3, 8  # programs that are built and measured; the more, if none has kept the budget
 
 
@@ -41,57 +43,95 @@ def rounded(pulsed: Graph, machine: Machine, budget: Budget, report: Callable[[s
     require_numeric_pulse(pulsed)
     key = cache.key("rounding", pulsed.fingerprint(), machine, budget.digest())
     if entry := cache.read(key):
-        formats, snr = entry[0]
-        return with_rounding(pulsed, Rounding({name: Format(text) for name, text in formats.items()}, snr))
+        formats, *rest = entry[0]
+        return with_rounding(pulsed, Rounding({name: Format(text) for name, text in formats.items()}, *rest))
     report("measuring errors on the sample")
-    rounding = _Search(pulsed, machine, budget).best()
+    rounding = _quickest(_Measurer(pulsed, machine, budget))
     cache.write(key, rounding, {})
     return with_rounding(pulsed, rounding)
 
 
-class _Search:
-    """Formats are priced for `machine`, and their arithmetic is measured on the processor at hand."""
+class _Measurer:
+    """Runs variants of a step on the sample. Their arithmetic is that of `machine`, on the processor at hand."""
 
     def __init__(self, pulsed: Graph, machine: Machine, budget: Budget) -> None:
         self.pulsed, self.machine, self.allowed = pulsed, machine, _SPENT * 10 ** (-budget.snr / 10)
         self.optimized = optimize(pulsed)
-        self.products = products_of(self.optimized)
-        self.costs = ProductCosts(self.products.values(), machine)
-        self.cycles = {product: self.costs.exact(product) for product in self.products.values()}
-        self.total_cycles = sum(self.cycles.values())
-        exact = self._stream(narrowed(self.optimized, machine, {}))
-        self.artifact = exact.program.artifact
-        sample = passage_of(budget.sample, self.artifact)
+        exact = self.stream(narrowed(self.optimized, machine, {}))
+        self.outputs = exact.program.outputs
+        sample = passage_of(budget.sample, exact.program.artifact)
         self.passages = [sample, *map(sample.scaled, _OTHER_LEVELS)]
         self.exact = _outputs(self.passages, exact)
-        if not any(
-            np.isfinite(x).any() and x[np.isfinite(x)].any() for x in self.exact[: len(exact.outputs)]
-        ):
+        if not any(x[np.isfinite(x)].any() for x in self.exact[: len(self.outputs)]):
             raise UsageError("the model gives nothing but silence for sample=; give a longer or a louder one")
 
-    def _stream(self, step: Graph) -> Stream:
+    def stream(self, step: Graph) -> Stream:
         machine = self.machine if self.machine.local else select()
         return Stream(Executable(build(self.pulsed, machine, step=step)))
 
-    def best(self) -> Rounding:
+    def errors(self, step: Graph) -> np.ndarray:
+        """The relative error of each output for each passage, with those of the sample itself first."""
+        return relative_errors(_outputs(self.passages, self.stream(step)), self.exact)
+
+    def shortened(self, steps: int) -> Sequence[Passage]:
+        """The passages, with about that many steps of output each. A final output needs all of them."""
+        if any(port.final for port in self.outputs):
+            return self.passages
+        delay = max((port.delay // port.frames for port in self.outputs if port.frames), default=0)
+        return [passage.first(delay + steps) for passage in self.passages]
+
+
+class _Choice(NamedTuple):
+    cycles: float  # of all products
+    rounding: Rounding
+
+
+def _quickest(measurer: _Measurer) -> Rounding:
+    """Toom-Cook magnifies the error of rounding, so plain convolutions may afford more of it, and end up quicker."""
+    usual = _Search(measurer, measurer.optimized)
+    if use_toom_cook(measurer.pulsed) is measurer.pulsed:
+        return usual.best().rounding
+    plain = _Search(measurer, optimize(measurer.pulsed, True)).best()
+    if usual.fewest_cycles * _WORTH_A_SEARCH < plain.cycles or usual.total_cycles <= plain.cycles:
+        other = usual.best()
+        if other.cycles <= plain.cycles:
+            return other.rounding
+    return plain.rounding._replace(plain_convolutions=True)
+
+
+class _Search:
+    """For the formats of one optimised graph."""
+
+    def __init__(self, measurer: _Measurer, optimized: Graph) -> None:
+        self.measurer, self.optimized, self.products = measurer, optimized, products_of(optimized)
+        self.costs = ProductCosts(self.products.values(), measurer.machine)
+        self.cycles = {product: self.costs.exact(product) for product in self.products.values()}
+        self.total_cycles = sum(self.cycles.values())
+        self.savings = {p: found for p in self.cycles if can_round(p) and (found := self._savings(p))}
+
+    @property
+    def fewest_cycles(self) -> float:
+        """With 16 bits in every weight, which is about as far as a usual budget goes."""
+        savings = ([s for f, s in each.items() if f.weight_bits == 16] for each in self.savings.values())
+        return self.total_cycles - sum(max(each, default=0) for each in savings)
+
+    def best(self) -> _Choice:
         """Each trial corrects the allowance by how far off the foretold error was."""
-        options, allowance = self._options(), self.allowed
-        best, best_saving, tried = Rounding({}, math.inf), 0.0, []
+        measurer, options, allowance = self.measurer, self._options(), self.measurer.allowed
+        best = _Choice(self.total_cycles, Rounding({}, math.inf))
         for trial in range(_MOST_TRIALS):
             chosen = _fitting(options, allowance, self._worthwhile)
             taken = [options[product][format] for product, format in chosen.items()]
-            saving = sum(option.saving for option in taken)
-            is_little_more = best.formats and saving < best_saving + _WORTH_A_TRIAL * self.total_cycles
-            if not chosen or is_little_more or (best.formats and (trial >= _TRIALS or chosen in tried)):
+            cycles = self.total_cycles - sum(option.saving for option in taken)
+            is_enough = trial >= _TRIALS or cycles * _WORTH_A_TRIAL > best.cycles
+            if not chosen or (best.rounding.formats and is_enough):
                 break
-            tried.append(chosen)
             formats = {product.name: format for product, format in chosen.items()}
-            stream = self._stream(narrowed(self.optimized, self.machine, formats))
-            errors = relative_errors(_outputs(self.passages, stream), self.exact)
-            if errors.max() <= self.allowed:
-                best, best_saving = Rounding(formats, _decibels(errors[: len(stream.outputs)].max())), saving
+            errors = measurer.errors(narrowed(self.optimized, measurer.machine, formats))
+            if errors.max() <= measurer.allowed:
+                best = _Choice(cycles, Rounding(formats, _decibels(errors[: len(measurer.outputs)].max())))
             foretold = np.sum([option.errors for option in taken], 0).max()
-            allowance = foretold * 0.9 * self.allowed / errors.max() if errors.max() else math.inf
+            allowance = foretold * _AIM * measurer.allowed / errors.max() if errors.max() else math.inf
         return best
 
     def _worthwhile(self, product: Product) -> float:
@@ -106,13 +146,15 @@ class _Search:
         return {format: saving for format, saving in savings.items() if saving >= self._worthwhile(product)}
 
     def _options(self) -> dict[Product, dict[Format, _Option]]:
-        savings = {p: found for p in self.products.values() if can_round(p) and (found := self._savings(p))}
+        savings, measurer = self.savings, self.measurer
         if not savings:
             return {}
         packings = {p: {f: f.packing(self.costs.native) for f in savings[p]} for p in savings}
         packed = {product for product in savings if any(packings[product].values())}
-        stream = self._stream(probing.with_probes(self.optimized, self.products, [*savings], packed))
-        gains, passages = stream.inputs[-1], self._shortened(runs=len(savings) + len(packed))
+        stream = measurer.stream(probing.with_probes(self.optimized, self.products, [*savings], packed))
+        runs = (len(savings) + len(packed)) * len(measurer.passages)
+        steps = max(int(_PROBING_CYCLES / runs / self.total_cycles), _FEWEST_PROBED_STEPS)
+        gains, passages = stream.inputs[-1], measurer.shortened(steps)
         exact = _outputs(passages, stream)
 
         def errors_from(place: tuple[int, int], gain: float) -> np.ndarray:
@@ -129,17 +171,6 @@ class _Search:
                 errors = probing.Sensitivity(weights, signal).errors(product, packings[product])
                 options[product] = {f: _Option(savings[product][f], errors[f]) for f in errors}
         return options
-
-    def _shortened(self, runs: int) -> Sequence[Passage]:
-        """The passages, as long as there is time to probe. A final output needs all of them."""
-        outputs = self.artifact.outputs
-        if any(port.final for port in outputs):
-            return self.passages
-        delay = max((port.delay // port.frames for port in outputs if port.frames), default=0)
-        affordable = _PROBING_CYCLES / (runs * len(self.passages) * self.total_cycles)
-        return [
-            passage.first(delay + max(int(affordable), _FEWEST_PROBED_STEPS)) for passage in self.passages
-        ]
 
 
 def _outputs(passages: Sequence[Passage], stream: Stream) -> list[np.ndarray]:

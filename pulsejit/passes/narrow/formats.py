@@ -73,6 +73,7 @@ class Rounding(NamedTuple):
 
     formats: dict[str, Format]
     snr: float | None = None
+    plain_convolutions: bool = False  # whether those are the products of a graph without Toom-Cook
 
 
 def rounding_of(graph: Graph) -> Rounding:
