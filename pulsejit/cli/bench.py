@@ -31,17 +31,21 @@ def main(arguments: Namespace) -> None:
         kernels = []
         if arguments.profile:
             show("profiling")
-            kernels = profile(model.source, model.pulse, symbol=model.symbol, **model.options)
+            kernels = profile(model.source, model.pulse, symbol=model.symbol, **model.budget, **model.options)
     if figure:
         _draw(figure, times.ravel(), found, Path(arguments.model).name)
         with replacing(arguments.plot) as temporary:
             figure.savefig(temporary, format=Path(arguments.plot).suffix[1:].lower())
     if arguments.json:
+        rounding = {"snr_db": program.snr if program.formats else None, "formats": program.formats}
+        found |= {} if program.snr is None else rounding
         print(json.dumps({**found, "profile": kernels} if arguments.profile else found, indent=2))
         return
     lanes = [("lanes", program.lanes)] if program.lanes else []
     hints = [("hint", hint)] if (hint := measuring.longer_pulse_hint(program)) else []
     print(display.table([("pulse", program.pulse), *lanes, *measuring.summary_rows(found), *hints]))
+    if program.snr is not None:
+        print(f"\n{display.rounding(program.snr, program.formats if arguments.profile else {})}")
     if arguments.profile:
         print(f"\n{_profile_table(kernels)}")
 

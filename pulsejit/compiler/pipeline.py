@@ -146,8 +146,8 @@ def pulsed(graph: Graph, pulse: int | None, symbol: str | None, prepared: Graph 
     return graph
 
 
-def optimize(graph: Graph, downloaded: bool = False) -> Graph:
-    """An equal graph of primitives alone, ready to lower. Weights that will be `downloaded` must not grow."""
-    graph = _run([each for each in TO_OPTIMIZED if not (downloaded and each is use_toom_cook)], graph)
+def optimize(graph: Graph, plain_convolutions: bool = False) -> Graph:
+    """An equal graph of primitives alone, ready to lower. `plain_convolutions` leaves out Toom-Cook."""
+    graph = _run([each for each in TO_OPTIMIZED if not (plain_convolutions and each is use_toom_cook)], graph)
     graph.properties["stage"] = "optimized"
     return graph
