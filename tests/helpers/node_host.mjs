@@ -1,14 +1,8 @@
 // Runs a scenario against an exported module: node node_host.mjs MODULE, with the scenario on standard input.
-// The scenario is the body of an async function of `library`, `model` and `given`. Arrays travel as base64.
+// A scenario is the body of an async function of `library`, `model` and `given`.
 import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
-
-const revived = (_, value) =>
-  value?.array ? new globalThis[value.array](Uint8Array.from(Buffer.from(value.bytes, "base64")).buffer) : value;
-const encoded = (_, value) =>
-  ArrayBuffer.isView(value)
-    ? { array: value.constructor.name, bytes: Buffer.from(value.buffer, value.byteOffset, value.byteLength).toString("base64") }
-    : value;
+import { encoded, revived } from "./arrays.mjs";
 
 const { body, given } = JSON.parse(readFileSync(0, "utf8"), revived);
 const library = await import(pathToFileURL(process.argv[2]));

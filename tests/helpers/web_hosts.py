@@ -21,11 +21,11 @@ _ARRAYS = {
 _DTYPES = {array: dtype for dtype, array in _ARRAYS.items()}
 
 
-def _encoded(array):
+def encoded(array):
     return {"array": _ARRAYS[array.dtype.name], "bytes": base64.b64encode(array.tobytes()).decode()}
 
 
-def _revived(value):
+def revived(value):
     return (
         np.frombuffer(base64.b64decode(value["bytes"]), _DTYPES[value["array"]])
         if "array" in value
@@ -36,10 +36,10 @@ def _revived(value):
 def in_node(wasm, body, **given):
     """The result of JavaScript that sees `library`, `model` and `given`. Arrays go in and come out flat."""
     command = ["node", Path(__file__).with_name("node_host.mjs"), wasm.with_suffix(".mjs")]
-    scenario = json.dumps({"body": body, "given": given}, default=_encoded)
+    scenario = json.dumps({"body": body, "given": given}, default=encoded)
     result = subprocess.run(command, input=scenario, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout, object_hook=_revived)
+    return json.loads(result.stdout, object_hook=revived)
 
 
 def joined(ports, blocks):
@@ -71,3 +71,15 @@ def streamed_in_node(wasm, program, arrays):
 def stepped_in_node(wasm, pulses):
     body = "const stream = model.stream(); return given.pulses.map((x) => stream.step(x));"
     return in_node(wasm, body, pulses=pulses)
+
+
+def adapted_in_node(wasm, signal, rate):
+    """An adapter's outputs for each of the odd blocks of a mono signal, and its latency."""
+    body = """
+    const adapter = model.adapter({ rate: given.rate }), blocks = [];
+    for (let at = 0, i = 0; at < given.signal.length; i++) {
+      blocks.push(adapter.process([given.signal.subarray(at, (at += [1, 127, 0, 441, 1021][i % 5]))]));
+    }
+    return [blocks, adapter.latency];
+    """
+    return in_node(wasm, body, signal=signal, rate=rate)

@@ -174,7 +174,7 @@ class State {
   }
 
   get fault() {
-    const status = this.word(HEADER.status);
+    const status = this.views.header[2 * HEADER.status];
     return status ? (MODEL.faults[status] ?? MODEL.indexChecks[this.word(HEADER.cause)]) : null;
   }
 

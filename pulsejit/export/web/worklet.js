@@ -10,9 +10,18 @@ const RESULTS = MODEL.outputs.filter((port) => port.frames && channelsOf(port) &
 const PARAMETERS = KNOBS.filter((port) => port.start !== null);
 const IS_MONO = [...STREAMED, ...AUDIO_OUTPUTS].every((port) => channelsOf(port) === 1);
 
-/** Where a channel lies in an array of an audio port, which may be planar or interleaved. */
-const channelStart = (port, channel, frames) =>
-  Math.floor(channel / port.width) * frames * port.width + (channel % port.width);
+/** For each channel of an audio port, a view from its first sample to its last. They are `port.width` apart. */
+function channelViews(port, block, frames) {
+  return Array.from({ length: channelsOf(port) }, (_, channel) => {
+    const start = Math.floor(channel / port.width) * frames * port.width + (channel % port.width);
+    return block.subarray(start, start + (frames - 1) * port.width + 1);
+  });
+}
+
+function copySamples(source, sourceStep, target, targetStep, frames) {
+  if (sourceStep === 1 && targetStep === 1) target.set(source);
+  else for (let frame = 0; frame < frames; frame++) target[frame * targetStep] = source[frame * sourceStep];
+}
 
 function registerModel() {
   class Processor extends AudioWorkletProcessor {
@@ -24,6 +33,9 @@ function registerModel() {
 
     #states; // one for each channel that a mono model runs on
     #blocks;
+    #inputViews;
+    #outputViews;
+    #silence;
     #messages; // one for each of RESULTS, filled in and posted again and again
     #nextFrames; // for each channel and each of RESULTS: the number of its next frame, which is real from zero on
     #running = false;
@@ -50,6 +62,9 @@ function registerModel() {
       const mostSteps = Math.ceil(quantum / pulseFrames) + 1;
       const most = MODEL.outputs.map((port) => (port.audio ? quantum : mostSteps * port.frames));
       this.#blocks = new Blocks(instance, quantum, most);
+      this.#inputViews = STREAMED.map((port) => channelViews(port, this.#blocks.inputs[port.index], quantum));
+      this.#outputViews = AUDIO_OUTPUTS.map((port) => channelViews(port, this.#blocks.outputs[port.index], quantum));
+      this.#silence = new Float32Array(quantum);
       this.#messages = RESULTS.map((port) => {
         const values = newArray(port, most[port.index]);
         return { type: "result", index: port.index, channel: 0, first: 0, frames: 0, values };
@@ -75,9 +90,9 @@ function registerModel() {
       for (let copy = 0; copy < this.#states.length && !this.#faulted; copy++) {
         const state = this.#states[copy];
         for (let i = 0; i < PARAMETERS.length; i++) {
-          state.views.inputs[PARAMETERS[i].index][0] = parameters[PARAMETERS[i].name][0];
+          state.views.inputs[PARAMETERS[i].index].set(parameters[PARAMETERS[i].name]); // k-rate: one value
         }
-        for (let i = 0; i < STREAMED.length; i++) this.#take(STREAMED[i], inputs[i], copy);
+        for (let i = 0; i < STREAMED.length; i++) this.#take(i, inputs[i], copy);
         for (let i = 0; i < RESULTS.length; i++) {
           const { native } = state.instance;
           this.#messages[i].frames = native.web_adapter_frames(state.address, RESULTS[i].index, this.#blocks.frames);
@@ -88,30 +103,26 @@ function registerModel() {
           this.port.postMessage({ type: "fault", message: state.fault });
           break;
         }
-        for (let i = 0; i < AUDIO_OUTPUTS.length; i++) this.#give(AUDIO_OUTPUTS[i], outputs[i], copy);
+        for (let i = 0; i < AUDIO_OUTPUTS.length; i++) this.#give(i, outputs[i], copy);
         for (let i = 0; i < RESULTS.length; i++) this.#post(i, copy);
       }
       return true; // a model may go on sounding after its input has stopped
     }
 
-    /** An input that nothing plays into has no channels at all, and counts as silence. */
-    #take(port, channels, copy) {
-      const { frames, inputs } = this.#blocks;
-      const block = inputs[port.index];
-      for (let channel = 0; channel < channelsOf(port); channel++) {
-        const samples = channels.length ? channels[copy + channel] : null;
-        const start = channelStart(port, channel, frames);
-        for (let frame = 0; frame < frames; frame++) block[start + frame * port.width] = samples ? samples[frame] : 0;
+    #take(input, channels, copy) {
+      const views = this.#inputViews[input];
+      for (let channel = 0; channel < views.length; channel++) {
+        // An input that nothing plays into has no channels at all.
+        const samples = channels.length ? channels[copy + channel] : this.#silence;
+        copySamples(samples, 1, views[channel], STREAMED[input].width, samples.length);
       }
     }
 
-    #give(port, channels, copy) {
-      const { frames, outputs } = this.#blocks;
-      const block = outputs[port.index];
-      for (let channel = 0; channel < channelsOf(port); channel++) {
+    #give(output, channels, copy) {
+      const views = this.#outputViews[output];
+      for (let channel = 0; channel < views.length; channel++) {
         const samples = channels[copy + channel];
-        const start = channelStart(port, channel, frames);
-        for (let frame = 0; frame < frames; frame++) samples[frame] = block[start + frame * port.width];
+        copySamples(views[channel], AUDIO_OUTPUTS[output].width, samples, 1, samples.length);
       }
     }
 
