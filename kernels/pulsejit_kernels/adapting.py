@@ -27,6 +27,7 @@ _RESAMPLER, _CHUNK, _CHUNK_FRAMES, _LATENCY = range(4)
 _OWN_WORDS = 4
 
 _HOST_CHUNK = 256  # frames that are resampled at a time
+_LIVE = 1  # has `advance` replace what is not finite
 _WORD_BYTES, _SAMPLE_BYTES = 8, 4
 
 
@@ -123,14 +124,14 @@ def frames_of(adapter: int, ports: Array[int], port: int, pulse: int, filled: in
 @kernel
 def run(
     adapter: int, state: Pointer, weights: Pointer,
-    advance: Callable[[Pointer, Pointer, Array[int], int, int], None],
+    advance: Callable[[Pointer, Pointer, Array[int], int, int, int], None],
     filled: Array[int], replaced: Array[int], ports: Array[int], cursors: Array[int],
     inputs: Array[int], outputs: Array[int], input_count: int, streamed: int, pulse: int, ticks: int,
 ) -> None:  # fmt: skip
     """Take a block of `ticks` at the host's rate, and give one that lasts as long. They may be the same memory."""
     if ports[AUDIO_RATE] == 0 or not words(adapter)[RESAMPLES]:  # the first is known when compiling
         process.point_at(ports, cursors, inputs, outputs, input_count, streamed, pulse, filled[0], ticks)
-        advance(state, weights, cursors, ticks, words(adapter)[UNIT])
+        advance(state, weights, cursors, ticks, words(adapter)[UNIT], _LIVE)
         return
 
     # Outputs that are not audio go straight to the host's blocks.
@@ -156,7 +157,7 @@ def run(
                 resampler.take(own, block, ticks * frame_bytes, interleaved, count)
                 resampler.make_finite(own, count, replaced)
                 resampler.give(own, chunk, row_bytes, interleaved, made)
-        advance(state, weights, cursors, made, 1)
+        advance(state, weights, cursors, made, 1, _LIVE)
         for port in range(input_count, streamed):
             if word_of(adapter, port, _RESAMPLER) == 0:
                 continue

@@ -101,18 +101,18 @@ def point_at(
 def advance(
     state: Pointer, weights: Pointer, step: Callable[[Pointer, Pointer], None],
     filled: Array[int], replaced: Array[int], ports: Array[int], cursors: Array[int],
-    input_count: int, streamed: int, port_count: int, pulse: int, ticks: int, unit: int, live: bool,
+    input_count: int, streamed: int, port_count: int, pulse: int, ticks: int, unit: int, live: int,
 ) -> None:  # fmt: skip
     """Take `ticks` from the cursors and give as many back, `pulse - unit` ticks late.
 
-    `unit` divides `pulse` and `ticks`. If `live`, no NaN or infinity reaches a step, in a sample or a knob.
+    `unit` divides `pulse` and `ticks`. Unless `live` is 0, no NaN or infinity in a sample or knob reaches a step.
     """
     while ticks > 0:
         at = filled[0]
         taken = min(ticks, pulse - at)
         for port in range(input_count):
             per_tick = divide(ports[PORT_WORDS * port + FRAMES], pulse)[0]
-            transfer(state, ports, cursors, port, at * per_tick, taken * per_tick, True, live, replaced)
+            transfer(state, ports, cursors, port, at * per_tick, taken * per_tick, True, live != 0, replaced)
         # An output port: | given right after the step | `kept`, and given while the next pulse fills |
         for port in range(input_count, streamed):
             frames = ports[PORT_WORDS * port + FRAMES]

@@ -79,7 +79,7 @@ class Callback:
     """
 
     def __init__(self, adapter: Adapter, speakers: int) -> None:
-        program, own = adapter.program, adapter.channels[0]
+        program, own = adapter.program, adapter.per_channel[0]
         source, sink = audio_ports(program.artifact)
         unit_frames = adapter.unit  # with one streamed input, a tick is one frame
         chunk = math.ceil(_CHUNK_FRAMES / unit_frames) * unit_frames

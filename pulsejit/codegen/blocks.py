@@ -42,20 +42,23 @@ class BlockWriter:
         table = [value for port in ports for value in _described(artifact, port)]
         self.ports = constants(module, "ports", table or [0] * process.PORT_WORDS)
         self.input_count, self.streamed, self.port_count = len(inputs), len(inputs) + len(outputs), len(ports)
-        self.advance, self.advance_live = self._advance(step, live=False), self._advance(step, live=True)
+        # Constants that say "never resamples" let LLVM drop those kernels early, which shortens the compile.
+        self.may_resample = bool(artifact.streamed) and not why_not_resampled(artifact)
+        self.advance = self._advance(step)
 
     def write(self) -> None:
-        self._process(abi.PROCESS, self.advance)
-        self._process(abi.PROCESS_LIVE, self.advance_live)
+        self._process(abi.PROCESS, live=False)
+        self._process(abi.PROCESS_LIVE, live=True)
         self._create_adapter()
         self._reset_adapter()
-        self._query_adapter()
+        self._adapter_latency()
+        self._adapter_frames()
         self._run_adapter()
 
-    def _advance(self, step: ir.Function, live: bool) -> ir.Function:
-        """advance(state, weights, cursors, ticks, unit)"""
-        b = define(self.module, "advance", VOID, [*[POINTER] * 3, I64, I64], "noinline")
-        state, weights, cursors, ticks, unit = b.function.args
+    def _advance(self, step: ir.Function) -> ir.Function:
+        """advance(state, weights, cursors, ticks, unit, live)"""
+        b = define(self.module, "advance", VOID, [*[POINTER] * 3, I64, I64, I64], "noinline")
+        state, weights, cursors, ticks, unit, live = b.function.args
         tables = (*_counters(b, state), self.ports, cursors)
         counts = (self.input_count, self.streamed, self.port_count)
         call_kernel(b, process.advance, state, weights, step, *tables, *counts, self.pulse, ticks, unit, live)
@@ -65,7 +68,7 @@ class BlockWriter:
     def _cursors(self, b: ir.IRBuilder) -> ir.Value:
         return stack(b, I64, process.CURSOR_WORDS * max(1, self.streamed))
 
-    def _process(self, name: str, advance: ir.Function) -> None:
+    def _process(self, name: str, live: bool) -> None:
         b = define(self.module, name, VOID, [*[POINTER] * 4, I64, I64], "external")
         state, weights, inputs, outputs, ticks, unit = b.function.args
         cursors, counts = self._cursors(b), (self.input_count, self.streamed, self.pulse)
@@ -73,36 +76,33 @@ class BlockWriter:
             call_kernel(
                 b, process.point_at, self.ports, cursors, inputs, outputs, *counts, _filled(b, state), ticks
             )
-            b.call(advance, [state, weights, cursors, ticks, unit])
+            b.call(self.advance, [state, weights, cursors, ticks, unit, I64(int(live))])
 
     def _create_adapter(self) -> None:
         b = define(self.module, abi.CREATE_ADAPTER, I64, [POINTER, I64, I64], "external")
         adapter, rate, unit = b.function.args
+        rate = rate if self.may_resample else 0
         counts = (self.input_count, self.streamed, self.pulse)
         b.ret(call_kernel(b, adapting.create, b.ptrtoint(adapter, I64), self.ports, *counts, rate, unit))
 
     def _reset_adapter(self) -> None:
         b = define(self.module, abi.RESET_ADAPTER, VOID, [POINTER], "external")
-        call_kernel(b, adapting.reset, b.ptrtoint(b.function.args[0], I64), self.streamed)
+        address = b.ptrtoint(b.function.args[0], I64)
+        call_kernel(b, adapting.reset, address, self.streamed if self.may_resample else 0)
         b.ret_void()
 
-    def _query_adapter(self) -> None:
+    def _adapter_latency(self) -> None:
         b = define(self.module, abi.ADAPTER_LATENCY, I64, [POINTER, I64], "external")
         adapter, output = b.function.args
-        b.ret(
-            call_kernel(
-                b, adapting.latency_of, b.ptrtoint(adapter, I64), b.add(output, I64(self.input_count))
-            )
-        )
+        address, port = b.ptrtoint(adapter, I64), b.add(output, I64(self.input_count))
+        b.ret(call_kernel(b, adapting.latency_of, address, port))
 
+    def _adapter_frames(self) -> None:
         b = define(self.module, abi.ADAPTER_FRAMES, I64, [POINTER, POINTER, I64, I64], "external")
         state, adapter, output, ticks = b.function.args
         address, port = b.ptrtoint(adapter, I64), b.add(output, I64(self.input_count))
-        b.ret(
-            call_kernel(
-                b, adapting.frames_of, address, self.ports, port, self.pulse, _filled(b, state), ticks
-            )
-        )
+        times = (self.pulse, _filled(b, state), ticks)
+        b.ret(call_kernel(b, adapting.frames_of, address, self.ports, port, *times))
 
     def _run_adapter(self) -> None:
         b = define(self.module, abi.RUN_ADAPTER, VOID, [*[POINTER] * 5, I64], "external")
@@ -111,7 +111,7 @@ class BlockWriter:
         counts = (self.input_count, self.streamed, self.pulse)
         with self.float_mode(b):
             address = b.ptrtoint(adapter, I64)
-            call_kernel(b, adapting.run, address, state, weights, self.advance_live, *tables, *counts, ticks)
+            call_kernel(b, adapting.run, address, state, weights, self.advance, *tables, *counts, ticks)
 
 
 def _counters(b: ir.IRBuilder, state: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -139,8 +139,8 @@ class Adapter:
         artifact = program.artifact
         unit, host_rate = common_unit(artifact, block), audio_rate(artifact, rate)
         self._audio = HostAudio(artifact, channels)
-        self.channels = [Channel(program, host_rate, unit) for _ in range(channels or 1)]
-        first = self.channels[0]
+        self.per_channel = [Channel(program, host_rate, unit) for _ in range(channels or 1)]
+        first = self.per_channel[0]
         self.program, self.stream, self.unit, self.knobs = (
             program,
             first.stream,
@@ -158,7 +158,7 @@ class Adapter:
     @property
     def replaced_samples(self) -> int:
         """How many samples and knobs were NaN or infinite, since the last reset."""
-        return sum(channel.stream.engine.header[abi.REPLACED] for channel in self.channels)
+        return sum(channel.stream.engine.header[abi.REPLACED] for channel in self.per_channel)
 
     def process(self, *blocks: Argument) -> Blocks:
         """Take a block per input, and return new arrays in port order; None for an output that does not stream.
@@ -172,7 +172,7 @@ class Adapter:
 
     def _process(self, blocks: Sequence[Argument]) -> Blocks:
         engine, artifact = self.stream.engine, self.program.artifact
-        for channel in self.channels:
+        for channel in self.per_channel:
             channel.stream.engine.require_open()
             if not channel.in_step:
                 raise UsageError("the stream holds part of a pulse that this adapter did not take; reset it")
@@ -185,7 +185,7 @@ class Adapter:
             ratio = (artifact.streamed[0].rate or 1) / (self.rate or 1)
             engine.require_room([math.ceil(count * ratio) for count in counts])
         made = []
-        for channel, arrays, own_signals in zip(self.channels, checked, signals):
+        for channel, arrays, own_signals in zip(self.per_channel, checked, signals):
             channel.stream.engine.set_knobs(arrays)
             made.append(channel.process(own_signals, ticks))
             channel.stream.engine.require_no_fault()
@@ -210,5 +210,5 @@ class Adapter:
         self.stream.engine.exclusively(self._reset)
 
     def _reset(self) -> None:
-        for channel in self.channels:
+        for channel in self.per_channel:
             channel.reset()

@@ -19,7 +19,7 @@ def moving(ports: Sequence[Port]) -> list[Port]:
 
 def is_audio(artifact: Artifact, port: Port) -> bool:
     """Whether a port streams float32, as fast as the first streamed input or at an audible rate."""
-    if not artifact.streamed:
+    if not (artifact.streamed and port.frames):
         return False
     fast = port.frames >= artifact.streamed[0].frames or (port.rate or 0) >= _LOWEST_AUDIO_RATE
     return bool(fast and port.nbytes and port.dtype == np.float32)

@@ -1,6 +1,5 @@
 """Between a host's audio, which may be int16 PCM and have several channels, and the arrays of a program's ports."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from pulsejit.errors import UsageError
 from pulsejit.runtime import arguments
 from pulsejit.runtime.arguments import Argument
 from pulsejit.runtime.audio_ports import is_audio
+from pulsejit.runtime.port_layout import channels as channels_of
 
 _FULL_SCALE = np.float32(1 << 15)
 
@@ -26,7 +26,7 @@ def _as_pcm(audio: np.ndarray) -> np.ndarray:
 
 
 def _is_mono(port: Port) -> bool:
-    return math.prod(port.with_frames(1)) == 1
+    return channels_of(port) == 1
 
 
 class HostAudio:

@@ -5,6 +5,7 @@ import ctypes
 import platform
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,57 @@ def test_process_equals_the_adapter(program, block, tmp_path):
     assert loaded.call("fixed_latency", 0, block or 1) == adapter.latency
     assert loaded.call("fixed_latency_ms", 0, block or 1, result=ctypes.c_double) == adapter.latency_ms
     assert loaded.call("fixed_latency", 1, 16) == loaded.call("fixed_latency", 0, 0) == -1
+
+
+@needs_cc
+def test_an_adapter_equals_pythons_at_any_rate_in_place_and_after_a_copy(program, tmp_path):
+    loaded, rng = Loaded(program, tmp_path), np.random.default_rng(0)
+    call = partial(loaded.call, result=ctypes.c_int32)
+    for rate, block in ((48000, 0), (48000, 8), (44100, 8), (8000, 0), (96001, 0)):
+        adapter, loaded.state = (
+            program.adapter(block or None, rate=rate),
+            states.allocate(call("adapter_size", rate)),
+        )
+        loaded.state[:] = 0xFF
+        assert call("adapter_init", loaded.state, rate, block) == 0
+        assert [call("adapter_latency", loaded.state, output) for output in (0, 1, -1)] == [
+            adapter.latency,
+            -1,
+            -1,
+        ]
+        for turn, frames in enumerate(((block or 1) * rng.integers(0, 400, 12)).tolist()):
+            x = rng.standard_normal((1, 1, frames), np.float32)
+            expected, discarded = adapter.process(x), turn == 2
+            assert call("adapter_frames", loaded.state, 0, frames) == frames
+            assert loaded.process("adapter_process", [x], frames, [None if discarded else x]) == 0
+            assert_same(expected if discarded else [x], expected)
+            if turn == 5:
+                original, loaded.state = loaded.state, states.allocate(len(loaded.state))
+                loaded.state[:], original[:] = original, 0xFF
+            if turn == 8:
+                call("adapter_reset", loaded.state)
+                adapter.reset()
+
+
+@needs_cc
+def test_an_adapter_with_a_slower_output_and_what_it_refuses(tmp_path):
+    g = Graph()
+    g.output("y", g.pool("max", g.input("x", (1, 2, "T")), [12], strides=12))
+    program = pulsejit.compile(g, 24, rate=16000)
+    loaded, adapter = Loaded(program, tmp_path), program.adapter(rate=44100)
+    call = partial(loaded.call, result=ctypes.c_int32)
+    assert [call("adapter_size", rate) for rate in (0, -8000, 999, 768001)] == [0] * 4
+    loaded.state = states.allocate(call("adapter_size", 44100))
+    assert call("adapter_init", loaded.state, 0, 0) == call("adapter_init", loaded.state, 44100, -1) == -1
+    assert not loaded.state.any()
+    assert call("adapter_init", loaded.state, 44100, 0) == 0
+    for frames in (1, 100, 7, 900, 33):
+        (x,) = signals_for(program, frames)
+        y = np.ones((1, 2, call("adapter_frames", loaded.state, 0, frames)), np.float32)
+        assert loaded.process("adapter_process", [x], frames, [y]) == 0
+        assert_same([y], adapter.process(x))
+    assert call("adapter_init", loaded.state, 16000, 8) == 0
+    assert [loaded.process("adapter_process", [x], frames, [y]) for frames in (-8, 5, 8)] == [-1, -1, 0]
 
 
 @needs_cc
