@@ -16,6 +16,10 @@ needs_aarch64 = pytest.mark.skipif(
     not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
     reason="needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user",
 )
+needs_armv7 = pytest.mark.skipif(
+    not (shutil.which("arm-linux-gnueabihf-gcc") and shutil.which("qemu-arm")),
+    reason="needs Debian's gcc-arm-linux-gnueabihf, libc6-dev-armhf-cross and qemu-user",
+)
 needs_wine = pytest.mark.skipif(
     not (shutil.which("x86_64-w64-mingw32-gcc") and shutil.which("wine") and "WINEPREFIX" in os.environ),
     reason="needs Debian's gcc-mingw-w64-x86-64-win32 and wine, and the prefix that .ci/windows makes",
@@ -28,16 +32,16 @@ def run(*command, stdin=b"", cwd=None):
     return result.stdout
 
 
-def build(folder, source, *libraries, arm=False):
-    """The command that runs a host, from its C source."""
+def build(folder, source, *libraries, arm=False, armv7=False):
+    """The command that runs a host, from its C source. `arm` is for aarch64."""
     (folder / "host.c").write_text(source)
     if libraries and libraries[0].endswith(".dll"):
         import_libraries = (name.removesuffix(".dll") + ".lib" for name in libraries)
         run("x86_64-w64-mingw32-gcc", *STRICT, "host.c", *import_libraries, "-o", "host.exe", cwd=folder)
         return ["wine", folder / "host.exe"]
-    compiler = "aarch64-linux-gnu-gcc" if arm else "cc"
+    system, qemu = ("arm-linux-gnueabihf", "qemu-arm") if armv7 else ("aarch64-linux-gnu", "qemu-aarch64")
     run(
-        compiler,
+        f"{system}-gcc" if arm or armv7 else "cc",
         *STRICT,
         folder / "host.c",
         *(folder / name for name in libraries),
@@ -46,7 +50,7 @@ def build(folder, source, *libraries, arm=False):
         "-o",
         folder / "host",
     )
-    return [*(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"] if arm else []), folder / "host"]
+    return [*([qemu, "-L", f"/usr/{system}"] if arm or armv7 else []), folder / "host"]
 
 
 # Reads the totals, the number of whole pulses, and the pulses. Writes the pulses, then the totals.
@@ -110,7 +114,8 @@ def hosted(program, signals, folder, library="model.so", **machine):
         for port, signal, total in zip(program.inputs, signals, totals):
             index = np.arange(step * port.frames, (step + 1) * port.frames)
             sent.append(signal.take(index % total, port.axis) if port.frames else signal)  # junk past the end
-    received = run(*build(folder, source, library, arm=arm), stdin=b"".join(a.tobytes() for a in sent))
+    host = build(folder, source, library, arm=arm, armv7=program.artifact.machine.armv7)
+    received = run(*host, stdin=b"".join(a.tobytes() for a in sent))
 
     cut = len(received) - 8 * len(program.outputs)
     record = np.dtype([(f"output{i}", port.dtype, port.shape) for i, port in enumerate(program.outputs)])
