@@ -86,18 +86,10 @@ class Native:
             )
         self.weights = _resident(artifact.weights)
         self.weights_address = self.weights.ctypes.data
-        names = [
-            abi.STEP,
-            abi.PROCESS,
-            abi.PROCESS_LIVE,
-            abi.CALL,
-            *abi.ADAPTER,
-            *[abi.POOL] * artifact.pooled,
-        ]
+        names = [abi.STEP, abi.PROCESS, abi.CALL, *abi.ADAPTER, *[abi.POOL] * artifact.pooled]
         self.addresses = _linked(artifact, names, owner=self.weights)
         self.step = self._function(abi.STEP, _POINTER, _POINTER)
         self.process = self._function(abi.PROCESS, *[_POINTER] * 4, _INTEGER, _INTEGER)
-        self.process_live = self._function(abi.PROCESS_LIVE, *[_POINTER] * 4, _INTEGER, _INTEGER)
         self.create_adapter = self._function(abi.CREATE_ADAPTER, _POINTER, _INTEGER, _INTEGER)
         self.reset_adapter = self._function(abi.RESET_ADAPTER, _POINTER)
         self.adapter_latency = self._function(abi.ADAPTER_LATENCY, _POINTER, _INTEGER)
