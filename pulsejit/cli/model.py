@@ -8,10 +8,12 @@ import numpy as np
 
 from pulsejit import api
 from pulsejit.audio.arrays import load_arrays
+from pulsejit.audio.layout import holds_arrays
 from pulsejit.audio.sizing import pulse_near
 from pulsejit.cli.display import status
 from pulsejit.compiler.cached import within_means
 from pulsejit.compiler.options import BY_NAME, KINDS, checked
+from pulsejit.compiler.snr.budget import Sample
 from pulsejit.errors import UsageError
 from pulsejit.inference.options import Options, assuming
 from pulsejit.program import Program
@@ -35,6 +37,7 @@ class Model:
             name: dict(value) if name in BY_NAME else value for name, value in flags.items()
         }
         self.assumed: Options = {}
+        self.budget: Options = {"snr": arguments.snr, "sample": _sample(arguments.sample)}
         for values in (self.options.get("constants", {}), self.options.get("initial", {})):
             values.update({name: _array(value) for name, value in values.items() if isinstance(value, str)})
 
@@ -57,7 +60,7 @@ class Model:
 
     def compile_options(self) -> Options:
         """What `compile` takes besides `source` and `pulse`."""
-        return {"symbol": self.symbol, "lanes": self.lanes, **self.options}
+        return {"symbol": self.symbol, "lanes": self.lanes, **self.budget, **self.options}
 
     def fit_to_audio(self, block: int | None = None) -> None:
         """Where no flag says otherwise, add a preset's front end, and choose a pulse near a host's `block`."""
@@ -76,6 +79,13 @@ class Model:
         if assumed and not self.assumed:
             print(f"pulsejit: {assuming(assumed)}", file=sys.stderr)
         self.assumed = assumed
+
+
+def _sample(path: str | None) -> Sample | None:
+    if path is None or not holds_arrays(path):
+        return path
+    arrays = load_arrays(path)
+    return arrays.get("", arrays)
 
 
 def _array(path: str) -> np.ndarray:
