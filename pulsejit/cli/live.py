@@ -19,11 +19,13 @@ def main(arguments: Namespace) -> None:
     model.fit_to_audio(arguments.block)
     program = model.compile()
     chosen = arguments.device or [None]
-    live = Live(program, device=chosen[0] if len(chosen) == 1 else chosen, block=arguments.block)
+    device = chosen[0] if len(chosen) == 1 else chosen
+    live = Live(program, device, arguments.block, arguments.sample_rate)
     for name in live.unset_knobs:
         print(f"pulsejit: input {name!r} stays at zero; set it with --initial {name}=VALUE", file=sys.stderr)
     with live:
-        print(f"live at pulse {program.pulse}, latency {live.latency_ms:.1f} ms; Ctrl-C stops", flush=True)
+        setting = f"pulse {program.pulse} and {live.rate:g} Hz"
+        print(f"live at {setting}, latency {live.latency_ms:.1f} ms; Ctrl-C stops", flush=True)
         peak = _watch(live, arguments.seconds or math.inf)
         print(f"peak load {peak:.1%}, dropouts {live.dropouts}", flush=True)
         if live.replaced_samples:
