@@ -52,8 +52,8 @@ class _Recipe(NamedTuple):
         return flat[before : before + size].reshape(self.shape)
 
 
-class _Bytes(NamedTuple):
-    """A float32 constant whose values are all int8, as those of a quantised file are."""
+class _Integers(NamedTuple):
+    """A float32 constant whose values are all small integers, as those of a quantised file are."""
 
     values: np.ndarray
 
@@ -61,12 +61,12 @@ class _Bytes(NamedTuple):
         return self.values.astype(np.float32)
 
 
-def _as_bytes(array: np.ndarray) -> _Bytes | None:
-    if array.dtype != np.float32 or not array.flat[0].is_integer():
+def _as_integers(array: np.ndarray) -> _Integers | None:
+    if array.dtype != np.float32 or not float(array.flat[0]).is_integer():
         return None
     with np.errstate(invalid="ignore"):
-        narrow = _Bytes(array.astype(np.int8))
-    return narrow if _same_bits(narrow.unpacked(b""), array) else None
+        options = (_Integers(array.astype(dtype)) for dtype in (np.int8, np.int16))
+        return next((narrow for narrow in options if _same_bits(narrow.unpacked(b""), array)), None)
 
 
 def _sample(array: np.ndarray) -> tuple[int, bytes]:
@@ -102,7 +102,7 @@ def _loaded(content: Blob, weights: Blob, others: Sequence[np.ndarray] = ()) -> 
     known: dict[int, np.ndarray] = {}
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, reference: tuple[int, _Recipe | _Bytes | int]) -> np.ndarray:
+        def persistent_load(self, reference: tuple[int, _Recipe | _Integers | int]) -> np.ndarray:
             number, stand_in = reference
             if number not in known:
                 known[number] = others[stand_in] if isinstance(stand_in, int) else stand_in.unpacked(weights)
@@ -122,14 +122,14 @@ def stored_pulsed(graph: "Graph", weights: Blob, views: Iterable[tuple[np.ndarra
     for constant, view in views:
         by_sample.setdefault(_sample(constant), {}).setdefault(constant.ctypes.data, []).append(view)
 
-    def recipe_of(array: np.ndarray) -> _Recipe | _Bytes | None:
+    def recipe_of(array: np.ndarray) -> _Recipe | _Integers | None:
         candidates = by_sample.get(_sample(array), {})
         own = candidates.get(array.ctypes.data)
         for found in [own] if own else list(candidates.values())[:2]:
             recipe = _Recipe(array.dtype, array.shape, found)
             if _same_bits(recipe.unpacked(weights), array):
                 return recipe
-        return _as_bytes(array)
+        return _as_integers(array)
 
     return _dumped(graph, recipe_of)
 

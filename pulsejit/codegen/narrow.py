@@ -33,9 +33,18 @@ def _like(vector: ir.Value, element: ir.Type, times: int = 1) -> ir.VectorType:
     return ir.VectorType(element, vector.type.count * times)
 
 
-def widened(b: ir.IRBuilder, bits: ir.Value, storage: Storage) -> ir.Value:
-    """As `Storage.widened`, for a vector of stored elements that was loaded as integers."""
-    floats, words = _like(bits, ir.FloatType()), _like(bits, I32)
+def widened(b: ir.IRBuilder, address: ir.Value, storage: Storage, width: int) -> ir.Value:
+    """Load a vector of stored elements, and do as `Storage.widened` does."""
+    floats, words, size = (
+        ir.VectorType(ir.FloatType(), width),
+        ir.VectorType(I32, width),
+        storage.dtype.itemsize,
+    )
+    if storage == Storage.INT24:  # a whole vector is loaded, and its last quarter is not used
+        stored = b.load(address, typ=ir.VectorType(I8, 4 * width), align=1)
+        picks = (pick for at in range(0, 3 * width, 3) for pick in (4 * width, at, at + 1, at + 2))
+        return b.sitofp(b.bitcast(shuffle(b, stored, stored.type(None), picks), words), floats)
+    bits = b.load(address, typ=ir.VectorType(ir.IntType(8 * size), width), align=size)
     match storage:
         case Storage.INT8 | Storage.INT16:
             return b.sitofp(bits, floats)

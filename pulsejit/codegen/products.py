@@ -87,12 +87,13 @@ class Product:
         ):
             pointer = moved(b, pointer, side, index, stride)
         element, align = stored_type(side.dtype), side.dtype.itemsize
-        if side.by_element:
+        if self.kernel.storage and side.dtype == self.kernel.storage.dtype:
+            assert side.by_element
+            value = narrow.widened(b, pointer, self.kernel.storage, width)
+        elif side.by_element:
             value = b.load(pointer, typ=self._vector_of(element), align=align)
         else:
             value = splat(b, b.load(pointer, typ=element, align=align), width)
-        if self.kernel.storage and side.dtype == self.kernel.storage.dtype:
-            value = narrow.widened(b, value, self.kernel.storage)
         b.ret(b.bitcast(value, self.vector))
         return b.function
 

@@ -19,7 +19,9 @@ Locate = Callable[[Access, int], ir.Value]
 
 
 def stored_type(dtype: np.dtype) -> ir.Type:
-    """A boolean and a float16 are loaded as integers."""
+    """A boolean and a float16 are loaded as integers, and a number of three bytes as bytes."""
+    if dtype.kind == "V":
+        return ir.ArrayType(I8, dtype.itemsize)
     return ir.IntType(8 * dtype.itemsize) if dtype in (BOOL, np.float16) else element_type(dtype)
 
 

@@ -6,6 +6,7 @@ from pulsejit.artifact.machine import Machine
 from pulsejit.compiler.pipeline import optimize
 from pulsejit.graph import Graph, Wire
 from pulsejit.lower.product_costs import ProductCosts
+from pulsejit.passes.narrow.fixed_point import in_24_bits
 from pulsejit.passes.narrow.formats import Format, Rounder, rounding_of
 from pulsejit.passes.narrow.products import Product, products_of, rewrite_products
 from pulsejit.passes.narrow.whole_numbers import exact_product
@@ -23,11 +24,16 @@ def narrowed(optimized: Graph, machine: Machine, formats: Mapping[str, Format]) 
     products = products_of(optimized)
     costs = ProductCosts(products.values(), machine)
     fits = {product: fit for product in products.values() if (fit := costs.quicker_fit(product))}
+    fixed = {
+        p: weights for p in products.values() if costs.gains_by_24_bits(p) and (weights := in_24_bits(p))
+    }
     rounder = Rounder(costs.native)
 
     def rewrite(product: Product, x: Wire) -> Wire | None:
         if product.name in formats:
             return rounder.product(product, x, formats[product.name])
+        if product in fixed:
+            return fixed[product].product(product, x)
         return exact_product(product, x, fits[product]) if product in fits else None
 
-    return rewrite_products(optimized, products, rewrite) if formats or fits else optimized
+    return rewrite_products(optimized, products, rewrite) if formats or fits or fixed else optimized

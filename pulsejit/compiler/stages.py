@@ -32,7 +32,7 @@ def listing(
     if stage == "pulsed":
         return str(pulsed)
     if stage == "optimized":
-        return str(pipeline.optimize(pulsed))
+        return str(ready_to_lower(pulsed, machine))
     if stage == "plan":
         require_numeric_pulse(pulsed)
         return printing.listing(lower(ready_to_lower(pulsed, machine), machine, pooled))

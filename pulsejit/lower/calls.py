@@ -128,6 +128,7 @@ class Weights:
         return [
             (data, View(buffer.address, buffer.dtype, offset, shape, strides))
             for data, buffer, offset, shape, strides in self._packings + whole
+            if buffer.dtype.kind != "V"
         ]
 
     def add(self, array: np.ndarray) -> Buffer:

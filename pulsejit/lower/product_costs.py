@@ -25,7 +25,7 @@ class ProductCosts:
 
     def __init__(self, products: Iterable[Product], machine: Machine) -> None:
         self.machine, self.native = machine, native_packings(machine)
-        self._all_are_near = sum(product.weights.nbytes for product in products) <= costs.LEVEL_ONE_BYTES
+        self._all_bytes = sum(product.weights.nbytes for product in products)
 
     def exact(self, product: Product) -> float:
         """In the quicker of floats and, for whole numbers, words."""
@@ -36,6 +36,13 @@ class ProductCosts:
         """How to compute a product of whole numbers in words, if that is quicker than in floats."""
         fit = exact_fit(product, self.native)
         return fit if fit and self._exact(product, fit.packing) < self._exact(product, None) else None
+
+    def gains_by_24_bits(self, product: Product) -> bool:
+        """Only in a model that the second cache cannot hold, and where the weights are not narrower already."""
+        is_far = costs.LEVEL_TWO_BYTES < self._all_bytes <= costs.INT24_MODEL_BYTES
+        return is_far and self._cycles(product, 3, None) < (1 - costs.LEAST_SAVING_OF_PRODUCT) * self.exact(
+            product
+        )
 
     def rounded(self, product: Product, format: Format) -> float:
         packing = format.packing(self.native)
@@ -59,7 +66,7 @@ class ProductCosts:
         narrowing = weight_bytes * terms / FLOAT.itemsize
         if narrowing < 1 and costs.narrow_weights_pay(product.weights.nbytes // terms, uses):
             computing, fetching = max(computing, vectors * costs.WIDENING_CYCLES), fetching * narrowing
-        if self._all_are_near:
+        if self._all_bytes <= costs.LEVEL_ONE_BYTES:
             fetching = 0
         elif product.weights.nbytes <= costs.NEAR_WEIGHTS_BYTES:
             fetching /= product.repeats

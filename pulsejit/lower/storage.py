@@ -20,12 +20,14 @@ class Storage(StrEnum):
     FLOAT16 = "float16"
     BFLOAT16 = "bfloat16"
     INT16 = "int16"
+    INT24 = "int24"  # the three highest bytes of an int32
     BYTE_PAIRS = "int8 pairs"  # the only one for words of two int16; the others are for float32
 
     @property
     def dtype(self) -> np.dtype:
         """Of one stored element; just bits, where NumPy has no such type."""
-        return np.dtype("uint16" if self in (Storage.BFLOAT16, Storage.BYTE_PAIRS) else self.value)
+        bits = {Storage.BFLOAT16: "uint16", Storage.BYTE_PAIRS: "uint16", Storage.INT24: "V3"}
+        return np.dtype(bits.get(self, self.value))
 
     def narrowed(self, values: np.ndarray) -> np.ndarray:
         match self:
@@ -34,6 +36,9 @@ class Storage(StrEnum):
             case Storage.BYTE_PAIRS:
                 return np.ascontiguousarray(values).view(np.int16).astype(np.int8).view(self.dtype)
         with np.errstate(all="ignore"):
+            if self == Storage.INT24:
+                all_bytes = values.astype("<i4")[..., None].view(np.uint8)
+                return np.ascontiguousarray(all_bytes[..., 1:]).view(self.dtype)[..., 0]
             return values.astype(self.dtype)
 
     def widened(self, stored: np.ndarray) -> np.ndarray:
@@ -43,6 +48,12 @@ class Storage(StrEnum):
                 return (stored.astype(np.uint32) << 16).view(np.float32)
             case Storage.BYTE_PAIRS:
                 return stored.view(np.int8).astype(np.int16).view(np.int32)
+            case Storage.INT24:
+                return (
+                    np.insert(stored[..., None].view(np.uint8), 0, 0, -1)
+                    .view("<i4")[..., 0]
+                    .astype(np.float32)
+                )
         return stored.astype(np.float32)
 
     def holds(self, values: np.ndarray) -> bool:

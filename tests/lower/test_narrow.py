@@ -12,8 +12,11 @@ from helpers.support import assert_close, streamed
 
 import pulsejit
 from pulsejit.artifact.machine import WIDTHS, select
-from pulsejit.compiler import stages
+from pulsejit.compiler import pipeline, stages
+from pulsejit.compiler.build import build
+from pulsejit.lower import costs
 from pulsejit.passes.narrow.formats import Format
+from pulsejit.program import Program
 
 SEEDS = range(*map(int, os.environ.get("PULSEJIT_TEST_SEEDS", "0:1").split(":")))
 # What one product of Gaussian numbers leaves: 6 dB for each bit, less the room for peaks.
@@ -120,8 +123,38 @@ def test_narrow_weights_stay_narrow_and_exact(name, width):
     program = pulsejit.compile(graph_of(("T", 131), lambda g, x: g.matmul(x, weights)), 2, width=width)
     assert_close(streamed(program, [x]), [x.astype(float) @ weights])
     assert len(program.artifact.weights) < 1.1 * size * weights.size
-    assert len(program.artifact.graph) < weights.size
+    assert len(program.artifact.graph) < (2.1 if name == "uint8" else 1) * weights.size  # those are shifted
     assert any(np.array_equal(node.outputs[0].value, weights) for node in program.graph.nodes)
+
+
+def test_bytes_with_a_zero_point_for_each_channel_stay_bytes():
+    rng = np.random.default_rng(0)
+    weights, x = (
+        (rng.integers(256, size=(256, 131, 2)) - rng.integers(256, size=(256, 1, 1))),
+        noise(1, 131, 9),
+    )
+    graph = graph_of((1, 131, "T"), lambda g, x: g.conv(x, weights.astype("f")))
+    program = pulsejit.compile(graph)
+    assert_close(streamed(program, [x]), graph.run(x))
+    assert len(program.artifact.weights) < 1.1 * weights.size
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_24_bits_err_no_more_than_a_float32_sum(width, monkeypatch):
+    def compiled(weights, most_bytes):
+        monkeypatch.setattr(costs, "INT24_MODEL_BYTES", most_bytes)
+        graph = graph_of(("T", 300), lambda g, x: g.matmul(x, weights))
+        return Program(build(pipeline.pulsed(graph, 1, None), select(width=width)))
+
+    weights, x = noise(300, 350), noise(20, 300)
+    wide, narrow = compiled(weights, 0), compiled(weights, 1 << 20)
+    assert len(narrow.artifact.weights) < 0.8 * len(wide.artifact.weights)
+    wide_snr, narrow_snr = (
+        decibels(*streamed(each, [x]), x.astype(float) @ weights) for each in (wide, narrow)
+    )
+    assert narrow_snr > wide_snr - 3
+    weights[7] /= 1000  # as for an input that is that much larger
+    assert len(compiled(weights, 1 << 20).artifact.weights) >= weights.nbytes
 
 
 def test_one_wide_weight_keeps_them_all_wide():

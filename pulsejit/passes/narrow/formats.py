@@ -98,6 +98,15 @@ class RoundedWeights(NamedTuple):
     units: np.ndarray
     scale: np.ndarray
 
+    def product(self, product: Product, x: Wire) -> Wire:
+        """In floats. `x` is the wire of the product's source."""
+        return self.scaled(
+            product, x.graph.add(product.op, product.source.moved(x), x.graph.const(self.units))
+        )
+
+    def scaled(self, product: Product, total: Wire) -> Wire:
+        return total if (self.scale == 1).all() else total * product.per_channel(total.graph, self.scale)
+
 
 def rounded_weights(product: Product, format: Format) -> RoundedWeights:
     weights, axes = product.weights, product.summed_axes
@@ -148,16 +157,10 @@ class Rounder:
 
     def product(self, product: Product, x: Wire, format: Format) -> Wire:
         """`x` is the wire of the product's source."""
-        graph, (units, scale), packing = (
-            x.graph,
-            rounded_weights(product, format),
-            format.packing(self.native),
-        )
-        if packing:
-            total = self._packed_product(product, x, units, packing)
-        else:
-            total = graph.add(product.op, product.source.moved(x), graph.const(units))
-        return total if (scale == 1).all() else total * product.per_channel(graph, scale)
+        weights, packing = rounded_weights(product, format), format.packing(self.native)
+        if packing is None:
+            return weights.product(product, x)
+        return weights.scaled(product, self._packed_product(product, x, weights.units, packing))
 
     def _packed_product(self, product: Product, x: Wire, units: np.ndarray, packing: Packing) -> Wire:
         graph, source, key = x.graph, product.source, (x, product.source.axis, packing)

@@ -29,7 +29,7 @@ class Fit(NamedTuple):
 
 def exact_fit(product: Product, packings: Sequence[Packing]) -> Fit | None:
     """The first of `packings` that holds both operands, whatever the data, with no sum that could overflow."""
-    if not (packings and _is_whole(product.signal) and _all_whole(product.weights)):
+    if not (packings and _is_whole(product.signal) and all_whole(product.weights)):
         return None
     (low, high), weights = value_range(product.signal), product.weights
     peak = max(-low, high)
@@ -58,8 +58,9 @@ def exact_product(product: Product, x: Wire, fit: Fit) -> Wire:
     return graph.cast(total, x.dtype)
 
 
-def _all_whole(values: np.ndarray | float) -> bool:
-    return bool(np.array_equal(values, np.rint(values)))
+def all_whole(values: np.ndarray | float) -> bool:
+    first = np.asarray(values).flat[:1]
+    return all(np.array_equal(part, np.rint(part)) for part in (first, values))  # most fail at the first
 
 
 def _is_whole(wire: Wire) -> bool:
@@ -81,7 +82,7 @@ def _whole_if(wire: Wire) -> Sequence[Wire] | None:
     if wire.dtype.kind != "f":
         return []
     if wire.value is not None:
-        return [] if _all_whole(wire.value) else None
+        return [] if all_whole(wire.value) else None
     match wire.op:
         case Map(function) if function in _ROUNDING:
             return []
@@ -90,7 +91,7 @@ def _whole_if(wire: Wire) -> Sequence[Wire] | None:
         case Map("where"):
             return inputs[1:]
         case Pad(value=fill) | PulsePad(value=fill) | Delay(fill=fill):
-            return inputs if _all_whole(fill) else None
+            return inputs if all_whole(fill) else None
         case Take():
             return inputs[:1]
         case Cast() | Concat() | Reduce("min" | "max"):
