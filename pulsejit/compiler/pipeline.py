@@ -16,6 +16,7 @@ from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.pulsed import Delay, PulsePad
 from pulsejit.graph.running_means import widen_running_means
+from pulsejit.passes.narrow.zero_points import shift_weights_into_int8
 from pulsejit.passes.optimize.caches import use_histories
 from pulsejit.passes.optimize.cheaper import use_cheaper_forms
 from pulsejit.passes.optimize.floors import keep_floors
@@ -101,6 +102,7 @@ TO_OPTIMIZED: tuple[Pass, ...] = (
     keep_floors,
     use_cheaper_forms,
     stack_scans,
+    shift_weights_into_int8,
     declutter,
 )
 
