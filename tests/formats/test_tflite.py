@@ -498,7 +498,7 @@ def test_one_of_several_signatures_must_be_chosen(tmp_path):
         file.sign(key, part)
     path = file.save(tmp_path / "model.tflite")
     for options in ({}, {"signature": "other"}):
-        with pytest.raises(pulsejit.UsageError, match=r"--signature train\)\n.*--signature negate"):
+        with pytest.raises(pulsejit.UsageError, match=r"(?s)--signature train\n.*--signature negate"):
             pulsejit.compile(path, **options)
     assert_law(pulsejit.compile(path, signature="negate").stream().step(noise(3)), [-noise(3)])
     with pytest.raises(pulsejit.ModelError, match="Unheard"):

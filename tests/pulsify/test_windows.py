@@ -113,3 +113,12 @@ def test_an_output_that_time_does_not_reach_is_not_stacked_on_the_batch():
 def test_bad_framing_is_refused(options, message):
     with pytest.raises(pulsejit.UsageError, match=message):
         pulsejit.compile(model_of(BODIES["padded"]), **options)
+
+
+def test_an_output_with_no_elements_is_left_out():
+    model = parsed(
+        "(float[1,4,2] x) => (float[1,4,2] y, float[3,0,0] cache) { y = Neg(x) cache = Identity(none) }",
+        none=(3, 0, 0),
+    )
+    signal = noise(1, 12, 2)
+    assert_law(streamed(pulsejit.compile(model, axes={"x": 1}, advance={"x": 4}), [signal]), [-signal])

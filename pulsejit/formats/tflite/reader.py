@@ -39,7 +39,8 @@ def _chosen(model: Model, name: str | None) -> Signature:
     if name is not None and name in model.signatures:
         return model.signatures[name]
     problem = "the file has several signatures" if name is None else f"the file has no signature {name!r}"
-    choices = [f"    signature={key!r}  (--signature {shlex.quote(key)})" for key in [*model.signatures][:40]]
+    keys = [*model.signatures][:40]
+    choices = [f"  --signature {shlex.quote(key)}\n      in Python: signature={key!r}" for key in keys]
     raise UsageError("\n".join([f"{problem}. Give one of:", *choices]) if choices else problem)
 
 
