@@ -147,6 +147,7 @@ def _require_no_calls(graph: Graph, options: Options) -> None:
 def _call_after_call(
     call: Graph, state: dict[str, str], options: Options, stft: spectral.Stft | None
 ) -> Graph:
+    call = by_hand.without_empty_outputs(call, kept=state.values())
     inputs, outputs = by_hand.open_ports(call, state)
     axes, advance = dict(options.get("axes", {})), options.get("advance", {})
     by_hand.require_known("axes", axes, {**inputs, **outputs}, "ports")

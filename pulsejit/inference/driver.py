@@ -6,6 +6,7 @@ from pulsejit.errors import ModelError, UsageError
 from pulsejit.formats.outline import Outline
 from pulsejit.graph import Fact, Graph, dims
 from pulsejit.inference import names
+from pulsejit.inference.bundles import unbundled_outputs
 from pulsejit.inference.options import Options, merged, spelled_both_ways
 from pulsejit.inference.states import pair_states
 from pulsejit.inference.symbols import Symbols
@@ -14,7 +15,7 @@ from pulsejit.inference.symbols import Symbols
 def inferred(
     outline: Outline, read: Callable[[Options], Graph], given: Options, symbol: str | None, pulse: int | None
 ) -> Options:
-    """`given`, completed by `dims`, `shapes` and `state`. `read` gives the model's graph under some options."""
+    """`given`, with `dims`, `shapes`, `state` and `outputs`. `read` gives the model's graph under some options."""
     inputs = _open_inputs(outline, read, given)
     symbols = Symbols(inputs, lambda options: read(_completed(given, options)))
     if symbol is not None and symbols.all and symbol not in symbols.all:
@@ -51,6 +52,12 @@ def inferred(
         if "state" in given
         else pair_states(graph, certain, bookkeeping).decided()
     )
+    outputs = unbundled_outputs(graph, state)
+    if outputs != [*graph.outputs] and not given.keys() & {"state", "outputs"}:
+        unbundled = read({**options, "outputs": outputs})
+        pairing = pair_states(unbundled, certain, bookkeeping)
+        if {*outputs} - graph.outputs.keys() <= {*pairing.sure.values()}:
+            graph, state, options["outputs"] = unbundled, pairing.decided(), outputs
     if state != known:
         symbols.require_no_open_cache({name: state[name] for name in inputs if name in state}, time, graph)
     if state or not time:

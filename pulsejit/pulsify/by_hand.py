@@ -35,6 +35,12 @@ def open_ports(model: Graph, state: Mapping[str, str]) -> tuple[dict[str, Wire],
     return inputs, outputs or dict(model.outputs)
 
 
+def without_empty_outputs(model: Graph, kept: Collection[str]) -> Graph:
+    """An export may keep the port of a cache that its model does not have. It holds nothing to join along time."""
+    outputs = {name: wire for name, wire in model.outputs.items() if 0 not in wire.shape or name in kept}
+    return cut(model, model.inputs, outputs) if 0 < len(outputs) < len(model.outputs) else model
+
+
 def with_bookkeeping(
     model: Graph, counters: Mapping[str, int], masks: Mapping[str, int]
 ) -> tuple[Graph, dict[str, str]]:
