@@ -1,7 +1,7 @@
 """Teaching Numba the structures of every plug-in kernel, and the operations of `structures`."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba import extending, types
@@ -41,7 +41,7 @@ extending.register_model(_StructureType)(extending.models.OpaqueModel)
 class _Fields(templates.AttributeTemplate):
     key = _StructureType
 
-    def generic_resolve(self, kind: _StructureType, name: str) -> types.Type:
+    def generic_resolve(self, kind: _StructureType, name: str) -> types.Type:  # type: ignore[override]
         return kind.field_type(name)
 
 
@@ -77,7 +77,7 @@ def _index(_: BaseContext, b: ir.IRBuilder, signature: Signature, values: _Value
     return b.gep(base, [b.mul(index, _INT64(size_of(signature.return_type.structure)))])
 
 
-def _converts(function: Callable[..., object], result: types.Type) -> None:
+def _converts(function: object, result: types.Type) -> None:
     """In a kernel, `function(x)` is `x` as another type. An address and a pointer become each other."""
 
     def emit(context: BaseContext, b: ir.IRBuilder, signature: Signature, values: _Values) -> ir.Value:

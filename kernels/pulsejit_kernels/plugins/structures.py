@@ -10,7 +10,6 @@ In a kernel, a `Point` is a pointer to one. `Point(address)` makes it, `point.va
 """
 
 import typing
-from functools import cache
 from typing import NewType, Self
 
 from pulsejit_kernels.language import Array, Float32, Int32
@@ -28,7 +27,6 @@ class Structure:
         raise NotImplementedError
 
 
-@cache
 def fields_of(structure: type[Structure]) -> dict[str, tuple[object, int]]:
     """The type and the offset of each field. As in C, an offset is a multiple of the field's size."""
     fields, end = {}, 0

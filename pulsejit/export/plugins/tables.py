@@ -19,7 +19,7 @@ from pulsejit.export.library.objects import ObjectFile, object_file
 from pulsejit.export.library.support import supported_ir
 from pulsejit.export.plugins.description import Description, channels
 
-Field = float | ir.Value  # a number, or the address of a constant or a function
+Field: typing.TypeAlias = float | ir.Value  # a number, or the address of a constant or a function
 
 _LIBRARY = "library"  # the prefix of the C library's functions, which stay hidden inside a plug-in
 _NUMBERS: dict[object, ir.Type] = {

@@ -9,7 +9,9 @@ import sys
 import uuid
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
+from helpers.manual import code_of
 from helpers.models import graph_of, noise
 from helpers.plugin_hosts import Ladspa, Vst3, needs_linker
 from helpers.support import assert_close
@@ -150,3 +152,11 @@ def test_a_processor_that_lacks_an_extension_is_declined(program, tmp_path):
     for cpu, loads in (("Nehalem", False), ("Haswell", True)):
         command = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-S", "-c", _LOAD, *libraries]
         assert subprocess.run(command, capture_output=True, text=True).stdout.split() == [str(loads)] * 3
+
+
+@needs_linker
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_of("docs/plugins.md", "fuzz"), {})
+    x = noise(1, 100)
+    assert_close(Vst3("fuzz.vst3").process(x)[:, 31:], np.tanh(2 * x[:, :-31]))

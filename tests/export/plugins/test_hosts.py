@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from helpers.plugin_hosts import needs_linker
+from helpers.plugin_hosts import Ladspa, needs_linker
 from helpers.support import SHARED, assert_law, needs_shared
 
 import pulsejit
@@ -107,3 +107,14 @@ def test_pedalboard_turns_saves_and_bypasses(exported):
     assert_plays((reopened(heard, RATE) - 0.1 * heard) / 0.9, "denoise", RATE)
     plugin.bypass = True
     np.testing.assert_array_equal(plugin(heard, RATE), heard)
+
+
+def test_a_model_of_spectra_gets_its_presets_front_end(tmp_path):
+    model, path = SHARED / "models/trained/gtcrn.onnx", tmp_path / "gtcrn.so"
+    assert main(["export", str(model), "-o", str(path), "--format", "ladspa"]) == 0
+    noisy, published = (
+        soundfile.read(SHARED / f"audio/noisy_16k{end}.wav", 48000)[0] for end in ("", ".gtcrn")
+    )
+    plugin = Ladspa(path, 16000)
+    clean = plugin.process(noisy[None])[0, plugin.latency :]
+    np.testing.assert_allclose(clean, published[: len(clean)], atol=1e-3)
