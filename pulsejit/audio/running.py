@@ -20,7 +20,7 @@ from pulsejit.program import Program
 from pulsejit.system.files import require_writable
 
 FileName = str | os.PathLike[str]
-_COMPILER_OPTIONS = ("lanes", "cpu", "target", "width", "profile", "progress")
+_COMPILER_OPTIONS = ("lanes", "snr", "sample", "cpu", "target", "width", "profile", "progress")
 _MOST_JOBS = 1024
 
 

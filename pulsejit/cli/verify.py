@@ -24,6 +24,12 @@ _CALLS = 12
 def main(arguments: Namespace) -> None:
     model = Model(arguments)
     program = model.compile()
+    if program.snr is not None:
+        print(
+            f"{display.rounding(program.snr, program.formats)}\n\nthe exact program that it was measured against:"
+        )
+        model.budget = {}
+        program = model.compile()
     rng = np.random.default_rng(arguments.seed)
     noise = partial(random_input, rng=rng, scale=arguments.scale)
     if "state" in {**model.options, **model.assumed} and not program.artifact.streamed:
