@@ -14,11 +14,13 @@ import sympy
 from pulsejit.artifact import formula
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch import shadows, sites
+from pulsejit.formats.torch.counters import Counter
 from pulsejit.formats.torch.lengths import TIME, Length, Number, Ratio, at, moves, over, possible_outcomes
 from pulsejit.formats.torch.loops import Loops
 from pulsejit.formats.torch.sites import Site
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.movement import REARRANGING
 
 _LONGEST_TRIED = 1 << 20  # of the lengths at which a condition is worked out
 _MOST_ELEMENTS = 1 << 22  # of a tensor that is computed only to work out a condition
@@ -55,6 +57,8 @@ class Answers:
         self.conditions: list[Condition] = []
         self.leaks: dict[Leak, int] = {}  # in order, each with the number of wrong values to try
         self.loops = Loops(graph, self)
+        self.counters: list[Counter] = []
+        self.has_signal = bool(length)  # if not, T stands for the latest of the counters, plus one
         self._paddings: dict[Dim, Dim] = {}
 
     def number(self, exact: Dim, value: float) -> Number:
@@ -80,7 +84,22 @@ class Answers:
 
     def freeze(self, value: Plain) -> Plain:
         shadows.require_shadows(comparing=False)
-        return self.leak(value, "length")
+        return self.leak(value, "length" if self.has_signal else "data")
+
+    def count(self, wire: Wire, value: int) -> Number:
+        """The number in an integer tensor, in a module of one step. That of an input is followed as a formula."""
+        graph = wire.graph
+        *moved, source = reversed(graph.ancestors([wire]))
+        names = [
+            name
+            for name, given in graph.inputs.items()
+            if given.node is source and dims.product(given.shape) == 1
+        ]
+        if value < 0 or not names or not all(isinstance(n.op, REARRANGING) for n in moved):
+            return self.leak(value, "data")
+        self.counters.append(Counter(wire, names[0], len(graph.nodes), sites.current_site()))
+        self.length = value + 1
+        return self.number(dims.symbol(TIME) - 1, value)
 
     def leak(self, value: Any, source: Literal["data", "length"]) -> Any:
         """`value` is a bool, a number, or a list of them."""
@@ -98,6 +117,8 @@ class Answers:
         if len(possible_outcomes(test, *dims.bounds(gap))) == 1:
             return outcome
         shadows.require_shadows(comparing=True)
+        if not self.has_signal:
+            return self.leak(outcome, "data")
         low, high = dims.bounds(gap, long=True)
         lengths = self._lengths_around(gap)
         outcomes = test(over(gap, lengths), 0)

@@ -20,6 +20,7 @@ from pulsejit.errors import Error, ModelError, UsageError
 from pulsejit.formats.torch import shadows, sites
 from pulsejit.formats.torch.answers import Answers, Leak
 from pulsejit.formats.torch.call import dtype_of
+from pulsejit.formats.torch.counters import with_fixed_sizes
 from pulsejit.formats.torch.examples import Subject, tensors_in
 from pulsejit.formats.torch.lengths import TIME, over
 from pulsejit.formats.torch.memory import Parts
@@ -60,7 +61,7 @@ class Capture:
 
     def general_trace(self) -> Trace:
         trace = self._for_long_signals(self.trace(self.subject.length, frozenset()))
-        trace = self._with_remainders(trace)
+        trace = self._with_remainders(trace) if self.subject.length else trace
         self._require_no_leaks(trace)
         return trace
 
@@ -78,7 +79,9 @@ class Capture:
                 with self.subject.prepared(tensors or self.subject.at_length(length)) as (inputs, call):
                     self._declare_inputs(tracer, inputs)
                     self._declare_outputs(tracer, self._run(tracer, call))
-                return Trace(tracer.graph, tracer.answers, tracer.noises)
+                counters = tracer.answers.counters
+                graph = with_fixed_sizes(tracer.graph, counters) if counters else tracer.graph
+                return Trace(graph, tracer.answers, tracer.noises)
             except shadows.Shadows as needed:
                 self._shadowed.append(needed.with_traceback(None))
 
@@ -155,12 +158,13 @@ class Capture:
 
     def _require_no_leaks(self, trace: Trace) -> None:
         """A leak is harmless if it only feeds a message or an assertion."""
+        length = trace.answers.length if self.subject.length else 0
         pending = [(leak, trace.answers) for leak in trace.answers.leaks]
         fingerprint = trace.graph.fingerprint() if pending else None
         for count, (leak, answers) in enumerate(pending):
             for probe in range(answers.leaks[leak]):
                 try:
-                    other = self.trace(answers.length, {*answers.overruled, replace(leak, probe=probe)})
+                    other = self.trace(length, {*answers.overruled, replace(leak, probe=probe)})
                 except Refusal as refusal:
                     # The far values may well be ones that no signal gives, such as a negative peak.
                     if probe or (isinstance(refusal, Objection) and leak.source == "data"):

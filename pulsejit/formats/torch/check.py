@@ -32,6 +32,7 @@ _NUDGES = 3  # how often a signal is changed to see how rounding shows in the ou
 _NUDGE = 1e-6  # and by how much
 _SLACK = 10  # how much further off than those nudged outputs the graph's may be
 _MOST_ITERATIONS = 1000  # of all loops together, for a signal whose length is free to choose
+_COUNTS = (1, 2, 5, 12, 27, 5000)  # for the counters in a state
 _MOST_TRIES = 4  # to find a length that the module runs at
 
 
@@ -41,6 +42,8 @@ def check(capture: Capture, trace: Trace) -> None:
     checker.compare(length, capture.subject.tensors)
     if not length:  # nothing streams
         checker.compare_at_one_of([length])
+        for turn in range(len(_COUNTS) if trace.answers.counters else 0):
+            checker.compare(length, _with_counts(capture.subject, trace, turn))
         return
     # NumPy runs a recurrence slowly, so one over single samples is compared on shorter signals from here on.
     loops = (node for node in trace.graph.live_nodes() if has_op(node, Scan))
@@ -250,6 +253,14 @@ def _test_signal(subject: Subject, length: int) -> list[Tensor]:
             noise = (noise.movedim(axis, -1) * levels).movedim(-1, axis).contiguous() + 0  # silence has no -0
         tensors[index] = noise
     return tensors
+
+
+def _with_counts(subject: Subject, trace: Trace, turn: int) -> list[Tensor]:
+    """A test signal in which neighbouring counters differ, so that one cannot be taken for another."""
+    tensors = dict(zip(trace.graph.inputs, _test_signal(subject, 0)))
+    for place, counter in enumerate(trace.answers.counters, turn):
+        tensors[counter.input] = torch.full_like(tensors[counter.input], _COUNTS[place % len(_COUNTS)])
+    return list(tensors.values())
 
 
 def _differences(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -56,8 +56,14 @@ def as_array(tensor: Tensor) -> np.ndarray:
 class Subject:
     """A module and its example. A time axis of the example is `length` long, or a multiple of that."""
 
-    def __init__(self, module: torch.nn.Module, example: object, time_axis: int | TimeAxes | None) -> None:
-        self.module = module
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        method: Callable[..., object],
+        example: object,
+        time_axis: int | TimeAxes | None,
+    ) -> None:
+        self.module, self._method = module, method  # the module itself, for its `forward` and its hooks
         try:
             self._example = _as_tensors(example if isinstance(example, tuple | list | Mapping) else [example])
         except (TypeError, ValueError, RuntimeError) as error:
@@ -85,7 +91,7 @@ class Subject:
         arguments, keywords = ([], given) if isinstance(given, dict) else (given, {})
         with torch.no_grad(), torch.random.fork_rng([]), _left_as_it_was(self.module):
             self.module.eval()
-            yield copies, lambda: sites.call(self.module, arguments, keywords)
+            yield copies, lambda: sites.call(self._method, arguments, keywords)
 
     def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         with self.prepared(tensors) as (_, call):
@@ -152,8 +158,9 @@ class Subject:
             first = next((index for index, choice in enumerate(choices) if len(choice) > 1), None)
             choices = [choice[:1] if index == first else choice for index, choice in enumerate(choices)]
             axes = self._first_that_grows(choices) or [choice[0] for choice in choices]
+        is_misplaced = not isinstance(time_axis, Sequence) and all(axis is None for axis in axes)
         timed = [(axis, x) for axis, x in zip(axes, self.tensors) if axis is not None]
-        if len(axes) != len(self.tensors) or not timed or not all(fits(*pair) for pair in timed):
+        if len(axes) != len(self.tensors) or is_misplaced or not all(fits(*pair) for pair in timed):
             raise UsageError(
                 f"time_axis={time_axis!r} must name an axis longer than 1 of the examples, "
                 f"whose shapes are {[tuple(x.shape) for x in self.tensors]}"

@@ -202,7 +202,7 @@ def greater(a: Any, b: Any) -> Any:
     above, below = exact.fraction(gap.formula)
     if moves(above):
         return a if gap >= 0 else b
-    low, high = dims.bounds(above, long=True)
+    low, high = dims.bounds(above, long=gap.answers.has_signal)
     if low < 0 < high:
         return b + gap.answers.number(dims.maximum(above, 0) / sympy.S(below), max(gap.value, 0))
     return a if gap.answers.compare(above, operator.ge if low >= 0 else operator.gt) else b

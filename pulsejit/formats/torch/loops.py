@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch import shadows, sites
 from pulsejit.formats.torch.lengths import ITERATION, Length, in_iteration, moves
-from pulsejit.formats.torch.rolling import Iteration, Roll, Test
+from pulsejit.formats.torch.rolling import MOST_UNROLLED, Iteration, Roll, Test
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.builder import axis_of
@@ -76,18 +76,24 @@ class Loops:
         shadows.require_shadows(comparing=False)
         self.require_none_running()
         self._site, frame = sites.current_site(), sites.current_frame()
-        iterations, variables = [], [_variables(frame)]
-        for self.number in range(int(count.value)):
+        try:
+            yield from self._iterate(count, frame)
+        except ModelError as error:
+            raise self.refusal(str(error.__cause__ or error)) from None
+
+    def _iterate(self, count: Length, frame: FrameType | None) -> Iterator[Length]:
+        iterations, total = [], int(count.value)
+        before = latest = _variables(frame)
+        for self.number in range(total):
             first, self._tests = len(self.graph.nodes), []
             yield Length(self.answers, ITERATION, self.number)
             nodes = [node for node in self.graph.nodes[first:] if not isinstance(node.op, Const)]
             iterations.append(Iteration(nodes, self._tests))
-            variables = [variables[0], variables[-1], _variables(frame)]  # before, previous and last
+            previous, latest = latest, _variables(frame)
+            if self.number >= max(2, min(MOST_UNROLLED + 1, total - 1)):
+                _require_no_hidden_state(before, previous, latest, total)
         self.number = None
-        try:
-            self._roll(count.formula, iterations, variables)
-        except ModelError as error:
-            raise self.refusal(str(error.__cause__ or error)) from None
+        self._roll(count.formula, iterations)
 
     def refusal(self, reason: str) -> Refusal:
         return Refusal(f"{reason}. {_REMEDY}", sites.current_site() or self._site)
@@ -182,12 +188,11 @@ class Loops:
         rest = graph.slice(before, axis, end, before.shape[axis] - end)
         return graph.concat([graph.slice(before, axis, 0, first), middle, rest], axis)
 
-    def _roll(self, count: Dim, iterations: list[Iteration], variables: list[dict[str, Any]]) -> None:
+    def _roll(self, count: Dim, iterations: list[Iteration]) -> None:
         if len(iterations) < 3:
             raise ModelError(
                 "this loop over the signal has too few iterations to trace: try a longer example"
             )
-        _require_no_hidden_state(*variables, len(iterations))
         if any(isinstance(node.op, Noise) for node in iterations[-1].nodes):
             raise ModelError("a loop over the signal draws noise: draw all of it before the loop")
         last = set(iterations[-1].wires)

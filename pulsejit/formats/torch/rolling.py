@@ -23,7 +23,7 @@ from pulsejit.graph.movement import Slice
 from pulsejit.graph.op import Op, as_tuple
 from pulsejit.graph.scan import Scan
 
-_MOST_UNROLLED = 8
+MOST_UNROLLED = 8
 _LEAST_ROLLED = 3  # iterations that must be seen to be alike
 
 
@@ -61,7 +61,7 @@ class Roll:
         self._copies: dict[Wire, Wire] = {}
         self._stacks: dict[Wire, Wire] = {}
         self._lasts: dict[Wire, Wire] = {}
-        for self.unrolled in range(min(_MOST_UNROLLED, len(iterations) - _LEAST_ROLLED) + 1):
+        for self.unrolled in range(min(MOST_UNROLLED, len(iterations) - _LEAST_ROLLED) + 1):
             if (
                 all(map(self._always_holds, self.body.tests))
                 and (initial := self._first_carries()) is not None
@@ -70,7 +70,7 @@ class Roll:
                 return
         raise ModelError(
             "the iterations of this loop over the signal are not all alike, or the example has too few to tell. "
-            f"Only the first {_MOST_UNROLLED} may differ, and a last segment must be as long as the others"
+            f"Only the first {MOST_UNROLLED} may differ, and a last segment must be as long as the others"
         )
 
     def after(self, wire: Wire) -> Wire:

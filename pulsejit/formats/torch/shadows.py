@@ -59,13 +59,18 @@ def _range(*arguments: Any) -> Sequence[object] | Iterations:
     return [start + number * step for number in range(count)]
 
 
+def _rows(iterable: Any) -> Any:
+    return iterable.unbind(0) if isinstance(iterable, torch.Tensor) else iterable
+
+
 def _enumerate(iterable: Any, start: int = 0) -> object:
-    if isinstance(iterable, Iterations):
+    if isinstance(iterable := _rows(iterable), Iterations):
         return Iterations(iterable.count, lambda number: (start + number, iterable.item(number)))
     return enumerate(iterable, start)
 
 
 def _zip(*iterables: Any, strict: bool = False) -> object:
+    iterables = tuple(map(_rows, iterables))
     if not iterables or not all(isinstance(each, Iterations) for each in iterables):
         return zip(*iterables, strict=strict)
     count = reduce(lesser, (each.count for each in iterables))

@@ -3,7 +3,7 @@
 import linecache
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
@@ -88,6 +88,6 @@ def site_of(error: BaseException) -> Site | None:
     return site
 
 
-def call(module: torch.nn.Module, arguments: list[object], keywords: dict[str, object]) -> object:
+def call(module: Callable[..., object], arguments: list[object], keywords: dict[str, object]) -> object:
     """Every run of the module starts here, so that the frames further out are known not to be its own."""
     return module(*arguments, **keywords)

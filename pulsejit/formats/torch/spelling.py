@@ -10,9 +10,14 @@ TAKING_PARTS = {"real", "imag", "complex", "stft", "istft", "fft_fft", "fft_ifft
 _SYNONYMS = {
     "abs": "absolute",
     "add": "__add__",
+    "acos": "arccos",
+    "acosh": "arccosh",
     "and": "__and__ bitwise_and",
+    "asin": "arcsin",
+    "asinh": "arcsinh",
     "atan": "arctan",
     "atan2": "arctan2",
+    "atanh": "arctanh",
     "cat": "concat concatenate",
     "chunk": "unsafe_chunk",
     "clamp": "clip",
@@ -31,10 +36,13 @@ _SYNONYMS = {
     "not": "__invert__ bitwise_not",
     "numel": "nelement",
     "or": "__or__ bitwise_or",
+    "outer": "ger",
     "remainder": "__mod__",
     "sigmoid": "expit",
     "sub": "subtract __sub__",
     "transpose": "swapaxes swapdims",
+    "trunc": "fix",
+    "vstack": "row_stack",
     "xor": "__xor__ bitwise_xor",
 }
 _USUAL_NAMES = {other: name for name, others in _SYNONYMS.items() for other in others.split()}

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.torch import sites, spelling, views
+from pulsejit.formats.torch import shadows, sites, spelling, views
 from pulsejit.formats.torch.answers import Answers
 from pulsejit.formats.torch.call import COMPOSITES, LINEAR, ON_COMPLEX, RULES, Call, dtype_of
 from pulsejit.formats.torch.examples import as_array, mapped, tensors_in
@@ -193,6 +193,10 @@ class Tracer(TorchFunctionMode):
                 if isinstance(result, bool)
                 else self.answers.leak(result, "length")
             )
+        if isinstance(wire, Wire) and type(result) is int and not self.answers.has_signal:
+            shadows.require_shadows(comparing=False)  # so that `int(count)` comes back here as `count.item()`
+            if name == "item":
+                return self.answers.count(wire, result)
         return self.answers.leak(result, "data")
 
     def _in_place(self, name: str, function: Function, arguments: Arguments, keywords: Keywords) -> object:

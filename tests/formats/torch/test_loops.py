@@ -114,7 +114,7 @@ def each_frame(function):
 def a_counter(x):
     count, outputs = 0, []
     for frame in x.unbind(1):
-        count += 1
+        count = count + 1
         outputs.append(frame * 2 if count > 1000 else frame)
     return torch.stack(outputs, 1)
 
@@ -164,7 +164,7 @@ REFUSED = {
     "a growing slice": (each_frame(lambda x, t: x[:, : t + 1].mean(1)), "differs from one iteration"),
     "noise": (each_frame(lambda x, t: x[:, t] + torch.randn(4)), "draws noise"),
     "one of the results": (lambda x: x + [y * 2 for y in x.unbind(1)][5], "middle of a loop"),
-    "backward": (lambda x: torch.stack([y for y in reversed(x.unbind(1))]), "from first to last"),
+    "backward": (lambda x: torch.stack([*reversed(x.unbind(1))]), "from first to last"),
     "a counter": (a_counter, "`count`"),
     "a count by a list": (a_count_by_a_list, "length of a list"),
     "a delay line": (a_long_delay_line, "`line`"),

@@ -291,6 +291,43 @@ def test_a_module_that_takes_and_returns_its_state_streams(kind):
     assert_law([actual], [layer(signal)[0].detach()])
 
 
+class Attending(nn.Module):
+    """To the last `reach` frames. `step` reads only as much of its cache as has been filled."""
+
+    def __init__(self, reach):
+        super().__init__()
+        self.reach, self.keys = reach, nn.Linear(4, 4)
+
+    def forward(self, x):
+        distance = torch.arange(len(x))[:, None] - torch.arange(len(x))
+        return F.scaled_dot_product_attention(
+            x, self.keys(x), self.keys(x), (distance >= 0) & (distance <= self.reach)
+        )
+
+    def step(self, frame, cache, count):
+        filled = min(self.reach, int(count[0]))
+        keys = torch.cat([cache[len(cache) - filled :], self.keys(frame)])
+        return (frame @ keys.T / 2).softmax(-1) @ keys, torch.cat([cache[1:], keys[-1:]]), count + 1
+
+
+def test_a_method_whose_cache_fills_by_a_counter_streams():
+    module, signal = Attending(5), noise(9, 4)
+    stream = pulsejit.from_torch(
+        module.step, (noise(1, 4), torch.zeros(5, 4), torch.zeros(1).long()), time_axis=[None] * 3
+    ).stream()
+    actual = np.concatenate([stream.step(frame[None])[0].copy() for frame in signal])
+    assert_law([actual], outputs_of(module, signal))
+
+
+@pytest.mark.parametrize(
+    "use", [lambda x, n: x * n, lambda x, n: x * 2 if n == 77 else x, lambda x, n: x.roll(n % 4, 1)]
+)
+def test_other_uses_of_a_counter_are_refused(use):
+    module = Function(lambda x, count: (use(x, count.item()), count + 1))
+    with pytest.raises(pulsejit.ModelError, match=r"(?s)Python reads.*test_modules.py"):
+        pulsejit.load_torch(module, (noise(1, 4), torch.tensor(0)), time_axis=[None, None])
+
+
 def test_a_graph_can_be_wrapped_and_chained():
     masker = Function(lambda linear, x: linear(x).sigmoid(), nn.Linear(9, 9))
     gain = pulsejit.load_torch(Function(lambda x: x * 2), noise(1, 30))

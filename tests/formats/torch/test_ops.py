@@ -234,11 +234,40 @@ FUNCTIONS = {
     "complex layout": lambda x: (
         torch.cat([z := complex_of(x), x], 1),
         torch.view_as_real(z),
+        torch.ones(z.shape, dtype=z.dtype)
+        + torch.ones_like(z)
+        + z.new_ones(z.shape) * torch.full_like(z, 2j),
         F.pad(z, (1, 0)).sum(1),
     ),
     "complex products": lambda x: (
         complex_of(MATRIX).T @ x.to(torch.cfloat),
         torch.einsum("bct,bct->t", *[complex_of(x)] * 2),
+    ),
+    "equations": lambda x: (
+        torch.linalg.solve(m := x.mT.tanh().diag_embed() + 4 * torch.eye(4).flip(0), x.mT),
+        torch.linalg.inv(m + 1j * MATRIX / 4),
+        torch.linalg.solve(m, MATRIX, left=False),
+        torch.einsum("...ii->...", m * 1j),
+        torch.einsum("bct,bdt,bct->btcd", z := complex_of(x), z.conj(), x[:, :2].cfloat()),
+    ),
+    "rarer ops": lambda x: (
+        x.logcumsumexp(2),
+        x.kthvalue(2, 1)[0],
+        x.log().nanmean(2),
+        x.log().fmax(x),
+        x.log().fmin(x),
+        F.rrelu(x),
+        x.deg2rad().arcsin().rad2deg(),
+        torch.special.ndtr(x),
+        x.float_power(2),
+        x.ldexp(x.sign()),
+        x.isclose(x.relu()),
+        torch.fake_quantize_per_tensor_affine(x, 0.1, 3, -8, 7),
+        torch.searchsorted(WINDOW[:4], x),
+        torch.fake_quantize_per_channel_affine(x, WINDOW[1:5], torch.arange(4).int(), 1, -8, 7),
+        x.index_fill(1, torch.tensor([0, -1]), 2),
+        x.take(torch.tensor([1, 2])),
+        torch.column_stack([*x[0]]),
     ),
     "fft": lambda x: [
         f(x, n, 1, "ortho") for f in (torch.fft.fft, torch.fft.ifft, torch.fft.rfft) for n in (3, 6)

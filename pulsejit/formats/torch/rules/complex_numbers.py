@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pulsejit.errors import ModelError
 from pulsejit.formats.torch.call import COMPOSITES, ON_COMPLEX, Call, listed, on_complex, rule
 from pulsejit.formats.torch.memory import Parts, Value
+from pulsejit.formats.torch.rules.products import pairwise_equations
 from pulsejit.graph import Wire
 from pulsejit.graph.op import common_extent
 
@@ -83,9 +83,11 @@ def _energy(z: Tensor) -> Tensor:
 
 @on_complex("einsum")
 def einsum(equation: str, *operands: Tensor, path: object = None) -> Tensor:
-    if len(pair := listed(operands)) != 2:
-        raise ModelError("an einsum of complex tensors must have two operands: split it")
-    return _product(partial(torch.einsum, equation), *pair)
+    first, *others = tensors = listed(operands)
+    steps = pairwise_equations(equation, [x.ndim for x in tensors])
+    for step, other in zip(steps, others):
+        first = _product(partial(torch.einsum, step), first, other)
+    return _joined(*(None if part is None else torch.einsum(steps[-1], part) for part in _parts(first)))
 
 
 def _layer(
@@ -132,6 +134,10 @@ COMPOSITES.update(
 )
 ON_COMPLEX.update(
     {name: partial(_layer, getattr(torch.nn.functional, name)) for name in ("linear", "conv1d", "conv2d")},
+    ones=lambda *size, **named: torch.zeros(*size, **named) + 1,
+    ones_like=lambda input, **named: torch.zeros_like(input, **named) + 1,
+    new_ones=lambda input, *size, **named: input.new_zeros(*size, **named) + 1,
+    full_like=lambda input, fill_value, **named: torch.zeros_like(input, **named) + fill_value,
     sub=lambda input, other, alpha=1: add(input, other, -alpha),
     mul=partial(_product, lambda a, b: a * b),
     matmul=partial(_product, torch.matmul),

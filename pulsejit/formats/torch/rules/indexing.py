@@ -257,9 +257,16 @@ def diff(
     return y
 
 
+def _index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    is_listed = (torch.arange(input.shape[dim])[:, None] == index % input.shape[dim]).any(1)
+    return input.transpose(dim, -1).masked_fill(is_listed, value).transpose(dim, -1)
+
+
 COMPOSITES.update(
     select=lambda input, dim, index: along(input, dim, index),
     index_select=lambda input, dim, index: along(input, dim, index.flatten()),
     unbind=lambda input, dim=0: [along(input, dim, index) for index in range(input.shape[dim])],
+    take=lambda input, index: input.flatten()[index],
+    index_fill=_index_fill,
     embedding=lambda weight, indices, *_: weight[indices],
 )

@@ -184,6 +184,7 @@ COMPOSITES.update(
     expand_as=lambda input, other: input.expand(other.shape),
     hstack=lambda tensors: torch.cat(tensors, min(1, tensors[0].ndim - 1)),
     vstack=lambda tensors: torch.cat([x[None] if x.ndim == 1 else x for x in tensors]),
+    column_stack=lambda tensors: torch.cat([x[:, None] if x.ndim == 1 else x for x in tensors], 1),
     constant_pad_nd=lambda input, pad, value=0: torch.nn.functional.pad(input, pad, value=value),
     channel_shuffle=lambda input, groups: input.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2),
 )

@@ -202,6 +202,10 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return value * gate.sigmoid()
 
 
+def _fake_quantized(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Tensor:
+    return (((input * (1 / scale)).round() + zero_point).clamp(quant_min, quant_max) - zero_point) * scale
+
+
 def _tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else torch.tensor(value)
 
@@ -220,6 +224,26 @@ COMPOSITES.update(
     bucketize=lambda input, boundaries, right=False: (torch.ge if right else torch.gt)(
         input[..., None], boundaries
     ).sum(-1),
+    deg2rad=lambda input: input * (math.pi / 180),
+    rad2deg=lambda input: input * (180 / math.pi),
+    float_power=lambda input, exponent: _tensor(input).double() ** exponent,
+    ldexp=lambda input, other: input * 2.0**other,
+    fmax=lambda input, other: torch.where(other.isnan() | (input > other), input, other),
+    fmin=lambda input, other: torch.where(other.isnan() | (input < other), input, other),
+    ndtr=lambda input: 0.5 + 0.5 * (input / math.sqrt(2)).erf(),
+    isneginf=lambda input: input == -math.inf,
+    isposinf=lambda input: input == math.inf,
+    isclose=lambda input, other, rtol=1e-5, atol=1e-8: (
+        (input == other) | ((input - other).abs() <= atol + rtol * other.abs())
+    ),
+    rrelu=lambda input, lower, upper, training: F.leaky_relu(input, (lower + upper) / 2),
+    fake_quantize_per_tensor_affine=_fake_quantized,
+    fake_quantize_per_channel_affine=lambda input, scale, zero_point, axis, low, high: _fake_quantized(
+        input.transpose(axis, -1), scale, zero_point, low, high
+    ).transpose(axis, -1),
+    searchsorted=lambda sorted_sequence, input, right=False: torch.bucketize(
+        input, sorted_sequence, right=right
+    ),
     frac=lambda input: input - input.trunc(),
     sinc=lambda input: torch.where(input == 0, 1, (math.pi * input).sin() / (math.pi * input)),
     hypot=lambda input, other: (input * input + other * other).sqrt(),

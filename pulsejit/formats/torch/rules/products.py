@@ -28,20 +28,42 @@ def linear(call: Call, input: Wire, weight: Wire, bias: Wire | None = None) -> W
 @rule("einsum")
 def einsum(call: Call, equation: str, *operands: Any, path: object = None) -> Wire:
     graph, wires = call.graph, listed(operands)
-    terms, result = _spelled_out(equation, [wire.rank for wire in wires])
-    if any(len(set(term)) < len(term) for term in terms):
-        raise ModelError(f"einsum {equation!r} takes a diagonal, which is not supported")
-    y, labels = wires[0], terms[0]
-    for index in range(1, len(wires)):
+    *products, last = pairwise_equations(equation, [wire.rank for wire in wires])
+    y, (labels, result) = wires[0], last.split("->")
+    for product, wire in zip(products, wires[1:]):
+        y = graph.einsum(product, y, wire)
+    for label in set(labels):
+        while labels.count(label) > 1:
+            y, labels = _diagonal(y, labels, label)
+    summed, kept = (
+        [n for n, label in enumerate(labels) if label not in result],
+        [a for a in labels if a in result],
+    )
+    return graph.transpose(graph.reduce("sum", y, summed, keepdims=False), [*map(kept.index, result)])
+
+
+def _diagonal(x: Wire, labels: str, label: str) -> tuple[Wire, str]:
+    """With one last axis in place of two that have the same label."""
+    graph, pair = x.graph, (labels.index(label), labels.rindex(label))
+    others, size = [axis for axis in range(x.rank) if axis not in pair], x.shape[pair[0]]
+    if not isinstance(size, int):
+        raise ModelError("an einsum cannot take a diagonal along time")
+    flat = graph.merge_axes(graph.transpose(x, [*others, *pair]), -2)
+    return graph.slice(flat, -1, 0, size, size + 1), "".join(labels[axis] for axis in others) + label
+
+
+def pairwise_equations(equation: str, ranks: Sequence[int]) -> list[str]:
+    """One for multiplying in each operand after the first, then one that sums and orders what is left."""
+    (labels, *terms), result = _spelled_out(equation, ranks)
+    if terms and any(len(set(term)) < len(term) for term in (labels, *terms)):
+        raise ModelError(f"einsum {equation!r} takes a diagonal: take it first, with torch.diagonal")
+    equations = []
+    for index, term in enumerate(terms):
         needed = result + "".join(terms[index + 1 :])
-        left = "".join(dict.fromkeys(label for label in needed if label in labels + terms[index]))
-        y, labels = graph.einsum(f"{labels},{terms[index]}->{left}", y, wires[index]), left
-    y = graph.reduce(
-        "sum", y, [axis for axis, label in enumerate(labels) if label not in result], keepdims=False
-    )
-    return graph.transpose(
-        y, [[label for label in labels if label in result].index(label) for label in result]
-    )
+        left = "".join(dict.fromkeys(label for label in needed if label in labels + term))
+        equations.append(f"{labels},{term}->{left}")
+        labels = left
+    return [*equations, f"{labels}->{result}"]
 
 
 def _spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -113,6 +135,8 @@ COMPOSITES.update(
     pairwise_distance=lambda x1, x2, p=2, eps=1e-6, keepdim=False: (x1 - x2 + eps).norm(p, -1, keepdim),
     addmm=_scaled_sum,
     baddbmm=_scaled_sum,
+    addmv=_scaled_sum,
+    vdot=lambda input, other: (input.conj() * other).sum(),
     outer=lambda input, vec2: input[:, None] * vec2,
     bilinear=lambda input1, input2, weight, bias=None: (
         torch.einsum("...i,oij,...j->...o", input1, weight, input2) + (0 if bias is None else bias)

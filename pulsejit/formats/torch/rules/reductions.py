@@ -9,9 +9,10 @@ from torch import Tensor
 from pulsejit.errors import ModelError
 from pulsejit.formats import functions
 from pulsejit.formats.torch.call import COMPOSITES, Axes, Call, axes_of, composite, linear_rule, rule
-from pulsejit.graph import Wire
+from pulsejit.graph import Graph, Wire
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.compute import neutral
+from pulsejit.graph.op import DOUBLE
 
 _KINDS = {"amax": "max", "amin": "min", "any": "max", "all": "min"}
 
@@ -75,8 +76,12 @@ def top(
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> object:
     if dim is None:
         return input.flatten().median(0)[0]
-    middle = [x.narrow(dim, (input.shape[dim] - 1) // 2, 1) for x in sort(input, dim)]
-    return middle if keepdim else [x.squeeze(dim) for x in middle]
+    return _ranked(input, (input.shape[dim] - 1) // 2, dim, keepdim)
+
+
+def _ranked(input: Tensor, place: int, dim: int, keepdim: bool) -> list[Tensor]:
+    found = [x.narrow(dim, place, 1) for x in sort(input, dim)]
+    return found if keepdim else [x.squeeze(dim) for x in found]
 
 
 def _loss(errors: Tensor, reduction: int) -> Tensor:
@@ -166,6 +171,20 @@ def running_product(call: Call, input: Wire, dim: int, dtype: object = None) -> 
     return _running("mul", call.wire(input), dim, 1)
 
 
+@rule("logcumsumexp")
+def running_log_sum(call: Call, input: Wire, dim: int) -> Wire:
+    """In float64, since what it sums is often a running sum itself, which grows without bound."""
+
+    def add(body: Graph, total: Wire, frame: Wire) -> list[Wire]:
+        peak = body.map("max", total, frame)
+        rest = body.map("log1p", body.map("exp", body.map("min", total, frame) - peak))
+        return [body.where(peak > -math.inf, peak + rest, peak)] * 2
+
+    frames = call.graph.move_axis(call.wire(input, DOUBLE), dim, 0)
+    _, y = call.graph.loop(add, [call.graph.full(frames.shape[1:], -math.inf, DOUBLE)], [frames])
+    return call.graph.move_axis(y, 0, dim)
+
+
 @rule("cummax cummin")
 def running_extreme(call: Call, input: Wire, dim: int) -> list[Wire]:
     kind, axis = call.name[3:], axis_of(dim, input.rank)
@@ -181,6 +200,11 @@ COMPOSITES.update(
     l1_loss=lambda input, target, reduction: _loss((input - target).abs(), reduction),
     argsort=lambda *arguments, **named: sort(*arguments, **named)[1],
     aminmax=lambda input, dim=(), keepdim=False: (input.amin(dim, keepdim), input.amax(dim, keepdim)),
+    kthvalue=lambda input, k, dim=-1, keepdim=False: _ranked(input, k - 1, dim, keepdim),
+    nansum=lambda input, dim=None, keepdim=False: torch.where(input.isnan(), 0, input).sum(dim, keepdim),
+    nanmean=lambda input, dim=None, keepdim=False: (
+        input.nansum(dim, keepdim) / (input == input).sum(dim, keepdim)
+    ),
     count_nonzero=lambda input, dim=None: (input != 0).sum(dim),
     trace=lambda input: input.diagonal().sum(),
     std=lambda *arguments, **named: variance(*arguments, **named).sqrt(),
