@@ -18,7 +18,7 @@ from pulsejit.system.memory import require_headroom
 _LLVM_BYTES = 64 << 20  # more than LLVM needs to emit the code of a large model
 _COPIES = 3  # of the object that LLVM holds at worst: a buffer that has just doubled, and its final copy
 # How LLVM names its routines for arithmetic that a processor lacks: __aeabi_ldivmod, __extendhfsf2, __floatdisf.
-_HELPER = re.compile(rb"__(aeabi_|gnu_[fh]2|[a-z]+[hsdt][fi][234]|fix[a-z]+i|float[a-z]+f)")
+_HELPER = re.compile(rb"__(aeabi_|gnu_[fh]2|[a-z]+[bhsdt][fi][234]|fix[a-z]+i|float[a-z]+f)")
 
 
 @dataclass(frozen=True)
