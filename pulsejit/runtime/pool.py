@@ -38,7 +38,7 @@ class _Batch:
     step of a small model.
     """
 
-    def __init__(self, lanes: list[Lane], calls: list[Callable[[], None]]) -> None:
+    def __init__(self, lanes: list[Lane], calls: list[Callable[[], object]]) -> None:
         engines = [lane.engine for lane in lanes]
         self.lanes, self._calls = lanes, calls
         self._tokens = [engine.token for engine in engines]
@@ -142,7 +142,7 @@ class Pool:
     def _batch_of(self, lanes: list[Lane]) -> _Batch:
         if not all(isinstance(lane, Lane) and lane.pool is self for lane in lanes):
             raise UsageError("step takes lanes that this pool opened")
-        native, calls = self.program.native, list[Callable[[], None]]()
+        native, calls = self.program.native, list[Callable[[], object]]()
         padding = [self._spare.ctypes.data] * (abi.LANES_PER_TILE - 1)
         for start in range(0, len(lanes), abi.LANES_PER_PASS):
             together = lanes[start : start + abi.LANES_PER_PASS]
