@@ -6,8 +6,8 @@ from pulsejit.errors import ModelError, UsageError
 from pulsejit.formats.outline import Outline
 from pulsejit.graph import Fact, Graph, dims
 from pulsejit.inference import names
-from pulsejit.inference.bundles import unbundled_outputs
 from pulsejit.inference.options import Options, merged, spelled_both_ways
+from pulsejit.inference.stacked_states import unstacked_outputs
 from pulsejit.inference.states import pair_states
 from pulsejit.inference.symbols import Symbols
 
@@ -52,12 +52,12 @@ def inferred(
         if "state" in given
         else pair_states(graph, certain, bookkeeping).decided()
     )
-    outputs = unbundled_outputs(graph, state)
+    outputs = unstacked_outputs(graph, state)
     if outputs != [*graph.outputs] and not given.keys() & {"state", "outputs"}:
-        unbundled = read({**options, "outputs": outputs})
-        pairing = pair_states(unbundled, certain, bookkeeping)
+        unstacked = read({**options, "outputs": outputs})
+        pairing = pair_states(unstacked, certain, bookkeeping)
         if {*outputs} - graph.outputs.keys() <= {*pairing.sure.values()}:
-            graph, state, options["outputs"] = unbundled, pairing.decided(), outputs
+            graph, state, options["outputs"] = unstacked, pairing.decided(), outputs
     if state != known:
         symbols.require_no_open_cache({name: state[name] for name in inputs if name in state}, time, graph)
     if state or not time:
