@@ -1,7 +1,7 @@
 """Teaching Numba the structures of every plug-in kernel, and the operations of `structures`."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import extending, types
@@ -77,7 +77,7 @@ def _index(_: BaseContext, b: ir.IRBuilder, signature: Signature, values: _Value
     return b.gep(base, [b.mul(index, _INT64(size_of(signature.return_type.structure)))])
 
 
-def _converts(function: object, result: types.Type) -> None:
+def _converts(function: Callable[..., object], result: types.Type) -> None:
     """In a kernel, `function(x)` is `x` as another type. An address and a pointer become each other."""
 
     def emit(context: BaseContext, b: ir.IRBuilder, signature: Signature, values: _Values) -> ir.Value:
@@ -103,7 +103,7 @@ def _stack_memory(b: ir.IRBuilder) -> ir.Value:
 TYPES[Int16] = types.int16
 TYPES.update({structure: _StructureType(structure) for structure in Structure.__subclasses__()})
 for _kind in (Int16, Int32, Float32, *Structure.__subclasses__()):
-    _converts(_kind, TYPES[_kind])
+    _converts(_kind, TYPES[_kind])  # type: ignore[arg-type]
 _converts(structures.address_of, types.int64)
 implement(structures.stack_memory, _stack_memory)
 implement(structures.add_atomically, _add_atomically)
