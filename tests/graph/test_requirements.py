@@ -108,3 +108,8 @@ def test_a_clamped_slice_of_another_tool_is_required_too(tmp_path):
     np.testing.assert_array_equal(graph.run(noise(1, 4, 5))[0], noise(1, 4, 5)[..., 2:])
     with pytest.raises(pulsejit.Error, match="slices another range"):
         graph.run(noise(1, 4, 2))
+
+
+def test_a_model_whose_output_is_always_empty_compiles():
+    program = pulsejit.compile(graph_of(("T",), lambda g, x: g.slice(x, 0, 0, 0)))
+    assert streamed(program, [noise(5)])[0].shape == (0,)
