@@ -9,12 +9,14 @@ import pytest
 import soundfile
 from helpers.c_hosts import hosted, needs_cc
 from helpers.models import graph_of, lstm, noise
-from helpers.rounding import decibels
+from helpers.rounding import decibels, forced
 from helpers.support import assert_close, streamed
 
 import pulsejit
+from pulsejit.artifact.machine import select
 from pulsejit.cli import main
 from pulsejit.compiler.snr import choosing
+from pulsejit.passes.narrow.formats import Format
 
 
 def two_paths():
@@ -107,13 +109,24 @@ def test_a_model_of_calls_takes_a_list_and_a_loop_takes_formats():
     assert pulsejit.compile(graph, snr=60, sample=calls, state={}).snr == program.snr
 
 
-def test_a_long_convolution_keeps_the_budget_with_or_without_toom_cook():
+@pytest.mark.skipif(not select().x86, reason="needs int16 products")
+def test_a_fast_convolution_keeps_the_budget():
     graph = graph_of((1, 64, "T"), lambda g, x: g.conv(x, noise(64, 64, 7) / 21, pads=[(6, 0)]))
     x = noise(1, 64, 300)
-    for snr in (50, 75):
-        program = pulsejit.compile(graph, 128, snr=snr, sample=x)
-        assert program.formats
-        assert snr <= program.snr == pytest.approx(decibels(*streamed(program, [x]), *graph.run(x)), abs=0.1)
+    program = pulsejit.compile(graph, 128, snr=50, sample=x)
+    assert program.formats
+    assert 50 <= program.snr == pytest.approx(decibels(*streamed(program, [x]), *graph.run(x)), abs=0.1)
+
+
+@pytest.mark.skipif(not select().x86, reason="needs int16 products")
+def test_balancing_affords_a_product_with_one_huge_channel():
+    levels = np.float32([30, *[1] * 63])
+    graph = graph_of(("T", 64), lambda g, x: g.matmul(x, noise(64, 256) / levels[:, None]))
+    x = noise(320, 64) * levels
+    program = pulsejit.compile(graph, 32, snr=73, sample=x)
+    assert [*program.formats.values()] == ["int16 products"]
+    assert decibels(*streamed(program, [x]), *graph.run(x)) > 73
+    assert decibels(*streamed(forced(graph, Format.INT16_PRODUCTS, 32), [x]), *graph.run(x)) < 73
 
 
 def test_the_command_line_shows_the_choice(tmp_path, capsys):

@@ -11,7 +11,7 @@ from pulsejit.artifact.machine import Machine, select
 from pulsejit.compiler.build import build, require_numeric_pulse
 from pulsejit.compiler.narrowing import narrowed
 from pulsejit.compiler.pipeline import optimize
-from pulsejit.compiler.snr import probing
+from pulsejit.compiler.snr import balancing, probing
 from pulsejit.compiler.snr.budget import Budget
 from pulsejit.compiler.snr.samples import Passage, passage_of, relative_errors
 from pulsejit.errors import UsageError
@@ -25,7 +25,7 @@ from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.stream import Stream
 
 _OTHER_LEVELS = (3.0, 0.01)  # the budget must also hold for the sample 10 dB up, and 40 dB down
-_SPENT = 0.7  # of the budget; the rest is for signals that fare worse than the sample
+_SPENT = 0.7  # of the budget, on the sample itself; the rest is for signals that fare worse
 _PROBING_CYCLES = 5e9  # of products in the exact program; a longer sample is probed only at its start
 _FEWEST_PROBED_STEPS = 12
 _AIM = 0.9  # of what may be spent, so that a trial seldom misses by a hair
@@ -35,7 +35,7 @@ _TRIALS, _MOST_TRIALS = 3, 8  # programs that are built and measured; the more, 
 
 class _Option(NamedTuple):
     saving: float  # in cycles
-    errors: np.ndarray  # relative ones, of each output for each passage
+    errors: np.ndarray  # as shares of those allowed, for each output and passage
 
 
 def rounded(pulsed: Graph, machine: Machine, budget: Budget, report: Callable[[str], object]) -> Graph:
@@ -55,15 +55,17 @@ class _Measurer:
     """Runs variants of a step on the sample. Their arithmetic is that of `machine`, on the processor at hand."""
 
     def __init__(self, pulsed: Graph, machine: Machine, budget: Budget) -> None:
-        self.pulsed, self.machine, self.allowed = pulsed, machine, _SPENT * 10 ** (-budget.snr / 10)
+        self.pulsed, self.machine = pulsed, machine
         self.optimized = optimize(pulsed)
-        exact = self.stream(narrowed(self.optimized, machine, {}))
+        exact = self.stream(narrowed(self.optimized, machine, Rounding({})))
         self.outputs = exact.program.outputs
         sample = passage_of(budget.sample, exact.program.artifact)
         self.passages = [sample, *map(sample.scaled, _OTHER_LEVELS)]
         self.exact = _outputs(self.passages, exact)
         if not any(x[np.isfinite(x)].any() for x in self.exact[: len(self.outputs)]):
             raise UsageError("the model gives nothing but silence for sample=; give a longer or a louder one")
+        shares = np.repeat([_SPENT, *[1] * len(_OTHER_LEVELS)], len(self.outputs))
+        self.allowed = shares * 10 ** (-budget.snr / 10)  # as `errors` gives them
 
     def stream(self, step: Graph) -> Stream:
         machine = self.machine if self.machine.local else select()
@@ -117,7 +119,8 @@ class _Search:
 
     def best(self) -> _Choice:
         """Each trial corrects the allowance by how far off the foretold error was."""
-        measurer, options, allowance = self.measurer, self._options(), self.measurer.allowed
+        measurer, options, allowance = self.measurer, self._options(), _AIM
+        balances = self._balanced(options)
         best = _Choice(self.total_cycles, Rounding({}, math.inf))
         for trial in range(_MOST_TRIALS):
             chosen = _fitting(options, allowance, self._worthwhile)
@@ -127,12 +130,38 @@ class _Search:
             if not chosen or (best.rounding.formats and is_enough):
                 break
             formats = {product.name: format for product, format in chosen.items()}
-            errors = measurer.errors(narrowed(self.optimized, measurer.machine, formats))
-            if errors.max() <= measurer.allowed:
-                best = _Choice(cycles, Rounding(formats, _decibels(errors[: len(measurer.outputs)].max())))
+            used = {name: balances[name] for name in balances if formats.get(name) == Format.INT16_PRODUCTS}
+            rounding = Rounding(formats, balances=used)
+            errors = measurer.errors(narrowed(self.optimized, measurer.machine, rounding))
+            spent = (errors / measurer.allowed).max()
+            if spent <= 1:
+                best = _Choice(
+                    cycles, rounding._replace(snr=_decibels(errors[: len(measurer.outputs)].max()))
+                )
             foretold = np.sum([option.errors for option in taken], 0).max()
-            allowance = foretold * _AIM * measurer.allowed / errors.max() if errors.max() else math.inf
+            allowance = foretold * _AIM / spent if spent else math.inf
         return best
+
+    def _balanced(self, options: dict[Product, dict[Format, _Option]]) -> dict[str, Sequence[float]]:
+        """If some int16 products do not fit, balance them all, and lower the errors of their `options` to suit."""
+        able = {product.name: each for product, each in options.items() if Format.INT16_PRODUCTS in each}
+        if able.keys() <= {product.name for product in _fitting(options, _AIM, self._worthwhile)}:
+            return {}
+        graph, metered = balancing.with_meters(self.optimized, able)
+        stream, readings = self.measurer.stream(graph), []
+        for passage in self.measurer.shortened(self._steps_for(len(self.measurer.passages))):
+            passage.through(stream)
+            readings.append([meter.copy() for meter in stream.outputs[len(self.measurer.outputs) :]])
+        balances: dict[str, Sequence[float]] = {}
+        for product, energies in zip(metered, zip(*readings)):
+            if balance := balancing.balance_of(product, energies):
+                saving, errors = able[product.name][Format.INT16_PRODUCTS]
+                able[product.name][Format.INT16_PRODUCTS] = _Option(saving, errors / balance.gain)
+                balances[product.name] = balance.factors
+        return balances
+
+    def _steps_for(self, runs: int) -> int:
+        return max(int(_PROBING_CYCLES / runs / self.total_cycles), _FEWEST_PROBED_STEPS)
 
     def _worthwhile(self, product: Product) -> float:
         """The fewest cycles that a change of format must save. Error that is left unspent is a margin."""
@@ -153,8 +182,7 @@ class _Search:
         packed = {product for product in savings if any(packings[product].values())}
         stream = measurer.stream(probing.with_probes(self.optimized, self.products, [*savings], packed))
         runs = (len(savings) + len(packed)) * len(measurer.passages)
-        steps = max(int(_PROBING_CYCLES / runs / self.total_cycles), _FEWEST_PROBED_STEPS)
-        gains, passages = stream.inputs[-1], measurer.shortened(steps)
+        gains, passages = stream.inputs[-1], measurer.shortened(self._steps_for(runs))
         exact = _outputs(passages, stream)
 
         def errors_from(place: tuple[int, int], gain: float) -> np.ndarray:
@@ -169,7 +197,9 @@ class _Search:
             )
             if np.isfinite(weights + signal).all():
                 errors = probing.Sensitivity(weights, signal).errors(product, packings[product])
-                options[product] = {f: _Option(savings[product][f], errors[f]) for f in errors}
+                options[product] = {
+                    f: _Option(savings[product][f], errors[f] / measurer.allowed) for f in errors
+                }
         return options
 
 

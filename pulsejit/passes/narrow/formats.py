@@ -10,9 +10,9 @@ product of the two lengths, so that bounds each element and the int32 sum at onc
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
-from string import ascii_letters
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +74,7 @@ class Rounding(NamedTuple):
     formats: dict[str, Format]
     snr: float | None = None
     plain_convolutions: bool = False  # whether those are the products of a graph without Toom-Cook
+    balances: Mapping[str, Sequence[float]] = {}  # of int16 products: a factor for each channel of the signal
 
 
 def rounding_of(graph: Graph) -> Rounding:
@@ -127,8 +128,8 @@ def rounded_weights(product: Product, format: Format) -> RoundedWeights:
     return RoundedWeights(np.rint(weights / narrow_scale), narrow_scale)
 
 
-def signal_scale(x: Wire, axis: int, packing: Packing) -> Wire:
-    """What one unit of the integers stands for, with extent 1 along `axis`.
+def signal_scale(x: Wire, axis: int, packing: Packing, balance: np.ndarray | None = None) -> Wire:
+    """What one unit of the integers stands for, with extent 1 along `axis`. An int16 signal may have a `balance`.
 
     The floors keep silence from dividing by zero, and stand in for squares that are too small for a float32.
     """
@@ -136,9 +137,8 @@ def signal_scale(x: Wire, axis: int, packing: Packing) -> Wire:
     if packing != Packing.INT16:
         peak = graph.reduce("max", graph.map("abs", x), [axis])
         return graph.map("max", peak * (1 / SIGNAL_PEAK), _SMALLEST)
-    labels = ascii_letters[: x.rank]
-    squares = graph.einsum(f"{labels},{labels}->{labels.replace(labels[axis], '')}", x, x)
-    length = graph.map("sqrt", graph.unsqueeze(squares, axis) + int(x.shape[axis]) * _SMALLEST)
+    squares = graph.reduce("sum", x * x if balance is None else x * x * np.square(balance), [axis])
+    length = graph.map("sqrt", squares + int(x.shape[axis]) * _SMALLEST)
     return length * (1 / SIGNAL_LENGTH)
 
 
@@ -153,17 +153,26 @@ class Rounder:
 
     def __init__(self, native: Sequence[Packing]) -> None:
         self.native = native
-        self._words: dict[tuple[Wire, int, Packing], _Words] = {}
+        self._words: dict[tuple[Wire, int, Packing, tuple[float, ...]], _Words] = {}
 
-    def product(self, product: Product, x: Wire, format: Format) -> Wire:
+    def product(self, product: Product, x: Wire, format: Format, balance: Sequence[float] = ()) -> Wire:
         """`x` is the wire of the product's source."""
-        weights, packing = rounded_weights(product, format), format.packing(self.native)
+        packing = format.packing(self.native)
         if packing is None:
-            return weights.product(product, x)
-        return weights.scaled(product, self._packed_product(product, x, weights.units, packing))
+            format = Format.INT16_WEIGHTS if format.weight_bits == 16 else Format.INT8_WEIGHTS
+            return rounded_weights(product, format).product(product, x)
+        if balance:
+            divisor = _along(balance, product.packed_axis, product.weights.ndim)
+            product = replace(product, weights=product.weights / divisor)
+        weights = rounded_weights(product, format)
+        return weights.scaled(
+            product, self._packed_product(product, x, weights.units, packing, tuple(balance))
+        )
 
-    def _packed_product(self, product: Product, x: Wire, units: np.ndarray, packing: Packing) -> Wire:
-        graph, source, key = x.graph, product.source, (x, product.source.axis, packing)
+    def _packed_product(
+        self, product: Product, x: Wire, units: np.ndarray, packing: Packing, balance: tuple[float, ...]
+    ) -> Wire:
+        graph, source, key = x.graph, product.source, (x, product.source.axis, packing, balance)
         if key not in self._words:
             self._words[key] = _rounded_words(*key)
         words, scale, offset = self._words[key]
@@ -175,11 +184,20 @@ class Rounder:
         return total
 
 
-def _rounded_words(x: Wire, axis: int, packing: Packing) -> _Words:
+def _along(factors: Sequence[float], axis: int, rank: int) -> np.ndarray:
+    return np.array(factors, FLOAT).reshape([-1 if other == axis else 1 for other in range(rank)])
+
+
+def _rounded_words(x: Wire, axis: int, packing: Packing, balance: Sequence[float]) -> _Words:
     if packing == Packing.BFLOAT16:
         return _Words(packed_signal(x, axis, packing), None, 0)
-    scale, offset = signal_scale(x, axis, packing), SIGNAL_PEAK + 1 if packing == Packing.UINT8 else 0
-    return _Words(packed_signal(x, axis, packing, 1 / scale, offset), scale, offset)
+    factors = _along(balance, axis, x.rank) if balance else None
+    scale, offset = (
+        signal_scale(x, axis, packing, factors),
+        SIGNAL_PEAK + 1 if packing == Packing.UINT8 else 0,
+    )
+    gains = [1 / scale] if factors is None else [x.graph.const(factors), 1 / scale]
+    return _Words(packed_signal(x, axis, packing, gains, offset), scale, offset)
 
 
 def packed_product(product: Product, words: Wire, units: np.ndarray, packing: Packing, *scale: Wire) -> Wire:

@@ -11,6 +11,8 @@ into as many parts as a word has, and word k takes term k of each part, so packi
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -124,14 +126,16 @@ def _part_ranges(extent: int, packing: Packing) -> list[range]:
     return [range(start, start + length) for start in starts]
 
 
-def packed_signal(x: Wire, axis: int, packing: Packing, gain: Wire | None = None, offset: int = 0) -> Wire:
-    """The words of `x * gain + offset`. The gain has extent 1 along `axis`."""
-    graph = x.graph
-    parts = [
-        graph.slice(x, axis, part.start, len(part)) for part in _part_ranges(int(x.shape[axis]), packing)
-    ]
-    parts = parts if gain is None else [part * gain for part in parts]
-    return graph.add(Pack(packing), *(part + offset if offset else part for part in parts))
+def packed_signal(x: Wire, axis: int, packing: Packing, gains: Sequence[Wire] = (), offset: int = 0) -> Wire:
+    """The words of `x`, times each of `gains`, plus `offset`. Each part is computed by itself, so none is stored."""
+    graph, parts = x.graph, []
+    for span in _part_ranges(int(x.shape[axis]), packing):
+        factors = (
+            w if w.shape[axis] == 1 else graph.slice(w, axis, span.start, len(span)) for w in (x, *gains)
+        )
+        part = reduce(mul, factors)
+        parts.append(part + offset if offset else part)
+    return graph.add(Pack(packing), *parts)
 
 
 def packed_weights(weights: np.ndarray, axis: int, packing: Packing) -> np.ndarray:
