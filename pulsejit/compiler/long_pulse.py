@@ -53,7 +53,7 @@ def with_long_pulse(artifact: Artifact, streamable: Graph, settle: int | None, p
     if pulses < 2:
         return artifact
     now, then = _price(artifact, streamable, 1), _price(artifact, streamable, pulses)
-    if now < _LEAST_GAIN * then:
+    if now <= _LEAST_GAIN * then:  # both are zero for a step that has nothing to do
         return artifact
     artifact = replace(artifact, long_pulse=pulses * artifact.pulse, long_pulse_gain=now / then)
     if _rounds(pulsed) or artifact.formats:
