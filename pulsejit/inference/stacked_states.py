@@ -20,7 +20,8 @@ def unstacked_outputs(graph: Graph, state: Mapping[str, str]) -> list[str]:
 
     def pieces(stack: Wire) -> list[str]:
         """Empty unless every piece could be an unpaired input's next value."""
-        found, pending = [], [stack]
+        found: list[str] = []
+        pending = [stack]
         while pending and len(found) + len(pending) <= len(unpaired):
             wire = pending.pop()
             if (wire.dtype, wire.shape) in wanted and wire in labels:
