@@ -26,7 +26,7 @@ def main(arguments: Namespace) -> None:
         program = model.compile(**library_options(suffix, **machine))
         program.export(output, format=plugin, ranges=dict(arguments.ranges or ()))
     elif suffix == ".wasm":
-        model.fit_to_audio()
+        model.fit_to_web()
         model.compile(**library_options(suffix, **machine)).export(output)
     elif suffix in NNEF and model.pulse is None and not arguments.pulsed:
         graph = model.load()
