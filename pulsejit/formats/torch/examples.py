@@ -192,14 +192,18 @@ def _repeated(x: Tensor, axis: int, extent: int) -> Tensor:
 
 @contextmanager
 def _left_as_it_was(module: torch.nn.Module) -> Iterator[None]:
-    """Undoes whatever a run stores in the module: its mode, a cache, or a buffer that it updates in place.
+    """Undoes whatever a run stores in the module: its mode, a cache, or a tensor that it updates in place.
 
-    Meanwhile the module has copies on the processor in place of the tensors that it keeps on a GPU.
+    Meanwhile the module has copies of its tensors, on the processor.
     """
 
     def stand_in(value: object) -> object:
         if isinstance(value, torch.nn.Parameter):
-            return value if value.is_cpu or value.is_meta else torch.nn.Parameter(value.detach().cpu())
+            return (
+                value
+                if value.is_meta
+                else torch.nn.Parameter(value.detach().to("cpu", copy=True), value.requires_grad)
+            )
         if isinstance(value, Tensor) and not value.is_meta:
             return value.detach().to("cpu", copy=True)
         if type(value) is list:

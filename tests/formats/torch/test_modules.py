@@ -261,19 +261,20 @@ def test_the_module_is_left_as_it_was():
         def __init__(self):
             super().__init__()
             self.register_buffer("calls", torch.zeros(()))
-            self.positions, self.seen = None, []
+            self.positions, self.seen, self.gain = None, [], nn.Parameter(torch.tensor(5.0))
 
         def forward(self, x):
             self.calls += 1
+            self.gain.data.clamp_(max=1)
             self.seen.append(x)
             if self.positions is None or len(self.positions) != len(x):
                 self.positions = torch.arange(len(x))
-            return x.mul_(self.calls) + self.positions
+            return x.mul_(self.calls * self.gain) + self.positions
 
     module, example, random = Caching(), torch.ones(9), torch.get_rng_state()
     graph = pulsejit.load_torch(module, example)
     assert (module.calls, module.positions, module.seen, module.training) == (0, None, [], True)
-    assert (example == 1).all() and torch.equal(random, torch.get_rng_state())
+    assert module.gain == 5 and (example == 1).all() and torch.equal(random, torch.get_rng_state())
     assert graph.run(np.ones(3))[0].tolist() == [1, 2, 3]
 
 
@@ -398,3 +399,5 @@ def test_the_manual_runs():
     namespace = {}
     exec(code_of("docs/pytorch.md", "class Gate"), namespace)
     assert namespace["clean"].shape[1] > 15000
+    exec(code_of("docs/pytorch.md", "class Follower"), namespace)
+    assert_streams_like(namespace["Follower"](), namespace["follower"], noise(1, 200))
