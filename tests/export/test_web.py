@@ -21,6 +21,7 @@ from helpers.web_hosts import adapted_in_node, in_node, joined, needs_node, step
 
 import pulsejit
 from pulsejit.artifact.machine import select
+from pulsejit.cli import main
 from pulsejit.codegen import backend
 
 # Gives what each call throws, as "TypeError: message".
@@ -198,6 +199,16 @@ def test_an_adapter_equals_this_machines(small, rate):
     adapter, (blocks, latency) = program.adapter(rate=rate), adapted_in_node(wasm, x, rate)
     assert latency == adapter.latency
     assert_close(joined(program.outputs, blocks), adapter.process(x.reshape(1, 1, -1)))
+
+
+@needs_node
+@pytest.mark.parametrize(("channels", "pulse"), [(2, 64), (40, 1)])
+def test_the_command_line_lengthens_the_pulse_only_of_a_wave(channels, pulse, tmp_path):
+    graph = pulsejit.Graph()
+    graph.output("y", graph.input("x", (1, channels, "T")) * 2)
+    graph.save(tmp_path / "model.nnef")
+    main(["export", str(tmp_path / "model.nnef"), "-o", str(tmp_path / "model.wasm")])
+    assert in_node(tmp_path / "model.wasm", "return model.pulse") == pulse
 
 
 @needs_node
