@@ -1,5 +1,6 @@
 """The model that a command's flags describe."""
 
+import math
 import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -20,8 +21,10 @@ from pulsejit.program import Program
 
 if TYPE_CHECKING:
     from pulsejit.compiler.user_graph import Graph
+    from pulsejit.graph import Wire
 
 _USUAL_BLOCK = 64
+_MOST_CHANNELS = 8  # of a wave; an input with more holds features
 
 
 class Model:
@@ -68,6 +71,12 @@ class Model:
         if self.pulse is None:
             self.pulse = pulse_near(block or _USUAL_BLOCK, self.source, self.symbol, **self.options)
 
+    def fit_to_web(self) -> None:
+        """As `fit_to_audio`, but a model of features or tokens keeps its smallest pulse."""
+        self.options.setdefault("front_end", True)
+        if self.pulse is None and any(map(_is_wave, self.load().inputs.values())):
+            self.fit_to_audio()
+
     def compile(self, cpu: str | None = None, target: str | None = None) -> Program:
         with status() as show:
             options = self.compile_options()
@@ -86,6 +95,12 @@ def _sample(path: str | None) -> Sample | None:
         return path
     arrays = load_arrays(path)
     return arrays.get("", arrays)
+
+
+def _is_wave(wire: "Wire") -> bool:
+    """Whether an input has a time axis, and a few floats in each frame."""
+    fixed = [extent for extent in wire.shape if isinstance(extent, int)]
+    return wire.dtype.kind == "f" and len(fixed) < len(wire.shape) and math.prod(fixed) <= _MOST_CHANNELS
 
 
 def _array(path: str) -> np.ndarray:
