@@ -40,7 +40,7 @@ def meter():
 
 
 def written():
-    return sorted(str(path) for path in Path("out").rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in Path("out").rglob("*") if path.is_file())
 
 
 def test_a_folder_keeps_its_names_and_subfolders(double):

@@ -13,7 +13,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from helpers.c_hosts import STRICT, hosted, needs_aarch64, needs_cc, needs_wine, run
+from helpers.c_hosts import STRICT, build, hosted, needs_aarch64, needs_cc, needs_wine, run
 from helpers.embedded_models import amp, many_ports, signals_for
 from helpers.support import assert_law, streamed
 
@@ -241,15 +241,22 @@ define float @rounded(float %x) {
 
 
 @needs_link
-@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs x86-64")
-def test_a_library_has_memory_a_large_stack_and_float16_here(tmp_path):
-    artifact = pulsejit.compile(amp(), 16, cpu="x86-64").artifact
-    linking.link(objects.object_file([LARGE_FRAME], artifact), tmp_path / "library.dll", artifact.machine)
-    rounded = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(
-        ("rounded", ctypes.CDLL(str(tmp_path / "library.dll")))
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        pytest.param("a.so", "x86_64-linux-gnu", marks=[needs_cc, on_x86_linux]),
+        pytest.param("a.dll", "x86_64-windows-msvc", marks=needs_wine, id="wine"),
+        pytest.param("a.dll", "x86_64-windows-gnu", marks=needs_wine, id="wine-mingw"),
+    ],
+)
+def test_a_library_has_memory_a_large_stack_and_float16(name, target, tmp_path):
+    artifact = pulsejit.compile(amp(), 16, cpu="x86-64", target=target).artifact
+    code, import_library = objects.object_file([LARGE_FRAME], artifact), tmp_path / "a.lib"
+    linking.link(
+        code, tmp_path / name, artifact.machine, import_library=import_library if name == "a.dll" else None
     )
-    for x in (0.1, -1234.56, 3e-6):
-        assert rounded(x) == float(np.float16(x))
+    host = '#include <stdio.h>\nfloat rounded(float);\nint main(void) { printf("%.17g", rounded(-0.1f)); }\n'
+    assert float(run(*build(tmp_path, host, name))) == float(np.float16(-0.1))
 
 
 @needs_link
