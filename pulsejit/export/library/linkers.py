@@ -82,9 +82,9 @@ def mach_o(shop: Workshop, inputs: Sequence[str], library: PurePosixPath, export
 
 
 def wasm(shop: Workshop, inputs: Sequence[str], library: PurePosixPath, exports: Sequence[str]) -> None:
-    """A function that is left undefined becomes an import from "env"."""
+    """The module imports nothing, so a function that is left undefined is an error."""
     shop.zig(
-        *("wasm-ld", "--no-entry", "--import-undefined", "--strip-all", "-o", str(library)),
+        *("wasm-ld", "--no-entry", "--strip-all", "-o", str(library)),
         *(f"--export={name}" for name in (*exports, "__heap_base")),
         *inputs,
     )
