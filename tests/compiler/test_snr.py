@@ -69,6 +69,12 @@ def test_a_budget_that_nothing_fits_leaves_the_program_exact():
     assert (strict.snr, strict.formats) == (math.inf, {})
 
 
+def test_a_long_sample_is_probed_where_it_is_not_silent(program, monkeypatch):
+    monkeypatch.setattr(choosing, "_PROBING_CYCLES", 0)
+    late = pulsejit.compile(GRAPH, snr=60, sample=[{"x": np.zeros((1, 1, 803))}, SAMPLE])
+    assert late.formats == program.formats
+
+
 def test_a_long_block_gives_the_same_bits_as_short_ones(program):
     x, stream = noise(1, 1, 400_000), program.stream()
     short = [stream.push(part)[0] for part in np.split(x, 500, -1)]

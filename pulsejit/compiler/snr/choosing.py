@@ -26,7 +26,7 @@ from pulsejit.runtime.stream import Stream
 
 _OTHER_LEVELS = (3.0, 0.01)  # the budget must also hold for the sample 10 dB up, and 40 dB down
 _SPENT = 0.7  # of the budget, on the sample itself; the rest is for signals that fare worse
-_PROBING_CYCLES = 5e9  # of products in the exact program; a longer sample is probed only at its start
+_PROBING_CYCLES = 5e9  # of products in the exact program; a longer sample is probed only where it is loudest
 _FEWEST_PROBED_STEPS = 12
 _AIM = 0.9  # of what may be spent, so that a trial seldom misses by a hair
 _WORTH_A_TRIAL, _WORTH_A_SEARCH = 1.03, 1.15  # the gains in speed that each must promise
@@ -80,7 +80,7 @@ class _Measurer:
         if any(port.final for port in self.outputs):
             return self.passages
         delay = max((port.delay // port.frames for port in self.outputs if port.frames), default=0)
-        return [passage.first(delay + steps) for passage in self.passages]
+        return [passage.loudest(delay + steps) for passage in self.passages]
 
 
 class _Choice(NamedTuple):

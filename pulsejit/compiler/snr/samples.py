@@ -1,5 +1,6 @@
 """The user's sample as a program's input, and the error between two programs' outputs for it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,25 +29,29 @@ class Passage:
         """The first input that streams."""
         return next((index for index, port in enumerate(self.ports) if port.frames), None)
 
-    def _steps_in(self, block: Sequence[np.ndarray]) -> int:
+    def _energies(self, block: Sequence[np.ndarray]) -> np.ndarray:
+        """Of the input in each of a block's whole steps."""
         if self._clock is None:
-            return 1
-        port = self.ports[self._clock]
-        return port.frames_in(block[self._clock]) // port.frames
+            return np.array([sum(np.square(x, dtype=float).sum() for x in block)])
+        port, x = self.ports[self._clock], block[self._clock]
+        steps = port.frames_in(x) // port.frames
+        frames = np.moveaxis(port.cut(x, 0, steps * port.frames), port.axis or 0, 0)
+        return np.square(frames, dtype=float).reshape(steps, math.prod(port.shape)).sum(1)
 
-    @property
-    def steps(self) -> int:
-        return sum(map(self._steps_in, self.blocks))
-
-    def first(self, steps: int) -> "Passage":
-        """About that many steps of it."""
-        if steps >= self.steps:
+    def loudest(self, steps: int) -> "Passage":
+        """The part of that many steps that has most energy. A recording's start is often silent."""
+        energies = [self._energies(block) for block in self.blocks]
+        totals = np.cumsum(np.nan_to_num(np.concatenate([[0], *energies]), posinf=0))
+        if steps >= len(totals) - 1:
             return self
-        blocks = []
-        for block in self.blocks:
-            if steps > 0:
-                blocks.append([port.cut(x, 0, steps * port.frames) for port, x in zip(self.ports, block)])
-            steps -= self._steps_in(block)
+        start, blocks = int(np.argmax(totals[steps:] - totals[:-steps])), []
+        for block, its_energies in zip(self.blocks, energies):
+            first, stop = max(start, 0), min(start + steps, len(its_energies))
+            if first < stop:
+                blocks.append(
+                    [p.cut(x, first * p.frames, stop * p.frames) for p, x in zip(self.ports, block)]
+                )
+            start -= len(its_energies)
         return Passage(self.ports, blocks, ends=False)
 
     def scaled(self, gain: float) -> "Passage":
