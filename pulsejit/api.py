@@ -12,8 +12,6 @@ from pulsejit.errors import UsageError
 from pulsejit.program import Program
 
 if TYPE_CHECKING:
-    import torch
-
     from pulsejit.compiler.user_graph import Graph
 
 
@@ -64,7 +62,7 @@ def compile(
 
 
 def load_torch(
-    module: "torch.nn.Module",
+    module: Callable[..., object],
     example: object,
     *,
     time_axis: int | Sequence[int | None] | None = None,
@@ -74,6 +72,7 @@ def load_torch(
 ) -> "Graph":
     """The typed graph of a PyTorch module, which is traced on `example` and then compared with the module.
 
+    `module` may also be one of a module's methods, such as `codec.encode`.
     `example` is a tensor or an array, a tuple of arguments, or a dict of keyword arguments. `time_axis` is one axis
     for all the tensors that stream, or one for each, with None for a knob or a state. `options` are those of `load`.
     """
@@ -83,7 +82,7 @@ def load_torch(
 
 
 def from_torch(
-    module: "torch.nn.Module",
+    module: Callable[..., object],
     example: object,
     pulse: int | None = None,
     *,
