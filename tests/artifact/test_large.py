@@ -1,6 +1,7 @@
 """Weights are kept once, and shared. The thresholds are lowered, so that small models stand for large ones."""
 
 import mmap
+import os
 import pickle
 
 import numpy as np
@@ -38,7 +39,8 @@ def test_an_entry_holds_the_weights_once_and_still_gives_the_graph(folder):
     (entry,) = folder.iterdir()
     assert len(program.artifact.graph) + len(program.artifact.whole) < 20_000
     assert entry.stat().st_size < 1.3 * 4 * (301 * 130 * 3 + 301 * 517)
-    cache.clear()
+    if os.name == "posix":  # Windows does not remove a mapped file
+        cache.clear()
     expected = model().transform("pulse", pulse=3)
     for each in (program, pickle.loads(pickle.dumps(program))):
         ours, theirs = (
@@ -55,13 +57,14 @@ def test_an_entry_holds_the_weights_once_and_still_gives_the_graph(folder):
 
 
 def test_a_constant_that_packing_does_not_give_back_is_stored():
-    graph, values = pulsejit.Graph(), np.arange(4096, dtype="f")
+    graph, values = pulsejit.Graph(), np.random.default_rng(0).standard_normal(4096, "f")
     graph.output("y", graph.const(values))
     whole, half = (graphs.View(0, values.dtype, 0, [count], [1]) for count in (4096, 2048))
     assert len(graphs.stored_pulsed(graph, values.tobytes(), [(values, whole)])) < 2000
     assert len(graphs.stored_pulsed(graph, values.tobytes(), [(values, half)])) > values.nbytes
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows does not remove a mapped file")
 def test_mapped_weights_outlive_their_entry(folder):
     cold, warm = (pulsejit.compile(model(), 3) for _ in range(2))
     for program in (cold, warm):
