@@ -3,7 +3,7 @@
 python examples/vocoder_player.py vocoder.onnx features.npy [-o speech.wav]
 
 The model takes [1, feature, time] and gives [1, 1, sample], as the decoder of a Piper voice does.
-Playing needs `pip install "pulsejit[live]"`.
+Playing needs `pip install ".[live]"`.
 """
 
 import argparse

@@ -17,10 +17,15 @@ if TYPE_CHECKING:
 
 @within_means()
 def load(model: object, *, symbol: str | None = None, **options: Any) -> "Graph":
-    """The typed graph of a path, `Graph` or ONNX `ModelProto`.
+    """Read `model`, which is a path, a `Graph` or an ONNX `ModelProto`, and return its `Graph`.
 
-    Takes the options of `compile` that shape the graph. The graph has the file's own ports, unless `infer=True`
-    or an option that describes calls, such as `state`, asks for the graph that `compile` would see.
+    `symbol` names the time symbol. `options` are those of `compile` that shape the graph, such as `shapes=` and
+    `rate=`. The graph keeps the file's own ports, unless `infer=True` or an option that describes calls, such as
+    `state=`, asks for the graph that `compile` would see.
+
+    Example:
+
+        print(pulsejit.load("silero_vad.onnx"))
     """
     from pulsejit.compiler import loading
     from pulsejit.compiler.user_graph import Graph
@@ -43,14 +48,22 @@ def compile(
     progress: Callable[[str], object] | None = None,
     **options: Any,
 ) -> Program:
-    """Rewrite a whole-signal model to run a pulse at a time, and compile its step.
+    """Rewrite a model to run a pulse at a time, compile its step, and return the `Program`.
 
-    `options` are those of `load`. `cpu` and `target` name another machine to export for, and `width`
-    another vector width. `profile` times each kernel. `progress` is told of each stage of a long compile.
+    `model` is a path, a `Graph` or an ONNX `ModelProto`. `pulse` is the size of one step's block, and by default
+    the smallest that the model allows. `symbol` names the time symbol, if it cannot be inferred. `lanes` is the
+    size of the program's pools. `options` describe the model, as `rate=` and `initial=` do; the manual's page on
+    the Python API lists them all.
 
-    `snr` allows cheaper arithmetic whose error on `sample` is that many decibels below each output, as in
-    `compile(path, snr=60, sample="speech.wav")`. `sample` is the path of an audio file, a dict of whole signals by
-    input name, or for a model of calls a list of such dicts.
+    `snr` allows cheaper arithmetic whose error on `sample` is that many decibels below each output. `sample` is the
+    path of an audio file, a dict of whole signals by input name, or for a model of calls a list of such dicts.
+
+    `cpu` and `target` name another machine to export for, and `width` another vector width. `profile` counts each
+    kernel's cycles. `progress` is called with the name of each stage of a long compile.
+
+    Example:
+
+        program = pulsejit.compile(model, pulse=64, rate=48000)
     """
     options, budget = checked(options), checked_budget(snr, sample)
     pulse, lanes = count("pulse", pulse, limits.PULSE), count("lanes", lanes, limits.LANES)
@@ -70,11 +83,16 @@ def load_torch(
     output_names: Sequence[str] | None = None,
     **options: Any,
 ) -> "Graph":
-    """The typed graph of a PyTorch module, which is traced on `example` and then compared with the module.
+    """Trace the PyTorch `module` on `example`, compare the result with the module, and return it as a `Graph`.
 
     `module` may also be one of a module's methods, such as `codec.encode`.
     `example` is a tensor or an array, a tuple of arguments, or a dict of keyword arguments. `time_axis` is one axis
-    for all the tensors that stream, or one for each, with None for a knob or a state. `options` are those of `load`.
+    for all the tensors that stream, or one for each, with None for a knob or a state. `input_names` and
+    `output_names` name the ports. `options` are those of `load`.
+
+    Example:
+
+        pulsejit.load_torch(torch.nn.Conv1d(1, 8, 3), torch.randn(1, 1, 100)).save("conv.nnef.tgz")
     """
     from pulsejit.formats.torch import read
 
@@ -92,7 +110,15 @@ def from_torch(
     dynamo: bool | None = None,
     **options: Any,
 ) -> Program:
-    """Compile the graph that `load_torch` gives. `options` are those of `compile`; `dynamo` has no effect."""
+    """Compile a PyTorch `module`, and return the `Program`.
+
+    `example`, `time_axis`, `input_names` and `output_names` are as for `load_torch`. `pulse` and `options` are as
+    for `compile`. `dynamo` has no effect.
+
+    Example:
+
+        program = pulsejit.from_torch(torch.nn.Conv1d(1, 8, 3), torch.randn(1, 1, 100), pulse=64)
+    """
     graph = load_torch(
         module, example, time_axis=time_axis, input_names=input_names, output_names=output_names
     )

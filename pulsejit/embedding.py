@@ -33,7 +33,13 @@ class Borrowed(NamedTuple):
 
 @contextmanager
 def borrow(stream: Stream) -> Iterator[Borrowed]:
-    """Lend a stream, or a lane, to compiled code. Until the `with` ends, its own methods raise."""
+    """Lend `stream`, which may be a lane, to compiled code. Until the `with` ends, its own methods raise.
+
+    Example:
+
+        with borrow(stream) as lent:
+            lent.inputs[0][...] = 0.5
+    """
     if not isinstance(stream, Stream):
         raise UsageError(f"borrow takes a stream, from program.stream(), not {type(stream).__name__}")
     engine = stream.engine
@@ -76,7 +82,13 @@ def _compiled_step(code, state, weights):  # type: ignore[no-untyped-def]  # Num
 
 @register_jitable
 def step(stream: Borrowed) -> None:
-    """Advance by the pulse in `stream.inputs`. Works in compiled code and, for debugging, in plain Python."""
+    """Advance a borrowed `stream` by the pulse in its `inputs`, in Numba code or, for debugging, in Python.
+
+    Example:
+
+        with borrow(stream) as lent:
+            step(lent)
+    """
     key, header = stream.key, stream.header
     if key[_ITSELF] != np.int64(key.ctypes.data):
         raise UsageError(

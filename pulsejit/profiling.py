@@ -57,7 +57,14 @@ def limits() -> Limits:
 
 
 def profile(model: object, pulse: int | None = None, **options: Any) -> list[dict[str, Any]]:
-    """A row per fused kernel, in the order that they run. A loop counts as one."""
+    """Time each fused kernel of `model`. `pulse` and `options` are as for `compile`.
+
+    Returns a dict for each kernel, in the order that they run. A loop counts as one.
+
+    Example:
+
+        rows = profile("amp.nam", 64)
+    """
     program = compile(model, pulse, profile=True, **options)
     stream, stages = _noisy(program), program.artifact.stages
     # After the state comes a count of cycles per statement, and one for no statement: the clock's own cost.

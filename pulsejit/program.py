@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 
 
 class Program(Executable):
-    """What `compile` returns. It makes streams, and writes itself out for other hosts."""
+    """What `compile` returns. It makes streams, and writes itself out for other hosts.
+
+    `inputs` and `outputs` are its ports. `pulse` is the size of a step, and `smallest_pulse` the least that the
+    model allows. `state_bytes` is the memory of one stream. `longest` is set if a table of positions limits the
+    length of a signal.
+    """
 
     @property
     def assumed(self) -> dict[str, Any]:
@@ -55,6 +60,12 @@ class Program(Executable):
         return Executable(artifact) if artifact else None
 
     def stream(self) -> Stream:
+        """A new `Stream`, at the start of a signal. Streams share the program's code and weights.
+
+        Example:
+
+            left, right = program.stream(), program.stream()
+        """
         return Stream(self)
 
     def adapter(
@@ -65,12 +76,20 @@ class Program(Executable):
         `block` is a number of frames that divides every block, if the host has one. `rate` is the host's sample
         rate, to and from which audio is resampled. `channels` runs a mono model on each row of a block.
 
+        Example:
+
             adapter = program.adapter(rate=44100, channels=2)
             (out,) = adapter.process(np.zeros((2, 441), np.float32))  # adapter.latency frames late
         """
         return Adapter(self, block, rate, channels)
 
     def pool(self) -> Pool:
+        """A new `Pool`, whose streams step together. The program must have been compiled with `lanes=`.
+
+        Example:
+
+            lane = program.pool().open()
+        """
         if not self.lanes:
             raise UsageError("this program has no lanes; compile it with lanes=16, say")
         return Pool(self)
@@ -84,9 +103,12 @@ class Program(Executable):
     ) -> None:
         """Write the program for a host that has no pulsejit, in the format that the suffix of `path` names.
 
-        That is a C library (`.so`, `.dll`, `.dylib`, `.o`), a `.vst3` plug-in, a state-passing `.onnx` model, or the
-        pulsed graph as NNEF. `format="ladspa"` makes a shared library a LADSPA plug-in. `ranges` gives the lowest
-        and the highest value of a plug-in's knobs, by name. `cpu` and `target` name the machine, as for `compile`.
+        That is a C library (`.so`, `.dll`, `.dylib`, `.o`), a `.vst3` plug-in, a `.wasm` module, a state-passing
+        `.onnx` model, or the pulsed graph as NNEF. `ranges` gives the lowest and the highest value of a plug-in's
+        knobs, by name. Among the `options`, `format="ladspa"` makes a shared library a LADSPA plug-in, and `cpu=`
+        and `target=` name the machine, as for `compile`.
+
+        Example:
 
             program.export("amp.vst3", ranges={"gain": (0, 2)})
         """

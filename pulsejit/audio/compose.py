@@ -18,7 +18,12 @@ def _whole_signal(graph: Graph) -> Graph:
 
 
 def chain(*models: object) -> Graph:
-    """Feed each model's outputs to the next one's inputs, in order. A model is whatever `load` takes."""
+    """One graph that feeds the outputs of each of `models` to the next. A model is whatever `load` takes.
+
+    Example:
+
+        twice = audio.chain(model, model)
+    """
     if not models:
         raise UsageError("chain needs at least one model")
     stages = [_whole_signal(load(model, infer=True)) for model in models]
@@ -53,11 +58,15 @@ def spectral(
     gives: str | None = None,
     **options: Any,
 ) -> Graph:
-    """Wrap a model of spectra in an STFT and its inverse, from "audio" to "audio_out", both [1, T].
+    """Wrap a `model` of spectra in an STFT and its inverse, from "audio" to "audio_out", both [1, T].
 
-    The model's first input and first output with `size // 2 + 1` bins are used; other ports pass through.
-    An input with an axis of two takes (real, imaginary), and one without takes magnitudes. The model `gives`
-    a "mask" or a "spectrum"; by default a real output is a mask and a complex one a spectrum.
-    `rate` and `settle` count samples. The other options are those of `load`, for the model.
+    `size`, `hop` and `window` are as for `stft`. The model's first input and first output with `size // 2 + 1` bins
+    are used; other ports pass through. An input with an axis of two takes (real, imaginary), and one without takes
+    magnitudes. The model `gives` a "mask" or a "spectrum"; by default a real output is a mask and a complex one a
+    spectrum. `rate` and `settle` count samples. The other `options` are those of `load`, for the model.
+
+    Example:
+
+        denoiser = audio.spectral("gtcrn.onnx", 512, 256, "sqrt-hann", rate=16000)
     """
     return load(model, stft=(size, hop, window, gives), **options)

@@ -36,13 +36,17 @@ def run(
 ) -> None:  # fmt: skip
     """Write the model's whole-signal output for `source` to `output`, which appears only once complete.
 
-    `model` is a `Program`, or what `compile` takes, with its `options`. Either file is audio, .npy, .npz, or
-    "-" for raw PCM of `pcm` samples; the output may also be .csv. `channels` counts those piped in, and
-    `sample_rate` is for audio that has no other rate. `notify` hears of every assumption, and of every change
-    to the samples.
+    `model` is a `Program`, or what `compile` takes, with its `pulse` and `options`. Either file is audio, .npy,
+    .npz, or "-" for raw PCM of `pcm` samples; the output may also be .csv. `channels` counts those piped in, and
+    `sample_rate` is for audio that has no other rate. `notify` is called with a message for every assumption, and
+    for every change to the samples.
 
-    `source` may be a folder or a list. `output` is then a folder, in which each file keeps its name but ends
-    in `suffix`. `jobs` of them run at once; by default, one on each core.
+    `source` may be a folder or a list. `output` is then a folder, in which each file keeps its name but ends in
+    `suffix`. `jobs` of them run at once; by default, one on each core.
+
+    Example:
+
+        audio.run("DeepFilterNet3_onnx.tar.gz", "noisy.wav", "clean.wav")
     """
     names = source if isinstance(source, Sequence) and not isinstance(source, str) else [source]
     for name in (*names, output):

@@ -17,7 +17,14 @@ class Graph(graph.Graph):
         return identity.unflatten(cls, identity.flatten(source))
 
     def transform(self, name: str, **options: object) -> Self:
-        """A new graph, by "declutter", "optimize", "blockify", "batchify_data_free" or "pulse"."""
+        """A new graph, made by the transform called `name` with its `options`.
+
+        The names are "declutter", "optimize", "blockify", "batchify_data_free" and "pulse".
+
+        Example:
+
+            print(model.transform("pulse", pulse=4))
+        """
         return self.copy_of(transforms.transform(self, name, **options))
 
     def declutter(self) -> Self:
@@ -27,7 +34,12 @@ class Graph(graph.Graph):
         return self.transform("optimize")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph as NNEF: a folder, `.nnef.tar` or `.nnef.tgz`."""
+        """Write the graph to `path` as NNEF: a folder, `.nnef.tar` or `.nnef.tgz`.
+
+        Example:
+
+            model.save("model.nnef.tgz")
+        """
         from pulsejit.formats import nnef  # builds its parser, which takes a while
 
         nnef.write(self, path)

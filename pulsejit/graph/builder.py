@@ -37,20 +37,41 @@ class Builder(Network):
         return value if isinstance(value, Wire) else self.const(value, dtype)
 
     def dim_value(self, value: Dim) -> Wire:
+        """The extent `value`, which may be symbolic, as a wire.
+
+        Example:
+
+            length = graph.dim_value(x.shape[2])
+        """
         value = dims.dim(value)
         return self.const(value) if isinstance(value, int) else self.add(DimValue(value))
 
     def range(self, start: Dim, count: Dim, step: int = 1) -> Wire:
-        """`count` int64 values from `start`."""
+        """`count` int64 values from `start`, `step` apart.
+
+        Example:
+
+            positions = graph.range(0, x.shape[2])
+        """
         return self.add(Range(dims.dim(start), dims.dim(count), step))
 
     def full(self, shape: Sequence[Dim], value: ArrayLike, dtype: DTypeLike = FLOAT) -> Wire:
+        """A tensor of this `shape` and `dtype`, filled with `value`.
+
+        Example:
+
+            zeros = graph.full([4], 0)
+        """
         return self.broadcast(self.const(value, dtype), shape)
 
     def map(self, function: str, *operands: WireLike) -> Wire:
-        """Apply a function of `pointwise.FUNCTIONS`, broadcasting as NumPy does.
+        """Apply the pointwise `function` to `operands`, broadcasting as NumPy does. The page on ops lists them.
 
         Numbers and arrays take the type of the wires. One that an integer wire cannot hold is refused.
+
+        Example:
+
+            rectified = graph.map("max", x, 0)
         """
         typed = [x for x in (operands[1:] if function == "where" else operands) if isinstance(x, Wire)]
         for x in operands:
@@ -61,16 +82,41 @@ class Builder(Network):
         return self.add(Map(function), *(self.with_rank(wire, rank) for wire in wires))
 
     def where(self, condition: WireLike, chosen: WireLike, otherwise: WireLike) -> Wire:
+        """`chosen` where `condition` is true, and `otherwise` elsewhere.
+
+        Example:
+
+            leaky = graph.where(x > 0, x, 0.1 * x)
+        """
         return self.map("where", self.wire(condition), chosen, otherwise)
 
     def clip(self, x: Wire, low: WireLike, high: WireLike) -> Wire:
+        """`x`, limited to the range from `low` to `high`.
+
+        Example:
+
+            clipped = graph.clip(x, -1, 1)
+        """
         return self.map("min", self.map("max", x, low), high)
 
     def cast(self, x: Wire, dtype: DTypeLike) -> Wire:
+        """`x`, converted to `dtype`.
+
+        Example:
+
+            gate = graph.cast(x > 0, np.float32)
+        """
         return x if x.dtype == dtype else self.add(Cast(np.dtype(dtype)), x)
 
     def reduce(self, kind: str, x: Wire, axes: Iterable[int], keepdims: bool = True) -> Wire:
-        """`kind` is "sum", "prod", "max", "min" or "mean"."""
+        """The "sum", "prod", "max", "min" or "mean", as `kind` says, of `x` over `axes`.
+
+        With `keepdims`, those axes stay, with extent 1.
+
+        Example:
+
+            mono = graph.reduce("mean", x, [1])
+        """
         over = tuple(sorted(axis_of(axis, x.rank) for axis in axes))
         y = self.add(Reduce("sum" if kind == "mean" else kind, over), x) if over else x
         if kind == "mean":
@@ -78,7 +124,12 @@ class Builder(Network):
         return y if keepdims else self.squeeze(y, *over)
 
     def einsum(self, equation: str, a: WireLike, b: WireLike) -> Wire:
-        """A product of two operands, such as "btc,cd->btd"."""
+        """The product of `a` and `b` that `equation` describes, as in NumPy.
+
+        Example:
+
+            mixed = graph.einsum("bct,cd->bdt", x, np.ones((4, 2)))
+        """
         operands, arrow, result = equation.replace(" ", "").partition("->")
         if not arrow or operands.count(",") != 1:
             raise ModelError(f"the equation {equation!r} must have two operands and a result")
@@ -87,7 +138,12 @@ class Builder(Network):
         return self.add(Einsum(left, right, result), a, self.wire(b, a.dtype))
 
     def matmul(self, a: WireLike, b: WireLike) -> Wire:
-        """As `numpy.matmul`."""
+        """The product of `a` and `b`, as `numpy.matmul` gives it.
+
+        Example:
+
+            mixed = graph.matmul(np.ones((2, 4)), x)
+        """
         a, b = self.wire(a), self.wire(b)
         left_batch, right_batch = ("ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: max(0, x.rank - 2)][::-1] for x in (a, b))
         rows, columns = "m" * (a.rank > 1), "n" * (b.rank > 1)
@@ -98,21 +154,44 @@ class Builder(Network):
         return self.einsum(f"{left_batch}{rows}k,{right_batch}k{columns}->{batch}{rows}{columns}", a, b)
 
     def transpose(self, x: Wire, order: Iterable[int]) -> Wire:
+        """`x` with its axes in this `order`.
+
+        Example:
+
+            frames_first = graph.transpose(x, (0, 2, 1))
+        """
         order = tuple(axis_of(axis, x.rank) for axis in order)
         return x if order == tuple(range(x.rank)) else self.add(Transpose(order), x)
 
     def move_axis(self, x: Wire, source: int, target: int) -> Wire:
+        """`x` with the axis at `source` moved to `target`.
+
+        Example:
+
+            time_first = graph.move_axis(x, 2, 0)
+        """
         order = list(range(x.rank))
         order.insert(axis_of(target, x.rank), order.pop(axis_of(source, x.rank)))
         return self.transpose(x, order)
 
     def unsqueeze(self, x: Wire, *axes: int) -> Wire:
-        """Insert axes of extent 1, which end up at `axes`."""
+        """`x` with new axes of extent 1, which end up at `axes`.
+
+        Example:
+
+            image = graph.unsqueeze(x, 1)
+        """
         for axis in sorted(axis_of(axis, x.rank + len(axes)) for axis in axes):
             x = self.add(Reshape(axis, 0, (1,)), x)
         return x
 
     def squeeze(self, x: Wire, *axes: int) -> Wire:
+        """`x` without `axes`, which have extent 1.
+
+        Example:
+
+            unbatched = graph.squeeze(x, 0)
+        """
         for axis in sorted((axis_of(axis, x.rank) for axis in axes), reverse=True):
             x = self.add(Reshape(axis, 1, ()), x)
         return x
@@ -127,16 +206,32 @@ class Builder(Network):
         return self.unsqueeze(self.wire(vector), *(other for other in range(rank) if other != axis))
 
     def split_axis(self, x: Wire, axis: int, *extents: Dim) -> Wire:
-        """Split one axis into several; one extent may be -1."""
+        """`x` with one `axis` split into several of these `extents`, of which one may be -1.
+
+        Example:
+
+            heads = graph.split_axis(x, 1, 2, -1)
+        """
         axis = axis_of(axis, x.rank)
         return self._regroup(x, axis, 1, _completed(extents, x.shape[axis]))
 
     def merge_axes(self, x: Wire, axis: int, count: int = 2) -> Wire:
+        """`x` with `count` axes, from `axis` on, merged into one.
+
+        Example:
+
+            rows = graph.merge_axes(x, 0)
+        """
         axis = axis_of(axis, x.rank)
         return self._regroup(x, axis, count, [dims.product(x.shape[axis : axis + count])])
 
     def reshape(self, x: Wire, shape: Sequence[Dim | str]) -> Wire:
-        """As `numpy.reshape`; one extent may be -1."""
+        """`x` in another `shape`, of which one extent may be -1.
+
+        Example:
+
+            pairs = graph.reshape(x, (2, 2, -1))
+        """
         return self._regroup(x, 0, x.rank, _completed(shape, dims.product(x.shape)))
 
     def _regroup(self, x: Wire, axis: int, count: int, extents: Sequence[Dim]) -> Wire:
@@ -152,7 +247,12 @@ class Builder(Network):
         return x
 
     def broadcast(self, x: Wire, shape: Sequence[Dim | str]) -> Wire:
-        """Broadcast against `shape`, whose extents of 1 leave an axis as it is."""
+        """Broadcast `x` against `shape`, whose extents of 1 leave an axis as it is.
+
+        Example:
+
+            stereo = graph.broadcast(wave, (2, 1))
+        """
         x = self.with_rank(x, len(shape))
         for axis, extent in enumerate(map(dims.dim, shape), x.rank - len(shape)):
             if common_extent([x.shape[axis], extent]) != x.shape[axis]:
@@ -160,28 +260,55 @@ class Builder(Network):
         return x
 
     def slice(self, x: Wire, axis: int, start: Dim, count: Dim, step: int = 1) -> Wire:
-        """`count` elements from `start`, which must all exist."""
+        """`count` elements of an `axis` of `x`, from `start` and `step` apart. They must all exist.
+
+        Example:
+
+            middle = graph.slice(x, 1, start=1, count=2)
+        """
         axis, start, count = axis_of(axis, x.rank), dims.dim(start), dims.dim(count)
         if start == 0 and (step == 1 or count == 1) and dims.same(count, x.shape[axis]):
             return x
         return self.add(Slice(axis, start, count, 1 if count == 1 else step), x)
 
     def index(self, x: Wire, axis: int, position: Dim) -> Wire:
-        """One element of an axis, which is dropped. A negative integer counts from the end."""
+        """The element of `x` at `position` on `axis`, which is dropped. A negative integer counts from the end.
+
+        Example:
+
+            left = graph.index(x, 1, 0)
+        """
         if isinstance(position, int) and position < 0:
             position += x.shape[axis_of(axis, x.rank)]
         return self.squeeze(self.slice(x, axis, position, 1), axis)
 
     def chunks(self, x: Wire, axis: int, count: int) -> list[Wire]:
-        """Cut an axis into `count` equal parts."""
+        """Cut an `axis` of `x` into `count` equal parts.
+
+        Example:
+
+            value, gate = graph.chunks(x, 1, 2)
+        """
         size = dims.floordiv(x.shape[axis_of(axis, x.rank)], count)
         return [self.slice(x, axis, part * size, size) for part in range(count)]
 
     def flip(self, x: Wire, axis: int) -> Wire:
+        """`x`, reversed along `axis`.
+
+        Example:
+
+            swapped = graph.flip(x, 1)
+        """
         extent = x.shape[axis_of(axis, x.rank)]
         return self.slice(x, axis, extent - 1, extent, -1)
 
     def concat(self, pieces: Sequence[WireLike], axis: int) -> Wire:
+        """Join `pieces` along `axis`.
+
+        Example:
+
+            both = graph.concat([x, -x], 1)
+        """
         wires = [self.wire(piece) for piece in pieces]
         axis = axis_of(axis, min((wire.rank for wire in wires), default=0))
         wires = [wire for wire in wires if wire.shape[axis] != 0] or wires[:1]
@@ -190,7 +317,14 @@ class Builder(Network):
     def pad(
         self, x: Wire, axis: int, before: Dim, after: Dim, mode: str = "constant", value: ArrayLike = 0
     ) -> Wire:
-        """Pad one axis by "constant", "edge", "reflect" or "wrap". A negative width crops."""
+        """Pad an `axis` of `x` by `before` and `after` elements. A negative width crops.
+
+        `mode` is "edge", "reflect", "wrap", or "constant", which fills with `value`.
+
+        Example:
+
+            delayed = graph.pad(x, 2, 10, -10)
+        """
         axis = axis_of(axis, x.rank)
         head, tail = (dims.maximum(0, -dims.dim(width)) for width in (before, after))
         before, after = (dims.maximum(0, dims.dim(width)) for width in (before, after))
@@ -200,19 +334,34 @@ class Builder(Network):
         return self.slice(x, axis, head, x.shape[axis] - head - tail)
 
     def window(self, x: Wire, axis: int, size: int, stride: int = 1, dilation: int = 1) -> Wire:
-        """Unfold an axis into [position, tap]."""
+        """Unfold an `axis` of `x` into [position, tap]: `size` taps, `dilation` apart, every `stride` elements.
+
+        Example:
+
+            neighbours = graph.window(x, 2, 3)
+        """
         axis = axis_of(axis, x.rank)
         if size == stride == 1:
             return self.unsqueeze(x, axis + 1)
         return self.add(Window(axis, size, stride, dilation), x)
 
     def take(self, x: WireLike, index: WireLike, axis: int) -> Wire:
-        """As `numpy.take_along_axis`."""
+        """Elements of `x` at `index` along `axis`, as `numpy.take_along_axis` gives them.
+
+        Example:
+
+            picked = graph.take([[0.1, 0.2, 0.3]], [[2, 0]], axis=1)
+        """
         x = self.wire(x)
         return self.add(Take(axis_of(axis, x.rank)), x, self.wire(index))
 
     def gather(self, x: WireLike, index: WireLike, axis: int) -> Wire:
-        """As `numpy.take`."""
+        """Slices of `x` at `index` along `axis`, as `numpy.take` gives them.
+
+        Example:
+
+            reordered = graph.gather(x, [3, 0], axis=1)
+        """
         x, index = self.wire(x), self.wire(index)
         axis, count = axis_of(axis, x.rank), index.rank
         if count == 0:

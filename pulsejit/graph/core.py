@@ -53,7 +53,13 @@ class Network(Requiring, Described):
 
     @contextmanager
     def named(self, name: str, origin: str | None = None) -> Iterator[None]:
-        """Call the nodes wired in this block `name`, `name.1` and so on, and blame errors on it."""
+        """Call the nodes wired in this block `name`, `name.1` and so on. Errors blame `origin`, or else `name`.
+
+        Example:
+
+            with graph.named("gain"):
+                y = 2 * x
+        """
         outer, self._scope = self._scope, (name, origin or name)
         try:
             yield
@@ -128,7 +134,14 @@ class Network(Requiring, Described):
         dtype: DTypeLike = FLOAT,
         initial: ArrayLike | None = None,
     ) -> Wire:
-        """Declare an input. Extents are integers, or text such as "T" and "2*T". A knob starts at `initial`."""
+        """Declare an input called `name`, of type `dtype`. A knob starts at `initial`.
+
+        The extents of `shape` are integers, or text such as "T" and "2*T".
+
+        Example:
+
+            gain = graph.input("gain", (1,), initial=0.5)
+        """
         if name in self.inputs:
             raise ModelError(f"an input is already called {name!r}")
         with self.named(name):
@@ -149,12 +162,23 @@ class Network(Requiring, Described):
         return np.full(wire.shape, self.initial.get(name, 0), wire.dtype)
 
     def output(self, name: str, wire: Wire) -> None:
+        """Declare `wire` as an output called `name`.
+
+        Example:
+
+            graph.output("louder", 2 * x)
+        """
         if name in self.outputs:
             raise ModelError(f"an output is already called {name!r}")
         self.outputs[name] = wire
 
     def const(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Wire:
-        """A constant; equal ones share a node. Floats are float32 unless `dtype` says otherwise."""
+        """A constant `value`; equal ones share a node. Floats are float32 unless `dtype` says otherwise.
+
+        Example:
+
+            taps = graph.const([0.25, 0.5, 0.25])
+        """
         array = np.asarray(value)
         with np.errstate(all="ignore"):
             return self.add(Const(array.astype(dtype or (FLOAT if array.dtype.kind == "f" else array.dtype))))
@@ -234,7 +258,12 @@ class Network(Requiring, Described):
         return result
 
     def concretize(self, values: Mapping[str, Dim]) -> Self:
-        """A new graph with symbols replaced, in facts, attributes and Scan bodies."""
+        """A new graph in which symbols are replaced by `values`, in shapes, attributes and the bodies of loops.
+
+        Example:
+
+            fixed = model.concretize({"T": 100})
+        """
         shapes = {name: [dims.substitute(d, values) for d in w.shape] for name, w in self.inputs.items()}
         result = self.rebuild(lambda new, node, inputs: new.add(node.op.substitute(values), *inputs), shapes)
         result.bind_requirements(values)

@@ -46,17 +46,35 @@ def _require_hop(size: int, hop: int) -> None:
 
 
 def frames(wave: Wire, size: int, hop: int) -> Wire:
-    """Every whole frame of `size` samples that starts on a multiple of `hop`."""
+    """Every whole frame of `size` samples of `wave` that starts on a multiple of `hop`, as [.., frame, sample].
+
+    Example:
+
+        framed = audio.frames(wave, 512, 256)
+    """
     return wave.graph.window(wave, -1, size, hop)
 
 
 def overlap_add(framed: Wire, hop: int) -> Wire:
-    """Sum frames that start `hop` apart into a wave."""
+    """Sum the frames of `framed`, which start `hop` samples apart, into a wave.
+
+    Example:
+
+        summed = audio.overlap_add(audio.frames(wave, 512, 256), 256)
+    """
     return framed.graph.overlap_add(framed, -2, hop)
 
 
 def stft(wave: Wire, size: int, hop: int, window: str | np.ndarray = "hann", center: bool = True) -> Wire:
-    """With `center`, the wave is reflected at both ends, so that frame n is centred on sample n*hop."""
+    """The spectra of frames of `size` samples of `wave`, `hop` apart, as [.., frame, bin, 2].
+
+    `window` is "hann", "sqrt-hann", "hamming", "vorbis", "rect" or an array. With `center`, the wave is reflected
+    at both ends, so that frame n is centred on sample `n * hop`.
+
+    Example:
+
+        spectrum = audio.stft(wave, 512, 256)
+    """
     _require_hop(size, hop)
     with wave.graph.named("stft"):
         return wave.graph.rfft(
@@ -78,9 +96,14 @@ def istft(
     spectrum: Wire, size: int, hop: int, window: str | np.ndarray = "hann", center: bool = True,
     length: Dim | None = None,
 ) -> Wire:  # fmt: skip
-    """Invert `stft`. Pass the wave's `shape[-1]` as `length` to get its last partial hop back too.
+    """The wave of a `spectrum` that `stft` made with the same `size`, `hop`, `window` and `center`.
 
-    Each sample is divided by the squared windows that really cover it, so the ends are exact.
+    Pass the wave's `shape[-1]` as `length` to get its last partial hop back too. Each sample is divided by the
+    squared windows that really cover it, so the ends are exact.
+
+    Example:
+
+        same = audio.istft(spectrum, 512, 256, length=wave.shape[-1])
     """
     _require_hop(size, hop)
     graph, taper = spectrum.graph, window_values(window, size)
@@ -117,7 +140,12 @@ def from_parts(real: Wire, imaginary: Wire) -> Wire:
 
 
 def complex_product(left: Wire, right: Wire, conjugate: bool = False) -> Wire:
-    """Multiply two [.., 2], which broadcast. With `conjugate`, by the conjugate of `right`."""
+    """Multiply `left` by `right`, or with `conjugate` by its conjugate. Both are [.., 2], and they broadcast.
+
+    Example:
+
+        energy = audio.complex_product(spectrum, spectrum, conjugate=True)
+    """
     with left.graph.named("complex_product"):
         (a, b), (c, d) = parts(left), parts(right)
         if conjugate:
@@ -126,7 +154,12 @@ def complex_product(left: Wire, right: Wire, conjugate: bool = False) -> Wire:
 
 
 def magnitude(spectrum: Wire, power: float = 1) -> Wire:
-    """[.., bin, 2] to [.., bin]."""
+    """The magnitudes of `spectrum`, raised to `power`: [.., bin, 2] becomes [.., bin].
+
+    Example:
+
+        level = audio.magnitude(spectrum)
+    """
     graph = spectrum.graph
     with graph.named("magnitude"):
         real, imaginary = parts(spectrum)
@@ -135,7 +168,14 @@ def magnitude(spectrum: Wire, power: float = 1) -> Wire:
 
 
 def mel_filters(rate: float, size: int, bands: int, low: float = 0, high: float | None = None) -> np.ndarray:
-    """[bin, band]: triangles of height 1, evenly spaced on the HTK mel scale from `low` to `high` Hz."""
+    """A [bin, band] matrix of `bands` triangles, for an STFT of `size` points at the sample rate `rate`.
+
+    They have height 1, and are evenly spaced on the HTK mel scale from `low` to `high` Hz.
+
+    Example:
+
+        filters = audio.mel_filters(16000, 512, 40)
+    """
     high = rate / 2 if high is None else high
     if bands < 1 or not 0 <= low < high <= rate / 2:
         raise UsageError(f"{bands} mel bands from {low} to {high} Hz do not fit a rate of {rate}")
@@ -145,10 +185,15 @@ def mel_filters(rate: float, size: int, bands: int, low: float = 0, high: float 
 
 
 def erb_bands(rate: float, size: int, bands: int, min_bins: int = 2) -> np.ndarray:
-    """[bin, band]: 1 where the bin belongs to the band. These are DeepFilterNet's bands.
+    """DeepFilterNet's `bands` bands, for an STFT of `size` points at the sample rate `rate`.
 
-    They are rectangular and evenly spaced on the ERB scale, but none has fewer than `min_bins` bins.
-    `bands / bands.sum(0)` averages the bins of each band, and `bands.T` spreads a band's gain over them.
+    The [bin, band] matrix is 1 where the bin belongs to the band. The bands are evenly spaced on the ERB scale, but
+    none has fewer than `min_bins` bins. `matrix / matrix.sum(0)` averages the bins of each band, and `matrix.T`
+    spreads a band's gain over them.
+
+    Example:
+
+        matrix = audio.erb_bands(48000, 960, 32)
     """
     refusal = UsageError(f"{bands} ERB bands of {min_bins} or more bins do not fit frames of {size} samples")
     if min(rate, bands, min_bins) <= 0 or bands * min_bins > size // 2 + 1:
@@ -164,16 +209,27 @@ def erb_bands(rate: float, size: int, bands: int, min_bins: int = 2) -> np.ndarr
 
 
 def mel(spectrum: Wire, filters: np.ndarray, power: float = 2) -> Wire:
-    """[.., bin, 2] to [.., band]. `filters` is [bin, band]: `mel_filters`, `erb_bands`, or a model's own."""
+    """Sum the magnitudes of `spectrum`, raised to `power`, into bands: [.., bin, 2] becomes [.., band].
+
+    `filters` is a [bin, band] matrix: `mel_filters`, `erb_bands`, or a model's own.
+
+    Example:
+
+        bands = audio.mel(spectrum, audio.mel_filters(16000, 512, 40))
+    """
     energy = magnitude(spectrum, power)
     with spectrum.graph.named("mel"):
         return spectrum.graph.matmul(energy, filters)
 
 
 def smooth(x: Wire, decay: ArrayLike | Wire, axis: int, initial: ArrayLike = 0) -> Wire:
-    """Exponential smoothing along `axis`: `y[n] = decay * y[n - 1] + (1 - decay) * x[n]`.
+    """Smooth `x` along `axis`: `y[n] = decay * y[n - 1] + (1 - decay) * x[n]`.
 
     `initial` is `y[-1]`. Both it and `decay` broadcast against one frame of `x`.
+
+    Example:
+
+        envelope = audio.smooth(wave * wave, 0.99, axis=1)
     """
     graph, axis = x.graph, axis_of(axis, x.rank)
     with graph.named("smooth"):
@@ -189,7 +245,12 @@ def smooth(x: Wire, decay: ArrayLike | Wire, axis: int, initial: ArrayLike = 0) 
 
 
 def resample(wave: Wire, rate: int, new_rate: int) -> Wire:
-    """The wave at another sample rate, with no shift in time. `polyphase` describes the filter."""
+    """Take `wave` from the sample rate `rate` to `new_rate`, with no shift in time.
+
+    Example:
+
+        narrow = audio.resample(wave, 48000, 16000)
+    """
     graph, design = wave.graph, polyphase.design(rate, new_rate)
     inputs, outputs, width = design.inputs, design.outputs, design.taps.shape[1]
     if inputs == outputs:

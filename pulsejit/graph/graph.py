@@ -23,7 +23,12 @@ class Graph(Layers, Loops, Indexing):
     """A model. Users hold the subclass `pulsejit.Graph`, which can also transform and save itself."""
 
     def run(self, *arrays: ArrayLike | Mapping[str, ArrayLike], **named: ArrayLike) -> list[np.ndarray]:
-        """Evaluate a whole signal in NumPy. Takes arrays in input order, or by name."""
+        """Evaluate a whole signal in NumPy. The inputs are `arrays` in order, or `named` by keyword.
+
+        Example:
+
+            (out,) = model.run(np.ones((1, 100)))
+        """
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             named, arrays = {**arrays[0], **named}, arrays[1:]
         given = {**dict(zip(self.inputs, arrays)), **named}
@@ -45,10 +50,14 @@ class Graph(Layers, Loops, Indexing):
         return [np.array(result, order="C") for result in results]
 
     def call(self, graph: "Graph", *inputs: Wire, name: str = "") -> tuple[Wire, ...]:
-        """Wire a copy of another graph on `inputs`, whose extents bind its symbols.
+        """Wire a copy of another `graph` on `inputs`, and return its outputs. `name` is for its nodes.
 
-        The copy starts after the other graph's `settle`. A graph with no `rate` takes the other's, if the first
-        streamed inputs of the two are equally long.
+        The extents of the inputs bind its symbols. The copy starts after the other graph's `settle`. A graph with
+        no `rate` takes the other's, if the first streamed inputs of the two are equally long.
+
+        Example:
+
+            (out,) = graph.call(model, wave)
         """
         outputs = super().call(graph.settled(), *inputs, name=name)
         ours, theirs = _first_length(self.inputs.values()), _first_length(inputs)
@@ -82,11 +91,21 @@ class Graph(Layers, Loops, Indexing):
         return settling.after_silence(self, self.time_symbol())
 
     def check(self) -> None:
-        """Verify edges, names and facts, or raise."""
+        """Raise if the graph's edges, names, shapes or types are inconsistent.
+
+        Example:
+
+            model.check()
+        """
         analysis.check(self)
 
     def axes_mapping(self) -> dict[tuple[Wire, int], int]:
-        """A label for each axis of each live wire; axes that ops relate, however indirectly, share it."""
+        """A label for each axis of each live wire. Axes that ops relate, however indirectly, share a label.
+
+        Example:
+
+            labels = model.axes_mapping()
+        """
         return analysis.axes_mapping(self)
 
     def fingerprint(self) -> str:

@@ -65,7 +65,14 @@ class Indexing(Builder):
         return self.take(x, index, axis)
 
     def gather_nd(self, x: Wire, indices: Wire, batch_axes: int = 0) -> Wire:
-        """x[c0, c1, ..], with the coordinates on the last axis of `indices`, after axes that the two share."""
+        """`x[c0, c1, ..]`, with the coordinates on the last axis of `indices`.
+
+        The first `batch_axes` axes are shared by `x` and `indices`.
+
+        Example:
+
+            rows = graph.gather_nd(x, graph.const([[0, 1], [0, 3]]))
+        """
         coordinates = self.columns(indices)
         depth = len(coordinates)
         if depth == 1 and batch_axes < x.rank:
@@ -108,9 +115,13 @@ class Indexing(Builder):
     def scatter(
         self, x: Wire, coordinates: Sequence[WireLike], updates: WireLike, reduction: str = "none"
     ) -> Wire:
-        """A copy of `x` with x[c0, c1, ..] = updates. Coordinates and updates broadcast as in NumPy.
+        """A copy of `x` with `x[c0, c1, ..] = updates`. `coordinates` and `updates` broadcast as in NumPy.
 
         A `reduction` of "add", "mul", "max" or "min" combines each update with what is there.
+
+        Example:
+
+            marked = graph.scatter(graph.full([4], 0), [[1, 3]], 1.0)
         """
         places = [self.wire(coordinate) for coordinate in coordinates]
         if not 0 < len(places) <= x.rank or any(place.dtype.kind not in "iu" for place in places):
@@ -126,7 +137,12 @@ class Indexing(Builder):
     def resize(
         self, x: Wire, axis: int, size: Dim | str, mode: str = "nearest", transform: str = "asymmetric"
     ) -> Wire:
-        """Resample an axis to `size` elements. `mode` and `transform` take the names of ONNX's Resize."""
+        """Resample an `axis` of `x` to `size` elements. `mode` and `transform` take the names of ONNX's Resize.
+
+        Example:
+
+            doubled = graph.resize(x, 2, "2*T")
+        """
         axis, size = axis_of(axis, x.rank), dims.dim(size)
         how = resampling.Interpolation(mode, transform)
         return resampling.resize(self, x, axis, size, exact.ratio(size, x.shape[axis]), how)
@@ -138,9 +154,14 @@ class Indexing(Builder):
         distribution: str = "normal",
         counters: Sequence[Wire] = (),
     ) -> Wire:
-        """Standard "normal" noise, or "uniform" between 0 and 1, that depends on `seed` and position alone.
+        """Noise of this `shape` that depends on `seed` and position alone.
 
-        In the body of a loop, pass the iteration's number in `counters`, or each draws the same.
+        `distribution` is standard "normal", or "uniform" between 0 and 1. In the body of a loop, pass the
+        iteration's number in `counters`, or each draws the same.
+
+        Example:
+
+            hiss = graph.noise(wave.shape, seed=1)
         """
         return self.add(Noise(distribution, tuple(map(dims.dim, shape)), seed), *counters)
 

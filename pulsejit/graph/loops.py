@@ -70,9 +70,18 @@ class Loops(Builder):
         self, body: Callable[..., Wire | Sequence[Wire]], carries: Sequence[Wire], scanned: Sequence[Wire],
         full: Sequence[Wire] = (), reverse: bool = False,
     ) -> tuple[Wire, ...]:  # fmt: skip
-        """Scan along axis 0. Returns the last carries, then the stacked outputs.
+        """Run `body` on each frame along axis 0 of the wires `scanned`, from the last frame if `reverse`.
 
-        `body(graph, *carries, *frames, *full)` returns the next carries, then the outputs to stack.
+        `carries` are the starting values of what one frame hands to the next, and every frame sees the wires `full`
+        whole. `body(graph, *carries, *frames, *full)` returns the next carries, and then the outputs to stack. The
+        result is the last carries, and then the stacked outputs.
+
+        Example:
+
+            def accumulate(body, total, frame):
+                return total + frame, total  # the next carry, and this frame's output
+
+            last, totals = graph.loop(accumulate, [graph.full([1], 0)], [graph.transpose(wave, (1, 0))])
         """
         inner = cast("Graph", type(self)())
         facts = [
@@ -93,9 +102,16 @@ class Loops(Builder):
     ) -> tuple[Wire, ...]:  # fmt: skip
         """Run the graph `body` over chunks. Returns, for each body output, its stack and its last value.
 
-        A plain wire is passed whole. A partial chunk is filled with zeros, and the stacks are cropped.
-        The first `skip` iterations leave the carries alone and stack zeros. In a graph written for
-        one pulse, `reset_every_turn=False` keeps the carries, and the count, from step to step.
+        Each of `inputs` is `Carried`, `Scanned`, or a plain wire that is passed whole. `outputs` has a `Yield` for
+        each body output. A partial chunk is filled with zeros, and the stacks are cropped. The first `skip`
+        iterations leave the carries alone and stack zeros. In a graph written for one pulse,
+        a false `reset_every_turn` keeps the carries, and the count, from step to step.
+
+        Example:
+
+            body = pulsejit.Graph()
+            body.output("y", body.softmax(body.input("chunk", (1, 8))))
+            results = graph.scan(body, [pulsejit.Scanned(wave, axis=1, chunk=8)], [pulsejit.Yield(axis=1)])
         """
         scanned = [item for item in inputs if isinstance(item, Scanned)]
         carries = [item.wire for item in inputs if isinstance(item, Carried)]

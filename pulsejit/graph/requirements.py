@@ -44,7 +44,14 @@ class Requiring:
         self.requirements: list[Requirement] = []
 
     def require(self, slack: Dim, reason: str, exact: bool = False) -> None:
-        """Take only the lengths at which `slack` is at least zero, or with `exact` is zero."""
+        """Take only the lengths at which `slack` is at least zero, or with `exact` is zero.
+
+        At any other length, the error gives `reason`.
+
+        Example:
+
+            graph.require(x.shape[2] - 100, "the signal needs 100 frames")
+        """
         requirement = Requirement(dims.dim(slack), exact, reason)
         if requirement.holds():
             return

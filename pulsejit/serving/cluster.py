@@ -43,10 +43,14 @@ def _result(reference: "ObjectRef") -> Any:
 
 
 class Cluster:
-    """`actors` Ray actors, each with a pool of the program's lanes. `options` are Ray's, for each actor.
+    """`actors` Ray actors, each with a pool of the lanes of `program`. `options` are Ray's, for each actor.
 
-    Call `ray.init` first: where Ray runs and what it listens on is never decided here. Ray leaves an actor
-    pending for as long as it lacks resources, so `open`, `move` and `loads` give up after `timeout` seconds.
+    Call `ray.init` first: where Ray runs and what it listens on is never decided here. Ray leaves an actor pending
+    for as long as it lacks resources, so `open`, `move` and `loads` give up after `timeout` seconds.
+
+    Example:
+
+        cluster = Cluster(program, actors=2, num_cpus=1)
     """
 
     def __init__(self, program: Program, actors: int = 2, timeout: float = 30, **options: object) -> None:
@@ -97,7 +101,12 @@ class Cluster:
         return _result(self._actor(index).open.remote(snapshot))
 
     def loads(self) -> dict[int, int]:
-        """The open streams of each living actor."""
+        """The number of open streams on each living actor.
+
+        Example:
+
+            print(cluster.loads())
+        """
         loads = {}
         for index, reference in enumerate(self._answers(list(range(len(self._actors))))):
             with suppress(Error):
@@ -105,7 +114,12 @@ class Cluster:
         return loads
 
     def open(self, actor: int | None = None) -> "RemoteStream":
-        """A fresh stream, by default on the actor that has the fewest."""
+        """A fresh stream on the actor whose number is `actor`, or else on the one that has the fewest.
+
+        Example:
+
+            stream = cluster.open()
+        """
         loads = self.loads() if actor is None else {actor: 0}
         # Another thread may take the last lane of an actor first. With no actor alive, the first says why.
         *preferred, last = sorted(loads, key=loads.__getitem__) or [0]
@@ -115,7 +129,12 @@ class Cluster:
         return RemoteStream(self, last)
 
     def close(self) -> None:
-        """End the actors, and every stream on them."""
+        """End the actors, and every stream on them.
+
+        Example:
+
+            cluster.close()
+        """
         while self._actors:
             _ray().kill(self._actors.pop())
 

@@ -39,10 +39,14 @@ class _Request:
 
 
 class Front:
-    """Each thread steps its own lane, and the callers that are waiting share a pass over the weights.
+    """Lets each thread step its own lane of `pool`. The callers that are waiting share a pass over the weights.
 
-    There is no worker and no timer. A caller that finds the pool idle runs the batch; those who arrive
-    meanwhile form the next. A lane's other methods, such as `flush` and `close`, are called on the lane.
+    There is no worker and no timer. A caller that finds the pool idle runs the batch; those who arrive meanwhile
+    form the next. A lane's other methods, such as `flush` and `close`, are called on the lane.
+
+    Example:
+
+        front = Front(program.pool())
     """
 
     def __init__(self, pool: Pool) -> None:
@@ -55,10 +59,21 @@ class Front:
         self._leader: _Request | None = None
 
     def open(self) -> Lane:
+        """A fresh lane of the pool.
+
+        Example:
+
+            lane = front.open()
+        """
         return self.pool.open()
 
     def step(self, lane: Lane, *pulses: Argument) -> tuple[np.ndarray, ...]:
-        """As `lane.step(*pulses)`."""
+        """Advance `lane` by `pulses`, as `lane.step` does, together with the other lanes that are waiting.
+
+        Example:
+
+            (out,) = front.step(front.open(), np.zeros((1, 64), np.float32))
+        """
         if not isinstance(lane, Lane) or lane.pool is not self.pool:
             raise UsageError("step takes a lane that this front's pool opened")
         request, batch = _Request(lane, pulses), []

@@ -63,7 +63,7 @@ def test_a_refused_snapshot_takes_no_lane(program):
 
 def test_bad_arguments_and_a_missing_extra(program, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(UsageError, match=r'pip install "pulsejit\[ray\]"'):
+    with pytest.raises(UsageError, match=r'pip install "\.\[ray\]"'):
         Cluster(program)
     with pytest.raises(UsageError, match="actors=0"):
         Cluster(program, 0)

@@ -9,5 +9,5 @@ import pulsejit
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(pulsejit.UsageError, match=r'pip install "pulsejit\[torch\]"'):
+    with pytest.raises(pulsejit.UsageError, match=r'pip install "\.\[torch\]"'):
         pulsejit.from_torch(None, None)
