@@ -134,7 +134,7 @@ def _model_flags() -> argparse.ArgumentParser:
             f"--{name.replace('_', '-')}", type=kind, action=action, metavar=example, help=help
         )
 
-    flag("pulse", int, "how much the time symbol grows each step")
+    flag("pulse", int, "the block that one step takes: samples of audio, or frames of features")
     flag("symbol", str, "the time symbol (default: inferred)")
     flag("dims", _pairs(int), "bind another symbol", "extend")
     flag("shapes", lambda text: _pair(text, _shape), "replace an input's declared shape", "append")

@@ -34,7 +34,14 @@ class Stream:
         return self.engine.fault
 
     def step(self, *pulses: Argument) -> tuple[np.ndarray, ...]:
-        """Advance by one pulse, given here or already written to `inputs`. Returns `outputs` itself."""
+        """Advance by one pulse. `pulses` has an array for each input, or is left out if you wrote to `inputs`.
+
+        Returns `outputs` itself, which the next step overwrites.
+
+        Example:
+
+            (out,) = stream.step(np.zeros((1, 64), np.float32))
+        """
         token = self._token
         try:  # `token.take()`, without the cost of a call
             del token[0]
@@ -48,7 +55,12 @@ class Stream:
             token.append(None)
 
     def push(self, *blocks: Argument) -> Blocks:
-        """Feed blocks of any length. Returns new arrays of the real frames that are ready."""
+        """Feed `blocks` of any length, one for each input. Returns new arrays of the output that is ready.
+
+        Example:
+
+            (out,) = stream.push(np.zeros((1, 1000), np.float32))
+        """
         return self.engine.exclusively(self._push, blocks)
 
     def _push(self, blocks: Sequence[Argument]) -> Blocks:
@@ -58,18 +70,39 @@ class Stream:
         return pushing.push(self.engine, blocks)
 
     def flush(self) -> tuple[np.ndarray, ...]:
-        """End the signal. Returns the remaining frames, and the values of final outputs."""
+        """End the signal. Returns the remaining frames, and the values of final outputs.
+
+        Example:
+
+            (tail,) = stream.flush()
+        """
         return self.engine.exclusively(pushing.flush, self.engine)
 
     def reset(self) -> None:
-        """Start a new signal. Nothing of the old one remains, and the knobs stay as they are."""
+        """Start a new signal. Nothing of the old one remains, and the knobs stay as they are.
+
+        Example:
+
+            stream.reset()
+        """
         self.engine.exclusively(self.engine.reset)
 
     def snapshot(self) -> Snapshot:
-        """A copy of the stream's state, for `restore` on any stream of the same model, pulse and version."""
+        """A copy of the stream's state, for `restore` on any stream of the same model, pulse and version.
+
+        Example:
+
+            saved = stream.snapshot()
+        """
         return self.engine.exclusively(snapshots.take, self.engine)
 
     def restore(self, snapshot: Snapshot) -> None:
+        """Carry on from where `snapshot` was taken.
+
+        Example:
+
+            program.stream().restore(stream.snapshot())
+        """
         self.engine.exclusively(snapshots.restore, self.engine, snapshot)
 
     def __reduce__(self) -> tuple[Callable[[Executable, Snapshot], "Stream"], tuple[Executable, Snapshot]]:

@@ -173,7 +173,7 @@ def test_bench_plots(cli):
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    assert 'pip install "pulsejit[plot]"' in cli("bench fir.onnx --plot times.png", 1)
+    assert 'pip install ".[plot]"' in cli("bench fir.onnx --plot times.png", 1)
 
 
 def test_run_takes_constants_from_a_file_and_models_streamed_by_hand(cli):
