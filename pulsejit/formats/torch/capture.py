@@ -88,7 +88,7 @@ class Capture:
     def _run(self, tracer: Tracer, call: Callable[[], object]) -> object:
         loops = tracer.answers.loops
         try:
-            with shadows.shadowing(self._shadowed, loops.note_size), tracer:
+            with shadows.shadowing(self._shadowed, loops.note), tracer:
                 returned = call()
             loops.require_none_running()
             return returned

@@ -31,6 +31,10 @@ _REMEDY = (
     "Otherwise work on the whole time axis at once (a recurrent layer, cumsum, unfold), or pass a module that "
     "does one iteration, and takes and returns its state"
 )
+_UNSEEN_COUNT = (
+    "this loop over the signal counts by the length of a list, or in a tensor that the signal does not feed: "
+    "use its index"
+)
 _UNEVEN_WRITES = (
     "a loop over the signal must fill a tensor in order, in pieces of one size that do not overlap: "
     "append them to a list, and add them up with F.fold"
@@ -66,7 +70,7 @@ class Loops:
         self.number: int | None = None  # of the iteration that is running
         self._site: Site | None = None
         self._tests: list[Test] = []
-        self._sizes: dict[Site | None, int] = {}
+        self._noted: list[str] = []
         self._rolls: list[Roll] = []
         self._fillings: dict[Wire, _Filling] = {}
         self._afterwards: dict[Wire, Wire] = {}
@@ -86,12 +90,15 @@ class Loops:
         before = latest = _variables(frame)
         for self.number in range(total):
             first, self._tests = len(self.graph.nodes), []
+            noted_before, self._noted = self._noted, []
             yield Length(self.answers, ITERATION, self.number)
             nodes = [node for node in self.graph.nodes[first:] if not isinstance(node.op, Const)]
             iterations.append(Iteration(nodes, self._tests))
             previous, latest = latest, _variables(frame)
             if self.number >= max(2, min(MOST_UNROLLED + 1, total - 1)):
                 _require_no_hidden_state(before, previous, latest, total)
+                if self._noted != noted_before:
+                    raise ModelError(_UNSEEN_COUNT)
         self.number = None
         self._roll(count.formula, iterations)
 
@@ -111,12 +118,10 @@ class Loops:
         self._tests.append(Test(gap, test, outcome))
         return outcome
 
-    def note_size(self, size: int) -> None:
-        """Python has asked for the length of a list."""
-        if self.number is not None and self._sizes.setdefault(sites.current_site(), size) != size:
-            raise self.refusal(
-                "a loop over the signal counts with the length of a list: use the loop's index"
-            )
+    def note(self, number: object) -> None:
+        """A number that the trace does not follow: the length of a list, or a constant tensor of one element."""
+        if self.number is not None:
+            self._noted.append(repr(number))  # as text, so that NaN equals NaN
 
     def part(self, x: Wire, axis: int, start: Dim, count: Dim, step: int = 1) -> Wire:
         """A slice at a place that moves with the iteration. It sees what the loop has written there."""

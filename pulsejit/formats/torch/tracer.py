@@ -82,6 +82,8 @@ class Tracer(TorchFunctionMode):
         keywords, name = keywords or {}, spelling.name_of(function)
         if name in _PRINTING or not self._follows_signal(name, arguments, keywords):
             result = function(*arguments, **keywords)
+            if self.answers.loops.number is not None and isinstance(result, Tensor) and result.numel() == 1:
+                self.answers.loops.note(result.item())
             if name == "__getitem__":
                 self._note_view(result, function, arguments, keywords)
             return result

@@ -119,6 +119,14 @@ def a_counter(x):
     return torch.stack(outputs, 1)
 
 
+def a_counter_in_a_tensor(x):
+    count, outputs = torch.tensor(0), []
+    for frame in x.unbind(1):
+        count = count + 1
+        outputs.append(frame * 2 if count > 1000 else frame)
+    return torch.stack(outputs, 1)
+
+
 def a_count_by_a_list(x):
     outputs = []
     for frame in x.unbind(1):
@@ -166,6 +174,7 @@ REFUSED = {
     "one of the results": (lambda x: x + [y * 2 for y in x.unbind(1)][5], "middle of a loop"),
     "backward": (lambda x: torch.stack([*reversed(x.unbind(1))]), "from first to last"),
     "a counter": (a_counter, "`count`"),
+    "a counter in a tensor": (a_counter_in_a_tensor, "does not feed"),
     "a count by a list": (a_count_by_a_list, "length of a list"),
     "a delay line": (a_long_delay_line, "`line`"),
     "a look back": (a_long_look_back, "further back"),
