@@ -12,9 +12,10 @@ from pulsejit.errors import UsageError
 from pulsejit.export.library import linkers
 from pulsejit.export.library.objects import ObjectFile
 from pulsejit.export.library.tools import Workshop, zig_folder
+from pulsejit.system.extras import how_to_install
 from pulsejit.system.files import replacing
 
-_INSTALL = 'pip install "pulsejit[link]"'
+_INSTALL = how_to_install("link")
 _SYSTEM_LINKERS = {"linux": linkers.elf, "windows": linkers.pe, "apple": linkers.mach_o}
 
 Linker = Callable[[Workshop, Sequence[str], PurePosixPath, Sequence[str]], None]
@@ -40,7 +41,7 @@ def require_linker(machine: Machine) -> Linker | list[str]:
     for command in commands:
         if command and (program := shutil.which(command[0])):
             return [os.path.abspath(program), *command[1:]]
-    extra = f"{_INSTALL}, " if linker and not zig_folder() else ""
+    extra = f"{_INSTALL}; or " if linker and not zig_folder() else ""
     raise UsageError(
         f"a library for {platform} needs a linker, and {commands[0][0]} was not found: {extra}"
         "name a C compiler in $CC, or export a .o, which needs none"
