@@ -19,6 +19,8 @@ _PACKAGES = Path(__file__).resolve().parents[1] / "build"
 
 # As `timing.race`: the two take turns. Each call is the one that users make, and gives new arrays.
 _RACE = """
+// V8 would take many seconds to optimise the peer's large module in the background, and time its slow start.
+(await import("node:v8")).setFlagsFromString("--no-liftoff");
 const { createRequire } = await import("node:module");
 const ort = createRequire(given.packages + "/")("onnxruntime-web");
 Object.assign(ort.env.wasm, { numThreads: 1 });
