@@ -89,7 +89,7 @@ def test_a_target_must_suit_the_suffix(program, name, target, tmp_path):
 
 def test_without_the_extra_a_dll_says_what_to_install(program, tmp_path, monkeypatch):
     monkeypatch.setattr(linking, "zig_folder", lambda: None)
-    with pytest.raises(pulsejit.UsageError, match=r"pulsejit\[link\]"):
+    with pytest.raises(pulsejit.UsageError, match=r"pip install .*\[link\]"):
         program.export(tmp_path / "amp.dll")
     assert not list(tmp_path.iterdir())
 
