@@ -47,9 +47,9 @@ class Product:
     def _multiply_add(self) -> ir.Function:
         b, (left, right, total) = self.operands.start("multiply_add", [self.vector] * 3, self.vector)
         if packing := self.fold.packing:
-            words = (b.bitcast(side, self._vector_of(I32)) for side in (left, right))
+            signal, weights = (b.bitcast(side, self._vector_of(I32)) for side in (left, right))
             total = narrow.add_dot(
-                b, b.bitcast(total, self.tile_vector), *words, packing, self.kernel.machine
+                b, b.bitcast(total, self.tile_vector), signal, weights, packing, self.kernel.machine
             )
         else:
             fused = declare(b.module, f"llvm.fmuladd.v{self.vector.count}f32", self.vector, [self.vector] * 3)

@@ -4,11 +4,12 @@ import os
 
 import numpy as np
 import pytest
-from helpers.c_hosts import hosted, needs_aarch64, needs_cc
+from helpers.c_hosts import hosted, needs_aarch64, needs_armv7, needs_cc
 from helpers.guard_pages import guarded_memory  # noqa: F401
 from helpers.models import graph_of, lstm, noise
 from helpers.rounding import decibels, forced
 from helpers.support import assert_close, streamed
+from helpers.web_hosts import needs_node, streamed_in_node
 
 import pulsejit
 from pulsejit.artifact.machine import WIDTHS, select
@@ -40,6 +41,7 @@ OTHERS = [
     pytest.param({"cpu": "x86-64"}, marks=[needs_cc, pytest.mark.skipif(not select().x86, reason="x86")]),
     pytest.param({"target": "aarch64-linux-gnu"}, marks=needs_aarch64),
     pytest.param({"target": "aarch64-linux-gnu", "cpu": "cortex-a76"}, marks=needs_aarch64),
+    pytest.param({"target": "armv7"}, marks=needs_armv7),
 ]
 
 
@@ -80,6 +82,17 @@ def test_an_export_is_right_with_or_without_the_instructions(format, machine, tm
     graph, pulse, x = random_products(list(Format).index(format))
     actual = hosted(forced(graph, format, pulse, **machine), [x], tmp_path)
     assert_snr(actual, graph.run(x), LEAST_SNR[format])
+
+
+@needs_node
+@pytest.mark.parametrize("format", [Format.INT16_PRODUCTS, Format.INT8_PRODUCTS, Format.BFLOAT16_PRODUCTS])
+def test_webassembly_keeps_the_formats(format, tmp_path):
+    graph, pulse, x = random_products(1)
+    program = forced(graph, format, pulse)
+    program.export(tmp_path / "model.wasm")
+    actual, expected = streamed_in_node(tmp_path / "model.wasm", program, [x]), graph.run(x)
+    assert_snr(actual, expected, LEAST_SNR[format])
+    assert max(map(decibels, actual, expected)) < 110, "nothing was rounded"
 
 
 @pytest.mark.parametrize("format", [Format.INT16_PRODUCTS, Format.INT8_PRODUCTS])

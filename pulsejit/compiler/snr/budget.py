@@ -44,7 +44,8 @@ def checked_budget(snr: object, sample: object) -> Budget | None:
         if not os.path.isfile(sample):
             raise UsageError(f"sample= names {os.fspath(sample)!r}, which is not a file")
         return Budget(float(snr), Path(sample))
-    calls = list(sample) if isinstance(sample, list | tuple) else [sample]
-    if not calls or not all(isinstance(feeds, Mapping | np.ndarray) for feeds in calls):
+    given = sample if isinstance(sample, list | tuple) else [sample]
+    calls = [feeds for feeds in given if isinstance(feeds, Mapping | np.ndarray)]
+    if not calls or len(calls) < len(given):
         raise UsageError(f"sample= takes {_SAMPLES}")
     return Budget(float(snr), calls)
