@@ -38,8 +38,8 @@ def main(arguments: Namespace) -> None:
             figure.savefig(temporary, format=Path(arguments.plot).suffix[1:].lower())
     if arguments.json:
         rounding = {"snr_db": program.snr if program.formats else None, "formats": program.formats}
-        found |= {} if program.snr is None else rounding
-        print(json.dumps({**found, "profile": kernels} if arguments.profile else found, indent=2))
+        shown = {**found, **({} if program.snr is None else rounding)}
+        print(json.dumps({**shown, "profile": kernels} if arguments.profile else shown, indent=2))
         return
     lanes = [("lanes", program.lanes)] if program.lanes else []
     hints = [("hint", hint)] if (hint := measuring.longer_pulse_hint(program)) else []
