@@ -24,12 +24,14 @@ def _require_channels(kind: str, port: Port, device: Device) -> None:
 
 
 class Live:
-    """Runs a program on PortAudio for the length of a `with` block. No Python runs on the audio thread.
+    """Runs `program` on PortAudio for the length of a `with` block. No Python runs on the audio thread.
 
-    `device` is a number or part of a name, or an (input, output) pair. `block` fixes the frames per callback;
-    by default the host chooses. `rate` is the sample rate at which the devices run. By default it is the model's if
-    they accept that, and otherwise their own, with resampling both ways.
-    A model hears the device's first channels, and a mono one plays on the first two.
+    `device` is a number or part of a name, or an (input, output) pair. `block` fixes the frames per callback; by
+    default the host chooses. `rate` is the sample rate at which the devices run. By default it is the model's if
+    they accept that, and otherwise their own, with resampling both ways. A model hears the device's first channels,
+    and a mono one plays on the first two.
+
+    Example:
 
         with Live(program, device="USB") as live:
             time.sleep(10)

@@ -161,12 +161,14 @@ class Adapter:
         return sum(channel.stream.engine.header[abi.REPLACED] for channel in self.per_channel)
 
     def process(self, *blocks: Argument) -> Blocks:
-        """Take a block per input, and return new arrays in port order; None for an output that does not stream.
+        """Take `blocks`, one for each input, and return new arrays in port order.
 
-        An output that is slower than the input has the frames that fell due, which may be none. If the first
-        block is int16 PCM, the audio comes back as int16 too, clipped.
+        An output that is slower than the input has the frames that fell due, which may be none. One that does not
+        stream is None. If the first block is int16 PCM, the audio comes back as int16 too, clipped.
 
-            audio, speech = adapter.process(block)
+        Example:
+
+            (out,) = adapter.process(np.zeros((1, 100), np.float32))
         """
         return self.stream.engine.exclusively(self._process, blocks)
 
@@ -206,7 +208,12 @@ class Adapter:
         return units * self.unit
 
     def reset(self) -> None:
-        """Start a new signal on every channel. The knobs stay as they are."""
+        """Start a new signal on every channel. The knobs stay as they are.
+
+        Example:
+
+            adapter.reset()
+        """
         self.stream.engine.exclusively(self._reset)
 
     def _reset(self) -> None:

@@ -27,7 +27,12 @@ class Lane(Stream):
         self.pool, self.index, self.address = pool, index, self.engine.state.ctypes.data
 
     def close(self) -> None:
-        """Give the place back, even while the pool steps. The lane's arrays stay valid, and are never reused."""
+        """Give the place back, even while the pool steps. The lane's arrays stay valid, and are never reused.
+
+        Example:
+
+            lane.close()
+        """
         self.pool._release(self)
 
 
@@ -69,6 +74,8 @@ class _Batch:
 
 
 class Pool:
+    """Streams that step together, and so share each pass over the weights. `program.pool()` makes one."""
+
     def __init__(self, program: Executable) -> None:
         self.program = program
         self._places = threading.Lock()  # held to open and close, never to step
@@ -83,7 +90,12 @@ class Pool:
         return list(self._open)
 
     def open(self) -> Lane:
-        """A fresh stream in the lowest free place."""
+        """A fresh `Lane`, in the lowest free place.
+
+        Example:
+
+            lane = pool.open()
+        """
         with self._places:
             taken = {lane.index for lane in self._open}
             index = next((index for index in range(self.program.lanes) if index not in taken), None)
@@ -102,10 +114,15 @@ class Pool:
             lane.engine.close()
 
     def step(self, lanes: Iterable[Lane] | None = None) -> None:
-        """Advance `lanes` by the pulses in their `inputs`; by default, all that take frames.
+        """Advance `lanes` by the pulses in their `inputs`. By default these are all that take frames.
 
-        After a `UsageError` no lane has advanced. A lane that meets a fault raises a plain `Error` once all
-        have, and then waits for its reset.
+        After a `UsageError` no lane has advanced. A lane that meets a fault raises a plain `Error` once all have,
+        and then waits for its reset.
+
+        Example:
+
+            lane.inputs[0][...] = 0.5
+            pool.step()
         """
         faulty = self._advance_open_lanes() if lanes is None else self._advance(lanes)
         if faulty:

@@ -149,7 +149,7 @@ def test_what_cannot_be_played_is_refused_before_any_device_is_touched(monkeypat
     mono, g = pulsejit.compile(amp(), 48, rate=48000), Graph()
     g.output("level", g.pool("max", g.input("x", (1, 1, "T")), [4], strides=4))
     for message, program, options in [
-        (r'pip install "pulsejit\[live\]"', mono, {}),
+        (r'pip install "\.\[live\]"', mono, {}),
         ("not a whole number of Hz", mono, {"rate": 44100.5}),
         ("rate=-1", mono, {"rate": -1}),
         ("block=0", mono, {"block": 0}),
