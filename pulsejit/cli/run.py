@@ -11,10 +11,17 @@ from pulsejit.audio.layout import PIPE
 from pulsejit.audio.running import run
 from pulsejit.cli.display import status
 from pulsejit.cli.model import Model
+from pulsejit.errors import UsageError
 from pulsejit.system.files import require_writable
+
+_RECORDINGS = (".wav", ".flac", ".ogg", ".mp3")
 
 
 def main(arguments: Namespace) -> None:
+    if arguments.model.lower().endswith(_RECORDINGS):
+        raise UsageError(
+            f"{arguments.model} is audio, and the model comes first: pulsejit run MODEL IN -o OUT"
+        )
     if arguments.output != PIPE and os.path.isfile(arguments.output):
         values = [value for _, value in (*(arguments.constants or ()), *(arguments.initial or ()))]
         require_writable(arguments.output, arguments.model, *values)

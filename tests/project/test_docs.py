@@ -29,11 +29,17 @@ def test_code_runs(page, tmp_path):
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("page", "model"), [("published-models", "silero_vad.onnx"), ("wave-to-wave", "dtln_1.onnx")]
+    ("page", "model"),
+    [
+        ("README.md", "published/DeepFilterNet3_onnx.tar.gz"),
+        ("docs/published-models.md", "trained/silero_vad.onnx"),
+        ("docs/wave-to-wave.md", "trained/dtln_1.onnx"),
+    ],
 )
 def test_code_that_needs_a_model_runs(page, model, tmp_path):
-    shutil.copy(SHARED / "models" / "trained" / model, tmp_path)
-    run(code_of(f"docs/{page}.md", model), tmp_path)
+    path = SHARED / "models" / model
+    shutil.copy(path, tmp_path)
+    run(code_of(page, path.name), tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-gcc"), reason="needs Debian's gcc-aarch64-linux-gnu")
@@ -57,7 +63,8 @@ def op_table():
 
     return f"""# Ops
 
-This page is generated from the code. NNEF's operations are under [formats](formats.md#reading).
+These are the ops that a model may use. `pulsejit inspect MODEL` names any others that it has. This page is generated from
+the code. The operations of [NNEF](formats.md#reading) and [TFLite](formats.md#tflite) are on the page on formats.
 
 ## ONNX
 
