@@ -139,8 +139,8 @@ def _triple(target: str) -> str:
             tail = [parts.OS, parts.Env] if system is None else words[system:]
             return "-".join([architecture, parts.Vendor, *tail])
     raise UsageError(
-        f"target {target!r} is not an x86_64 or aarch64 triple with 64-bit pointers, such as aarch64-linux-gnu, "
-        "nor armv7-linux-gnueabihf or wasm32"
+        f"target {target!r} is not one that pulsejit knows. Name an x86_64 or aarch64 system with 64-bit pointers, "
+        "such as x86_64-pc-windows-msvc, aarch64-apple-macos11 or aarch64-linux-gnu; or armv7-linux-gnueabihf or wasm32"
     )
 
 
