@@ -100,8 +100,8 @@ def summary_rows(found: Summary) -> list[tuple[str, str]]:
     pauses = "none"
     if found["pauses"]:
         pauses = (
-            "the operating system held up {pauses:,} steps, one for {worst_us:,.0f} µs; each was quick when "
-            "it was run again. An audio thread's priority prevents most such pauses"
+            "{pauses:,}, of up to {worst_us:,.0f} µs: the operating system held up a step that was quick when it was "
+            "run again"
         ).format(**found)
     factor, verdict = found["real_time_factor"], "unknown; it needs a time axis and --rate"
     if factor:
