@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pulsejit.artifact import cache, graphs
 from pulsejit.artifact.artifact import Artifact
 from pulsejit.artifact.machine import select
+from pulsejit.compiler.adapter_code import native_adapter
 from pulsejit.compiler.cached import artifact_of, long_artifact_of
 from pulsejit.errors import UsageError
 from pulsejit.runtime.adapter import Adapter
@@ -81,7 +82,7 @@ class Program(Executable):
             adapter = program.adapter(rate=44100, channels=2)
             (out,) = adapter.process(np.zeros((2, 441), np.float32))  # adapter.latency frames late
         """
-        return Adapter(self, block, rate, channels)
+        return Adapter(self, native_adapter(self.native.machine), block, rate, channels)
 
     def pool(self) -> Pool:
         """A new `Pool`, whose streams step together. The program must have been compiled with `lanes=`.

@@ -1,8 +1,8 @@
 """Print the kernels as LLVM IR, tidied but with their loops as written.
 
 Numba's own optimiser would vectorise and unroll for unknown sizes. Turning it off is process-wide,
-as are LLVM's options, so this runs in a process of its own. With `plugins` after the width, it prints the
-kernels of that package in place of the others.
+as are LLVM's options, so this runs in a process of its own. The arguments are a vector width and a part:
+`step`, which every compile needs, or `adapter` or `plugins`, which are built only when they are first used.
 """
 
 import os
@@ -11,34 +11,38 @@ import sys
 import llvmlite.binding as llvm
 
 
-def _compiled(plugins: bool) -> llvm.ModuleRef:
+def _compiled(part: str) -> llvm.ModuleRef:
     """Numba and the kernels read the environment as they are imported, so that happens only now."""
     import numba
     from numba.extending import register_jitable
 
-    from pulsejit_kernels import adapting, calling, ending, nests, overlap_add, pad, ring, scan, status  # noqa: F401
+    from pulsejit_kernels import calling, ending, nests, overlap_add, pad, process, ring, scan, status  # noqa: F401
     from pulsejit_kernels.intrinsics import signature_of
     from pulsejit_kernels.language import HELPERS, KERNELS
 
-    if plugins:
-        KERNELS.clear()  # no plug-in kernel calls one of the others
+    left_out = set() if part == "step" else set(KERNELS)
+    if part == "adapter":
+        import pulsejit_kernels.adapting
+    elif part == "plugins":
         import pulsejit_kernels.plugins.intrinsics  # noqa: F401
     options = {"_nrt": False, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
     for kernel in (*KERNELS.values(), *HELPERS, pad.source_frame):
         register_jitable(**options)(kernel)  # so that kernels can call it
     module = llvm.parse_assembly("")
     for name, kernel in KERNELS.items():
+        if name in left_out:
+            continue
         signature = signature_of(kernel)
         compiled = numba.njit(signature, no_cpython_wrapper=True, **options)(kernel)  # type: ignore[call-overload]
-        part = llvm.parse_assembly(compiled.inspect_llvm(signature.args))
-        for function in part.functions:
+        piece = llvm.parse_assembly(compiled.inspect_llvm(signature.args))
+        for function in piece.functions:
             if function.name == compiled.overloads[signature.args].fndesc.mangled_name:
                 function.name = name
             elif not function.is_declaration:
                 function.linkage = "internal"
-        for variable in part.global_variables:
+        for variable in piece.global_variables:
             variable.linkage = "internal"
-        module.link_in(part)
+        module.link_in(piece)
     return module
 
 
@@ -66,6 +70,6 @@ def _tidy(module: llvm.ModuleRef) -> None:
 
 if __name__ == "__main__":
     os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", PULSEJIT_KERNEL_WIDTH=sys.argv[1])
-    library = _compiled(plugins="plugins" in sys.argv[2:])
+    library = _compiled(sys.argv[2] if sys.argv[2:] else "step")
     _tidy(library)
     sys.stdout.write(str(library))

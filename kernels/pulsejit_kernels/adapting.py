@@ -1,8 +1,8 @@
 """Running a stream on a host's blocks at the host's rate: resample in, `process.advance`, resample out.
 
-An adapter is memory that the caller provides. It holds no address, so it may be copied.
+An adapter is memory that the caller provides. It keeps no address between calls, so it may be copied.
 
-    | unit | resamples | words per streamed port | per resampled port: a chunk at the model's rate, a resampler |
+    | unit | resamples | words per streamed port | their cursors | per resampled port: a chunk, a resampler |
 
 Where every audio port has the host's rate there are no resamplers, and blocks go straight to the ports.
 """
@@ -62,7 +62,8 @@ def create(
         audio_rate = ports[PORT_WORDS * port + AUDIO_RATE]
         resamples = resamples or (audio_rate != 0 and audio_rate != rate)
     unit, input_rate = 1 if resamples else unit, ports[AUDIO_RATE]
-    own, size = words(adapter), resampler.aligned(_WORD_BYTES * (_PORTS + _OWN_WORDS * streamed))
+    own = words(adapter)
+    size = resampler.aligned(_WORD_BYTES * (_PORTS + (_OWN_WORDS + CURSOR_WORDS) * streamed))
     if adapter:
         own[UNIT], own[RESAMPLES] = unit, int(resamples)
     for port in range(streamed):
@@ -124,12 +125,13 @@ def frames_of(adapter: int, ports: Array[int], port: int, pulse: int, filled: in
 @kernel
 def run(
     adapter: int, state: Pointer, weights: Pointer,
-    advance: Callable[[Pointer, Pointer, Array[int], int, int, int], None],
-    filled: Array[int], replaced: Array[int], ports: Array[int], cursors: Array[int],
+    advance: Callable[[Pointer, Pointer, Array[int], int, int, int], int],
+    filled: Array[int], replaced: Array[int], ports: Array[int],
     inputs: Array[int], outputs: Array[int], input_count: int, streamed: int, pulse: int, ticks: int,
 ) -> None:  # fmt: skip
     """Take a block of `ticks` at the host's rate, and give one that lasts as long. They may be the same memory."""
-    if ports[AUDIO_RATE] == 0 or not words(adapter)[RESAMPLES]:  # the first is known when compiling
+    cursors = words(adapter + _WORD_BYTES * (_PORTS + _OWN_WORDS * streamed))
+    if not words(adapter)[RESAMPLES]:
         process.point_at(ports, cursors, inputs, outputs, input_count, streamed, pulse, filled[0], ticks)
         advance(state, weights, cursors, ticks, words(adapter)[UNIT], _LIVE)
         return
@@ -145,10 +147,8 @@ def run(
         for port in range(streamed):
             if word_of(adapter, port, _RESAMPLER) == 0:
                 continue
-            own, chunk = (
-                adapter + word_of(adapter, port, _RESAMPLER),
-                adapter + word_of(adapter, port, _CHUNK),
-            )
+            own = adapter + word_of(adapter, port, _RESAMPLER)
+            chunk = adapter + word_of(adapter, port, _CHUNK)
             frame_bytes = ports[PORT_WORDS * port + FRAME_BYTES]
             row_bytes, interleaved = word_of(adapter, port, _CHUNK_FRAMES) * frame_bytes, frame_bytes >> 2
             cursors[CURSOR_WORDS * port + NEXT], cursors[CURSOR_WORDS * port + ROW_BYTES] = chunk, row_bytes
@@ -161,10 +161,8 @@ def run(
         for port in range(input_count, streamed):
             if word_of(adapter, port, _RESAMPLER) == 0:
                 continue
-            own, chunk = (
-                adapter + word_of(adapter, port, _RESAMPLER),
-                adapter + word_of(adapter, port, _CHUNK),
-            )
+            own = adapter + word_of(adapter, port, _RESAMPLER)
+            chunk = adapter + word_of(adapter, port, _CHUNK)
             frame_bytes, block = ports[PORT_WORDS * port + FRAME_BYTES], outputs[port - input_count]
             row_bytes, interleaved = cursors[CURSOR_WORDS * port + ROW_BYTES], frame_bytes >> 2
             due = process.frames_due(ports[PORT_WORDS * port + FRAMES], pulse, was_filled, made)

@@ -115,22 +115,26 @@ def _digest(name: str, parts: Sequence[bytes | memoryview]) -> bytes:
     return digest.digest(_DIGEST)
 
 
-def entries() -> list[Path]:
+def entries() -> list[os.DirEntry[str]]:
     """Every file of the cache, with any that a killed writer left. Other files in the folder are not ours."""
-    return [path for path in folder().glob("*" + _SUFFIX) if path.is_file()]
+    try:
+        with os.scandir(folder()) as found:  # every write lists them all, which `Path.glob` is slow at
+            return [entry for entry in found if entry.name.endswith(_SUFFIX) and entry.is_file()]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def _trim(most: int) -> tuple[int, list[OSError]]:
     """Remove the entries used longest ago, down to `most` bytes. Returns the bytes freed, and why any stayed."""
     found, failures = [], []
-    for path in entries():
+    for file in entries():
         with suppress(FileNotFoundError):
-            found.append((path.stat(), path))
+            found.append((file.stat(), file))
     total, freed = sum(status.st_size for status, _ in found), 0
-    for status, path in sorted(found, key=lambda entry: entry[0].st_mtime):
+    for status, file in sorted(found, key=lambda entry: entry[0].st_mtime):
         if total - freed > most:
             try:
-                path.unlink(missing_ok=True)
+                Path(file).unlink(missing_ok=True)
                 freed += status.st_size
             except OSError as error:  # as on Windows, while any process has it mapped
                 failures.append(error)

@@ -94,8 +94,7 @@ class Callback:
         played_at = [memory[sink_at:].ctypes.data if port is sink else 0 for port in moving(program.outputs)]
         tables = np.array([memory[source_at:].ctypes.data, *played_at], np.int64)
         inputs, outputs = tables.ctypes.data, tables[1:].ctypes.data
-        process, weights = program.native.run_adapter, program.native.weights_address
-        state, filters = own.state_address, own.address
+        process, (table, filters), (state, weights, advance) = own.native.run, own.addresses, own.model
         status_address = state + 8 * abi.STATUS
 
         # The arrays here are bare pointers, which are indexed in the same way.
@@ -114,7 +113,7 @@ class Callback:
                     for frame in range(count):
                         sample = heard[(start + frame) * microphones + channel]
                         scratch[source_at + _place(channel, frame, source_width, count)] = sample
-                process(state, weights, filters, inputs, outputs, count)
+                process(table, filters, state, weights, advance, inputs, outputs, count)
                 for speaker in range(speakers):
                     for frame in range(count):
                         sample = scratch[sink_at + _place(speaker % voices, frame, sink_width, count)]

@@ -10,7 +10,7 @@ from pulsejit.audio.devices import Choice, Device
 from pulsejit.compiler.options import require_rate
 from pulsejit.errors import Error, UsageError
 from pulsejit.program import Program
-from pulsejit.runtime.adapter import Adapter, audio_rate, common_unit
+from pulsejit.runtime.adapter import audio_rate, common_unit
 from pulsejit.runtime.audio_ports import audio_ports, why_not_resampled
 from pulsejit.runtime.port_layout import channels
 
@@ -62,7 +62,7 @@ class Live:
             if must_keep or devices.accept(self._devices, self.channels, source.rate):
                 rate = source.rate
         self.rate = float(rate or speaker["default_samplerate"])
-        self._adapter = Adapter(program, block, self.rate if source.rate else None)
+        self._adapter = program.adapter(block, rate=self.rate if source.rate else None)
         self.latency = self._adapter.latencies[program.outputs.index(sink)]  # in frames, without the device's
         self.knobs = self._adapter.knobs
         self._callback = Callback(self._adapter, speakers)

@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from pulsejit.artifact.machine import WIDTHS, Machine
-from pulsejit.codegen.library import kernel_ir
+from pulsejit.codegen.library import Part, kernel_ir
 
 
 def parsed(code: str | bytes, machine: Machine, context: llvm.ContextRef) -> llvm.ModuleRef:
@@ -18,15 +18,15 @@ def parsed(code: str | bytes, machine: Machine, context: llvm.ContextRef) -> llv
     return module
 
 
-def optimized(generated: ir.Module | str, machine: Machine, plugins: bool = False) -> llvm.ModuleRef:
+def optimized(generated: ir.Module | str, machine: Machine, part: Part = "step") -> llvm.ModuleRef:
     context = llvm.create_context()
     module = parsed(str(generated), machine, context)
-    width = WIDTHS[0] if plugins else machine.width  # a plug-in's kernels have no vectors, so one copy serves all
-    module.link_in(parsed(kernel_ir(width, plugins), machine, context))
-    module.verify()  # LLVM's passes assume a valid module, and abort on another
+    width = WIDTHS[0] if part == "plugins" else machine.width  # those have no vectors, so one copy serves all
+    module.link_in(parsed(kernel_ir(width, part), machine, context))
     for function in module.functions:
         if function.name.startswith("kernel."):
             function.linkage = "internal"
+    module.verify()  # LLVM's passes assume a valid module, and abort on another
     # Tiles are already vectors and already unrolled; LLVM's own attempts would only add code.
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False

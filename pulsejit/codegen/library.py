@@ -14,14 +14,20 @@ from pulsejit.system.children import run_python
 I8, I32, I64, POINTER, VOID = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType(), ir.VoidType()
 _RESULT_TYPES = {int: I64, Pointer: POINTER}
 
+Part = typing.Literal["step", "adapter", "plugins"]
+
+
+def kernel_ir(width: int, part: Part = "step") -> str:
+    """One part of the kernels. Each takes seconds to build, so a part waits until it is needed."""
+    return _kernel_ir(width, part)  # so that a call that leaves `part` out is remembered as the same
+
 
 @memoize
-def kernel_ir(width: int, plugins: bool = False) -> str:
-    """The kernels of a step and its callers, or else those that only plug-ins need."""
-    key = cache.key("kernels", width, plugins)
+def _kernel_ir(width: int, part: Part) -> str:
+    key = cache.key("kernels", width, part)
     if entry := cache.read(key):
         return bytes(entry[1]["ir"]).decode()
-    result = run_python("-m", "pulsejit_kernels", str(width), *["plugins"] * plugins)
+    result = run_python("-m", "pulsejit_kernels", str(width), part)
     if result.returncode:
         raise Error(f"Numba could not build the kernels: {result.stderr[-2000:]}")
     text = "\n".join(line for line in result.stdout.splitlines() if not line.startswith("target "))

@@ -19,6 +19,8 @@ from pulsejit.runtime.arguments import Argument
 from pulsejit.runtime.audio_ports import HOST_RATES, is_audio, moving, why_not_resampled
 from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.host_audio import HostAudio
+from pulsejit.runtime.native import NativeAdapter
+from pulsejit.runtime.port_table import port_table
 from pulsejit.runtime.pushing import Blocks
 from pulsejit.runtime.stream import Stream
 from pulsejit.system.memory import needing_memory
@@ -60,12 +62,16 @@ def audio_rate(artifact: Artifact, rate: float | None) -> int:
 class Channel:
     """One stream, and the memory in which native code keeps its resamplers. Nothing here is checked."""
 
-    def __init__(self, program: Executable, rate: int, unit: int) -> None:
-        self.stream, self.native = Stream(program), program.native
+    def __init__(self, program: Executable, native: NativeAdapter, rate: int, unit: int) -> None:
+        self.stream, self.native = Stream(program), native
+        self._table = np.array(port_table(program.artifact), np.int64)
         with needing_memory("for an adapter's filters"):
-            self.memory = states.allocate(self.native.create_adapter(None, rate, unit))
-        self.state_address, self.address = self.stream.engine.state.ctypes.data, self.memory.ctypes.data
-        self.native.create_adapter(self.address, rate, unit)
+            self.memory = states.allocate(native.create(self._table.ctypes.data, None, rate, unit))
+        # The first arguments of every native function, and those that follow for `run`.
+        self.addresses = self._table.ctypes.data, self.memory.ctypes.data
+        self.state_address = self.stream.engine.state.ctypes.data
+        self.model = self.state_address, program.native.weights_address, program.native.addresses[abi.ADVANCE]
+        native.create(*self.addresses, rate, unit)
         words = self.memory.view(np.int64)
         self.unit, self.resamples = int(words[adapting.UNIT]), bool(words[adapting.RESAMPLES])
 
@@ -77,7 +83,7 @@ class Channel:
 
     def reset(self) -> None:
         self.stream.engine.reset()
-        self.native.reset_adapter(self.address)
+        self.native.reset(*self.addresses)
         self._position = self._stream_position()
 
     def _stream_position(self) -> tuple[int, int]:
@@ -94,9 +100,7 @@ class Channel:
 
     def latency(self, output: int) -> int:
         slot = self._slots[output]
-        return (
-            self._outputs[output].delay if slot is None else self.native.adapter_latency(self.address, slot)
-        )
+        return self._outputs[output].delay if slot is None else self.native.latency(*self.addresses, slot)
 
     def process(self, signals: Sequence[np.ndarray], ticks: int) -> list[np.ndarray | None]:
         """Returns a new array per output that streams."""
@@ -106,14 +110,13 @@ class Channel:
                 frames = ticks * port.frames // artifact.ticks
                 made.append(np.empty(port.with_frames(frames), port.dtype) if port.frames else None)
                 continue
-            frames = native.adapter_frames(self.state_address, self.address, slot, ticks)
+            frames = native.frames(*self.addresses, self.state_address, slot, ticks)
             made.append(array := np.empty(port.with_frames(frames), port.dtype))
             self._targets[slot] = array.ctypes.data
         if ticks:
             sources = [np.ascontiguousarray(signal) for signal in signals if signal.size]
             self._sources[:] = [source.ctypes.data for source in sources]
-            addresses = (self.state_address, native.weights_address, self.address)
-            native.run_adapter(*addresses, self._sources, self._targets, ticks)
+            native.run(*self.addresses, *self.model, self._sources, self._targets, ticks)
             self._position = self._stream_position()
         return made
 
@@ -133,20 +136,16 @@ class Adapter:
     """
 
     def __init__(
-        self, program: Executable, block: int | None = None, rate: float | None = None,
-        channels: int | None = None,
+        self, program: Executable, native: NativeAdapter, block: int | None = None,
+        rate: float | None = None, channels: int | None = None,
     ) -> None:  # fmt: skip
         artifact = program.artifact
         unit, host_rate = common_unit(artifact, block), audio_rate(artifact, rate)
         self._audio = HostAudio(artifact, channels)
-        self.per_channel = [Channel(program, host_rate, unit) for _ in range(channels or 1)]
+        self.per_channel = [Channel(program, native, host_rate, unit) for _ in range(channels or 1)]
         first = self.per_channel[0]
-        self.program, self.stream, self.unit, self.knobs = (
-            program,
-            first.stream,
-            first.unit,
-            first.stream.knobs,
-        )
+        self.program, self.stream, self.unit = program, first.stream, first.unit
+        self.knobs = first.stream.knobs
         self.rate = host_rate or artifact.streamed[0].rate
         self.latencies = tuple(map(first.latency, range(len(program.outputs))))
         shown = next((index for index, port in enumerate(program.outputs) if port.frames), 0)

@@ -64,6 +64,9 @@ def are_interchangeable(short: Executable, long: Executable) -> bool:
         for port in artifact.streamed
     ]
     stayed, moved = Engine(short), Engine(long)
+    for knob in stayed.knobs.values():
+        if knob.dtype.kind == "f":  # a gain that stood at zero would hide any difference
+            knob[knob == 0] = _TRIAL_SCALE
     try:
         _steps(stayed, signals, 0, start)
         _move(stayed, moved)

@@ -20,7 +20,7 @@ _LINKER_BYTES = 16 << 20  # more than LLVM needs to link, besides its copies of 
 _Loaded = tuple[dict[str, int], Callable[[], object]]  # addresses by name, and what unloads the code
 
 
-def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str, int]:
+def _linked(code: Blob, machine: Machine, names: list[str], owner: np.ndarray) -> dict[str, int]:
     """Link the object file, and return the addresses of `names`, which are valid while `owner` lives.
 
     The owner is an array because the cycle collector ignores arrays. It runs the callbacks of other objects
@@ -30,9 +30,9 @@ def _linked(artifact: Artifact, names: list[str], owner: np.ndarray) -> dict[str
         llvm.check_jit_execution()
     except OSError as error:
         raise Error(f"this process may not run compiled code: {error.strerror}") from error
-    require_headroom(_LINKER_BYTES + 4 * len(artifact.code))
-    link = _with_mcjit if artifact.machine.system == "windows" else _with_jitlink
-    addresses, unload = link(bytes(artifact.code), artifact.machine, names)
+    require_headroom(_LINKER_BYTES + 4 * len(code))
+    link = _with_mcjit if machine.system == "windows" else _with_jitlink
+    addresses, unload = link(bytes(code), machine, names)
     weakref.finalize(owner, unload).atexit = False  # at exit, a daemon thread may still be inside the code
     return addresses
 
@@ -78,7 +78,7 @@ class Native:
 
     @needing_memory("to load the program's code and weights")
     def __init__(self, artifact: Artifact) -> None:
-        machine = artifact.machine
+        self.machine = machine = artifact.machine
         if not machine.local:
             raise UsageError(
                 f"this program was compiled for {machine.cpu} on {machine.triple}, to be exported; "
@@ -86,22 +86,39 @@ class Native:
             )
         self.weights = _resident(artifact.weights)
         self.weights_address = self.weights.ctypes.data
-        names = [abi.STEP, abi.PROCESS, abi.CALL, *abi.ADAPTER, *[abi.POOL] * artifact.pooled]
-        self.addresses = _linked(artifact, names, owner=self.weights)
+        names = [abi.STEP, abi.PROCESS, abi.CALL, abi.ADVANCE, *[abi.POOL] * artifact.pooled]
+        self.addresses = _linked(artifact.code, machine, names, owner=self.weights)
         self.step = self._function(abi.STEP, _POINTER, _POINTER)
         self.process = self._function(abi.PROCESS, *[_POINTER] * 4, _INTEGER, _INTEGER)
-        self.create_adapter = self._function(abi.CREATE_ADAPTER, _POINTER, _INTEGER, _INTEGER)
-        self.reset_adapter = self._function(abi.RESET_ADAPTER, _POINTER)
-        self.adapter_latency = self._function(abi.ADAPTER_LATENCY, _POINTER, _INTEGER)
-        self.adapter_frames = self._function(abi.ADAPTER_FRAMES, _POINTER, _POINTER, _INTEGER, _INTEGER)
-        self.run_adapter = self._function(abi.RUN_ADAPTER, *[_POINTER] * 5, _INTEGER)
         self.pool = self._function(abi.POOL, _POINTER, _INTEGER, _POINTER) if artifact.pooled else None
         # One step on a spare state brings every page of the code in before the first real pulse.
         spare = states.fresh(artifact)
         self.step(spare.ctypes.data, self.weights_address)
 
     def _function(self, name: str, *arguments: type) -> Callable[..., int]:
-        """Where `abi` gives the function no result, ignore what it returns."""
-        function = ctypes.CFUNCTYPE(_INTEGER, *arguments)(self.addresses[name])
-        function.owner = self.weights  # type: ignore[attr-defined]
-        return function
+        return _function(self.addresses[name], self.weights, *arguments)
+
+
+class NativeAdapter:
+    """The adapter's functions of `pulsejit.artifact.abi`, which serve every model."""
+
+    @needing_memory("to load the adapter's code")
+    def __init__(self, code: Blob, machine: Machine) -> None:
+        owner = np.empty(0)
+        addresses = _linked(code, machine, list(abi.ADAPTER), owner)
+
+        def function(name: str, *arguments: type) -> Callable[..., int]:
+            return _function(addresses[name], owner, _POINTER, _POINTER, *arguments)
+
+        self.create = function(abi.CREATE_ADAPTER, _INTEGER, _INTEGER)
+        self.reset = function(abi.RESET_ADAPTER)
+        self.latency = function(abi.ADAPTER_LATENCY, _INTEGER)
+        self.frames = function(abi.ADAPTER_FRAMES, _POINTER, _INTEGER, _INTEGER)
+        self.run = function(abi.RUN_ADAPTER, *[_POINTER] * 5, _INTEGER)
+
+
+def _function(address: int, owner: np.ndarray, *arguments: type) -> Callable[..., int]:
+    """It keeps its code loaded. Where `abi` gives it no result, ignore what it returns."""
+    function = ctypes.CFUNCTYPE(_INTEGER, *arguments)(address)
+    function.owner = owner  # type: ignore[attr-defined]
+    return function

@@ -120,6 +120,13 @@ def test_integer_static_and_final_ports(tmp_path):
     assert stepper.names[: len(program.inputs)] == [port.name for port in program.inputs]
 
 
+def test_a_loop_over_single_numbers(tmp_path):
+    graph = Graph()
+    start, x = graph.const(np.zeros(())), graph.input("x", ("T",))
+    graph.output("y", graph.loop(lambda body, last, new: [body.map("tanh", last + new)] * 2, [start], [x])[1])
+    assert_steps_alike(pulsejit.compile(graph, 4), tmp_path)
+
+
 def mean_in_a_loop():
     """A final output whose loop needs the length."""
     g = Graph()

@@ -138,14 +138,16 @@ class _HostObject:
 
 
 def _stream(file):
+    """It passes at most 11 bytes at a time, as a host's may."""
+
     def read(_, buffer, size, passed):
-        content = file.read(size)
+        content = file.read(min(size, 11))
         c.memmove(buffer, content, len(content))
         passed[0] = len(content)
         return 0
 
     def write(_, buffer, size, passed):
-        passed[0] = file.write(c.string_at(buffer, size))
+        passed[0] = file.write(c.string_at(buffer, min(size, 11)))
         return 0
 
     return _HostObject(*((function, INT, POINTER, INT, c.POINTER(INT)) for function in (read, write)))

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -27,7 +26,7 @@ define i64 @look_up(i64 %index, i64 %size) nounwind {
 def test_constants_library_calls_and_a_large_frame():
     machine, owner = select(), np.empty(1)
     code = backend.object_code(backend.parsed(LOOK_UP, machine, llvm.create_context()), machine)
-    addresses = native._linked(SimpleNamespace(code=memoryview(code), machine=machine), ["look_up"], owner)
+    addresses = native._linked(code, machine, ["look_up"], owner)
     gc.collect()
     look_up = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(addresses["look_up"])
     with ThreadPoolExecutor(1) as fresh_stack:

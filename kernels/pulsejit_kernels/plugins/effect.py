@@ -100,7 +100,7 @@ def destroy(effect: Effect) -> None:
 
 
 @helper
-def _silence(address: int, frames: int) -> None:
+def silence(address: int, frames: int) -> None:
     for frame in range(frames):
         floats(address)[frame] = Float32(0.0)
 
@@ -111,7 +111,7 @@ def reset(effect: Effect) -> None:
     if effect.buffers:
         for voice in range(effect.voices):
             effect.model.adapter_reset(effect.adapters + voice * effect.adapter_bytes)
-        _silence(effect.rings, effect.ring_count * effect.ring_frames)
+        silence(effect.rings, effect.ring_count * effect.ring_frames)
     effect.position, effect.fresh = 0, True
 
 
@@ -205,7 +205,7 @@ def _run_voice(effect: Effect, voice: int, frames: int) -> None:
     effect.input_ports[model.source.port], effect.output_ports[model.sink.port] = effect.buffers, effect.wet
     model.adapter_process(adapter, effect.input_ports, effect.output_ports, Int32(frames))
     if model.status(adapter):  # what the model gives is no longer its output
-        _silence(effect.wet, frames * model.sink.channels)
+        silence(effect.wet, frames * model.sink.channels)
 
 
 @helper

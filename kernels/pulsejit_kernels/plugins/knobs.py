@@ -6,9 +6,8 @@ A value that is set does not take effect at once, which would click. It is reach
 from pulsejit_kernels.language import Float32, Int32, floats, halves, helper, pointer_to, words
 from pulsejit_kernels.plugins.structures import Structure, doubles
 
-FLOAT32, FLOAT64, INT32, INT64, BOOL, BYPASS = range(
-    6
-)  # the kinds of parameter; from INT32 on, values are whole
+# The kinds of parameter. From INT32 on, values are whole.
+FLOAT32, FLOAT64, INT32, INT64, BOOL, BYPASS = range(6)
 
 
 class Parameter(Structure):

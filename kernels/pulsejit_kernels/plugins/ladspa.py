@@ -6,7 +6,7 @@ channels by making an instance for each. An `unsigned long` is narrower on Windo
 
 from pulsejit_kernels.language import Array, Float32, Int32, floats, kernel, words
 from pulsejit_kernels.plugins.effect import Effect, Model, create, destroy, prepare, process, reset
-from pulsejit_kernels.plugins.knobs import allowed
+from pulsejit_kernels.plugins.knobs import BOOL, allowed
 from pulsejit_kernels.plugins.structures import Structure, address_of, size_of
 
 _WORD_BYTES = 8
@@ -66,11 +66,8 @@ def instantiate(descriptor: Descriptor, rate: Int32) -> int:
     memory = model.calloc(1, _HANDLE_BYTES + _WORD_BYTES * descriptor.port_count) if ready else 0
     if memory:
         handle = Handle(memory)
-        handle.effect, handle.port_count, handle.ports = (
-            effect,
-            descriptor.port_count,
-            words(memory + _HANDLE_BYTES),
-        )
+        handle.effect, handle.port_count = effect, descriptor.port_count
+        handle.ports = words(memory + _HANDLE_BYTES)
     else:
         destroy(effect)
     return memory
@@ -95,10 +92,15 @@ def run(handle: Handle, frames: Int32) -> None:
     for index in range(model.parameter_count):
         control = ports[inputs + outputs + index]
         if control:
-            effect.settings[index].wanted = allowed(model.parameters[index], floats(control)[0])
+            parameter, value = model.parameters[index], floats(control)[0]
+            is_on = parameter.kind >= BOOL and value > 0  # however little
+            effect.settings[index].wanted = allowed(parameter, 1.0 if is_on else value)
     latency = ports[handle.port_count - 1]
     if latency:
         floats(latency)[0] = Float32(effect.latency)
+    for port in range(inputs + outputs):
+        if not ports[port]:
+            return
     process(effect, ports, inputs, words(address_of(ports) + _WORD_BYTES * inputs), outputs, 0, frames)
 
 

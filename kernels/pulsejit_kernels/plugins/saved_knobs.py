@@ -40,11 +40,15 @@ def index_of(model: Model, key: int) -> int:
 
 @helper
 def _transferred(stream: Stream, address: int, size: int, writing: bool) -> bool:
-    """Read or write, and give whether all `size` bytes passed."""
-    passed = stack_memory()
-    halves(pointer_to(passed))[0] = Int32(0)
+    """Read or write, and give whether all `size` bytes passed. A host may pass fewer at a time than are asked for."""
+    passed = halves(pointer_to(stack_memory()))
     method = stream.methods.write if writing else stream.methods.read
-    return method(stream, address, Int32(size), passed) == OK and halves(pointer_to(passed))[0] == size
+    while size > 0:
+        passed[0] = Int32(0)
+        if method(stream, address, Int32(size), address_of(passed)) != OK or passed[0] <= 0:
+            return False
+        address, size = address + passed[0], size - passed[0]
+    return True
 
 
 @helper

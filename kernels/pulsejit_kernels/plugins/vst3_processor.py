@@ -1,7 +1,7 @@
 """`IAudioProcessor`: a VST3 host's channels, its rate, and its blocks with their automation."""
 
 from pulsejit_kernels.language import Array, Int32, helper, kernel
-from pulsejit_kernels.plugins.effect import Effect, prepare, process
+from pulsejit_kernels.plugins.effect import Effect, prepare, process, silence
 from pulsejit_kernels.plugins.saved_knobs import index_of
 from pulsejit_kernels.plugins.structures import Structure, address_of, stack_memory
 from pulsejit_kernels.plugins.vst3_component import bus_channels
@@ -81,11 +81,8 @@ def setup_processing(face: Face, setup: ProcessSetup) -> Int32:
     if setup.sample_size != _FLOAT32_SAMPLES or not 0 < setup.rate < _NEVER - 1:
         return FALSE
     # The host may still change the arrangement, so there is room for the widest.
-    return (
-        OK
-        if prepare(instance.effect, Int32(int(setup.rate + 0.5)), instance.factory.input_channels)
-        else FALSE
-    )
+    ready = prepare(instance.effect, Int32(int(setup.rate + 0.5)), instance.factory.input_channels)
+    return OK if ready else FALSE
 
 
 @helper
@@ -137,5 +134,8 @@ def process_block(face: Face, data: ProcessData) -> Int32:
             end = min(_follow_automation(effect, data.changes, start), data.frames)
             process(effect, data.inputs.channels, inputs, data.outputs.channels, outputs, start, end)
             start = end
+    elif data.sample_size == _FLOAT32_SAMPLES:  # a host may play whatever its buffers held before
+        for channel in range(outputs):
+            silence(data.outputs.channels[channel], data.frames)
     _follow_automation(effect, data.changes, _NEVER)
     return FALSE if has_audio and not ready else OK

@@ -15,6 +15,7 @@ from pulsejit.codegen.library import (
     POINTER,
     VOID,
     byte,
+    constants,
     declare,
     define,
     pointer_slot,
@@ -24,6 +25,7 @@ from pulsejit.codegen.library import (
 from pulsejit.export.library.emitting import clear, copy, gcd, loop, require
 from pulsejit.runtime.audio_ports import host_rates, moving
 from pulsejit.runtime.lengths import can_end
+from pulsejit.runtime.port_table import port_table
 from pulsejit.runtime.status import describe_fault
 
 # No C name has a dot, so nothing under this prefix can collide with a library's own symbols.
@@ -57,6 +59,8 @@ class Interface:
         self._status()
         self._status_text()
         if self.tick:
+            self.table = constants(self.module, f"{PRIVATE}table", port_table(artifact))
+            self.table.type = POINTER
             self._process("process", fixed=False)
             self._process("process_fixed", fixed=True)
             self._latency_ms(self._latency())
@@ -207,6 +211,9 @@ class Interface:
         """Of the adapter that is the function's first argument."""
         return byte(b, b.function.args[0], resampler.aligned(self.artifact.state_bytes))
 
+    def _call_adapter(self, b: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        return self._call(b, name, result, self.table, self._after_state(b), *arguments)
+
     def _adapter_size(self) -> ir.Function:
         b = self._public("adapter_size", self.size_t, I32)
         (rate,), rates = b.function.args, host_rates(self.artifact)
@@ -215,14 +222,14 @@ class Interface:
         )
         with b.if_then(outside):
             b.ret(self.size_t(0))
-        size = self._call(b, abi.CREATE_ADAPTER, I64, POINTER(None), b.sext(rate, I64), I64(1))
+        size = self._call(b, abi.CREATE_ADAPTER, I64, self.table, POINTER(None), b.sext(rate, I64), I64(1))
         b.ret(b.trunc(b.add(size, I64(resampler.aligned(self.artifact.state_bytes))), self.size_t))
         return b.function
 
     def _adapter_reset(self) -> ir.Function:
         b = self._public("adapter_reset", VOID, POINTER)
         b.call(self.reset, b.function.args)
-        self._call(b, abi.RESET_ADAPTER, VOID, self._after_state(b))
+        self._call_adapter(b, abi.RESET_ADAPTER, VOID)
         b.ret_void()
         return b.function
 
@@ -232,7 +239,7 @@ class Interface:
         require(b, b.call(size, [rate]), "!=", self.size_t(0))
         frames = b.select(b.icmp_signed("==", block, I32(0)), I64(self.tick), b.sext(block, I64))
         unit = self._unit(b, self._ticks(b, frames))
-        self._call(b, abi.CREATE_ADAPTER, I64, self._after_state(b), b.sext(rate, I64), unit)
+        self._call_adapter(b, abi.CREATE_ADAPTER, I64, b.sext(rate, I64), unit)
         b.call(reset, [adapter])
         b.ret(I32(0))
 
@@ -247,7 +254,8 @@ class Interface:
         state, inputs, _, frames = b.function.args
         blocks, ticks = self._blocks(b), self._whole_units(b, frames)
         self._take_knobs(b, state, inputs)
-        self._call(b, abi.RUN_ADAPTER, VOID, state, self.weights, self._after_state(b), *blocks, ticks)
+        advance = declare(self.module, PRIVATE + abi.ADVANCE, I64, [*[POINTER] * 3, *[I64] * 3])
+        self._call_adapter(b, abi.RUN_ADAPTER, VOID, state, self.weights, advance, *blocks, ticks)
         b.ret(I32(0))
 
     def _slot(self, b: ir.IRBuilder, output: ir.Value) -> ir.Value:
@@ -262,10 +270,10 @@ class Interface:
     def _adapter_latency(self) -> None:
         b = self._public("adapter_latency", I32, POINTER, I32)
         slot = self._slot(b, b.function.args[1])
-        b.ret(b.trunc(self._call(b, abi.ADAPTER_LATENCY, I64, self._after_state(b), slot), I32))
+        b.ret(b.trunc(self._call_adapter(b, abi.ADAPTER_LATENCY, I64, slot), I32))
 
     def _adapter_frames(self) -> None:
         b = self._public("adapter_frames", I32, POINTER, I32, I32)
         state, output, frames = b.function.args
         slot, ticks = self._slot(b, output), self._whole_units(b, frames)
-        b.ret(b.trunc(self._call(b, abi.ADAPTER_FRAMES, I64, state, self._after_state(b), slot, ticks), I32))
+        b.ret(b.trunc(self._call_adapter(b, abi.ADAPTER_FRAMES, I64, state, slot, ticks), I32))

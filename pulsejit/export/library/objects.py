@@ -12,6 +12,7 @@ from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Blob
 from pulsejit.artifact.machine import Machine
 from pulsejit.codegen import backend
+from pulsejit.compiler.adapter_code import adapter_code
 from pulsejit.export.library.interface import INITIAL, PRIVATE, WEIGHTS
 from pulsejit.system.memory import require_headroom
 
@@ -47,6 +48,8 @@ def object_file(
     require_headroom(_LLVM_BYTES + _COPIES * sum(map(len, data.values())))
     machine, context = artifact.machine, llvm.create_context()
     module = backend.parsed(bytes(artifact.bitcode), machine, context)
+    if artifact.streamed:
+        module.link_in(backend.parsed(adapter_code(machine).bitcode, machine, context))
     for function in module.functions:
         if not function.is_declaration:
             function.name = PRIVATE + function.name

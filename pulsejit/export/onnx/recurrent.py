@@ -33,9 +33,11 @@ def as_recurrent_layer(graph: Graph, op: Scan, *inputs: Wire) -> Sequence[Wire] 
     carries, scanned, full = op.split(inputs)
     if full or len(scanned) != 1 or not carries or any(x.dtype != FLOAT for x in inputs):
         return None
-    (steps, *batch, _), shape = scanned[0].shape, carries[0].shape
+    if scanned[0].rank != 3 or carries[0].rank != 2:
+        return None
+    (steps, batch, _), shape = scanned[0].shape, carries[0].shape
     new_h, *others = op.body.outputs.values()
-    if len(batch) != 1 or any(x.shape != (*batch, shape[-1]) for x in carries):
+    if any(x.shape != (batch, shape[-1]) for x in carries):
         return None
     cell = next(_gru(op.body) if op.carries == 1 else _lstm(op.body), None) if op.carries < 3 else None
     if not cell or any(wire is not new_h for wire in others[op.carries - 1 :]):

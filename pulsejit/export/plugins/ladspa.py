@@ -18,9 +18,8 @@ _BOUNDED, _TOGGLED, _INTEGER = 0x3, 0x4, 0x20
 # A default cannot be any number. It is one of these constants, or one of these shares of the way between the bounds.
 _DEFAULT_CONSTANTS: dict[float, int] = {0: 0x200, 1: 0x240, 100: 0x280, 440: 0x2C0}
 _DEFAULT_SHARES = {0: 0x40, 0.25: 0x80, 0.5: 0xC0, 0.75: 0x100, 1: 0x140}
-_IDS = range(
-    1001, 1 << 24
-)  # lower ones are for plug-ins in development, and hosts assume that there are no higher
+# Lower ones are for plug-ins in development, and hosts assume that there are no higher.
+_IDS = range(1001, 1 << 24)
 
 
 def _hint(flags: int = 0, lower_bound: float = 0, upper_bound: float = 0) -> dict[str, Field]:

@@ -110,7 +110,7 @@ class Tables:
 
     def object_file(self) -> ObjectFile:
         artifact = self.description.artifact
-        code = str(backend.optimized(self.module, artifact.machine, plugins=True))
+        code = str(backend.optimized(self.module, artifact.machine, "plugins"))
         # A host calls in before it learns that its processor will not do, so this code must run on any.
         cpu, features = ("x86-64", "+sse2") if artifact.machine.x86 else ("generic", "+neon")
         baseline = rf'\g<0> "target-cpu"="{cpu}" "target-features"="{features}"'

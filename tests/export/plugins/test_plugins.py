@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soxr
 from helpers.models import noise
-from helpers.plugin_hosts import UNKNOWN, Ladspa, Vst3, call, in_blocks, needs_linker
+from helpers.plugin_hosts import UNKNOWN, Ladspa, Vst3, block_of, call, in_blocks, needs_linker
 from helpers.support import assert_close
 
 import pulsejit
@@ -163,6 +163,26 @@ def test_ladspa_describes_itself(folder):
     expected = {"gain": 0.7, "tone 1": 0, "tone 2": 0, "mode": 1, "flip": 0, "Bypass": 0, "latency": 0}
     assert list(defaults) == list(expected) and defaults == pytest.approx(expected)
     assert (described.hints[3].lower, described.hints[3].upper) == (-1, 3)
+
+
+def test_a_ladspa_switch_is_on_for_any_value_above_zero(folder):
+    plugin, x = Ladspa(folder / "amp.so"), noise(1, 100)
+    plugin.set("flip", 0.1)
+    assert_close(plugin.process(x), filtered(x, 17, -0.7))
+
+
+def test_ladspa_only_reports_its_latency_while_audio_is_not_connected(folder):
+    plugin = Ladspa(folder / "amp.so")
+    plugin.descriptor.run(plugin.handle, 64)
+    assert plugin.controls["latency"] == 17
+
+
+def test_vst3_is_silent_while_its_input_has_no_buffers(folder):
+    plugin, played = Vst3(folder / "amp.vst3"), np.ones((1, 64), "f")
+    block = block_of(played, played)
+    block.contents.inputs.contents.channels[0] = None
+    assert call(plugin.processor, 9, block) == 0
+    assert not played.any()
 
 
 @pytest.mark.parametrize("inputs", [1, 2])
