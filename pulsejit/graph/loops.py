@@ -22,14 +22,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Carried:
-    """A Scan input that is the initial value of a state."""
+    """An input of `graph.scan` that one iteration hands to the next. `wire` is its starting value."""
 
     wire: Wire
 
 
 @dataclass(frozen=True)
 class Scanned:
-    """A Scan input given `abs(chunk)` frames at a time; from the end if `chunk` is negative."""
+    """An input of `graph.scan` whose `wire` is given `abs(chunk)` frames at a time, along `axis`.
+
+    A negative `chunk` goes from the end to the start.
+    """
 
     wire: Wire
     axis: int = 0
@@ -38,7 +41,11 @@ class Scanned:
 
 @dataclass(frozen=True)
 class Yield:
-    """What becomes of one body output. Those with `carry` pair with the Carried inputs, in order."""
+    """Says what `graph.scan` does with one output of its body.
+
+    With `axis`, the iterations' values are stacked along it, from its end if `backward`. With `last`, the last
+    iteration's value is returned. With `carry`, it is the next value of a `Carried` input; these pair up in order.
+    """
 
     axis: int | None = None  # stack the iterations along this axis
     backward: bool = False  # ... starting from its end

@@ -7,9 +7,12 @@ import sys
 import textwrap
 
 import pytest
+from helpers.browser import browser_on, needs_chromium
 from helpers.manual import ROOT, code_of
 from helpers.support import SHARED, needs_shared
+from helpers.web_hosts import needs_link
 
+import pulsejit
 from pulsejit.formats.onnx import supported_ops
 from pulsejit.graph.pointwise import FUNCTIONS
 
@@ -47,6 +50,25 @@ def test_code_that_needs_linkers_runs(tmp_path):
     run(code_of("docs/embedding.md", "cortex-a72"), tmp_path)
 
 
+@needs_shared
+@needs_chromium
+@needs_link
+def test_the_voice_detector_page_reports(tmp_path):
+    (page,) = re.findall(
+        r"^```html\n(.*?)^```", (ROOT / "docs" / "web.md").read_text(encoding="utf-8"), re.M | re.S
+    )
+    (tmp_path / "index.html").write_text(page, encoding="utf-8")
+    pulsejit.compile(SHARED / "models" / "trained" / "silero_vad.onnx").export(tmp_path / "vad.wasm")
+    with browser_on(tmp_path) as browser:
+        browser.open("index.html")
+        browser.click("#start")
+        verdict = browser.run("""
+        const verdict = document.querySelector("#verdict");
+        while (!verdict.value) await new Promise((resolve) => setTimeout(resolve, 50));
+        return verdict.value;""")
+    assert re.fullmatch(r"\d+\.\d s: (speech|quiet)", verdict)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
@@ -63,8 +85,8 @@ def op_table():
 
     return f"""# Ops
 
-These are the ops that a model may use. `pulsejit inspect MODEL` names any others that it has. This page is generated from
-the code. The operations of [NNEF](formats.md#reading) and [TFLite](formats.md#tflite) are on the page on formats.
+These are the ops that a model may use. `pulsejit inspect MODEL` names any others that it has. This page is
+generated from the code. [NNEF](formats.md#reading) and [TFLite](formats.md#tflite) have lists of their own.
 
 ## ONNX
 

@@ -99,7 +99,14 @@ def reference():
     import griffe2md
 
     package = griffe.load("pulsejit", search_paths=[ROOT])
-    plain = {"members": False, "summary": False, "show_bases": False, "heading_level": 3, "line_length": 1000}
+    plain = {
+        "members": False,
+        "inherited_members": False,
+        "summary": False,
+        "show_bases": False,
+        "heading_level": 3,
+        "line_length": 1000,
+    }
     parts = [
         "# Reference\n\nThis page is generated from the docstrings. The examples use these names:",
         f"```py\n{SETUP}```",
@@ -113,7 +120,7 @@ def reference():
             )
             # A method is listed under its class alone, and a signature is not code that runs.
             name = re.sub(r"^.*\.(?=[A-Z]\w*\.)", "", path)
-            parts.append(f"### `{name}`\n" + entry.split("\n", 1)[1].replace("```python", "```py").rstrip())
+            parts.append(f"### `{name}`\n" + entry.split("\n", 1)[1].replace("```python", "```text").rstrip())
     return "\n\n".join(parts) + "\n"
 
 

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Composite(Op):
-    """Subclass this as a frozen dataclass, and write `expand`; facts and reference follow from it."""
+    """An op of your own, which is defined by other ops.
+
+    Subclass this as a frozen dataclass, write `expand(self, graph, *inputs)` to return the op's output, and wire it
+    with `graph.add(op, *inputs)`. Its shapes, its NumPy reference and its streaming all follow from that.
+    """
 
     # An expansion is wired into a `Graph`, whose layers are composites in turn. So that class is defined after
     # this one, and puts itself here.
