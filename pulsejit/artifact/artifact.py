@@ -17,7 +17,12 @@ Blob = bytes | memoryview
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. `shape` is that of one pulse; `axis` is None if the port does not stream."""
+    """An input or an output of a program, with its `name`, its `dtype` and the `shape` of one pulse.
+
+    `axis` is the time axis, or None if the port does not stream. `frames` counts the frames in a pulse, and `rate`
+    those in a second. `delay` is in the port's own frames, and `delay_ms` in milliseconds. A `final` output arrives
+    at the flush.
+    """
 
     name: str
     shape: tuple[int, ...]

@@ -171,6 +171,10 @@ def test_bench_plots(cli):
     assert "real-time budget" in Path("times.svg").read_text()
 
 
+def test_swapped_files_are_recognised(cli):
+    assert "the model comes first" in cli("run noisy.wav fir.onnx -o clean.wav", 1)
+
+
 def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert 'pip install ".[plot]"' in cli("bench fir.onnx --plot times.png", 1)
