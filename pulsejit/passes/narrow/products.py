@@ -72,7 +72,7 @@ class Product:
         while isinstance(found[-1].wire.op, Reshape | Transpose | Window):
             wire, axis, moves = found[-1]
             axes = wire.node.axes()
-            if (label := axes.outputs[0][axis]) is None:
+            if (label := axes.outputs[0][axis]) is None or not wire.node.inputs[0].fact.concrete:
                 break
             found.append(Source(wire.node.inputs[0], axes.inputs[0].index(label), (wire.op, *moves)))
         return min(reversed(found), key=lambda source: source.size)
@@ -91,12 +91,14 @@ Rewrite = Callable[[Product, Wire], Wire | None]
 
 
 def products_of(graph: Graph) -> dict[Node, Product]:
-    """In the order in which they run."""
+    """In the order in which they run. Those of symbolic size, as in a graph of whole signals, are left out."""
     found: dict[Node, Product] = {}
     counts: Counter[str] = Counter()
 
     def visit(inner: Graph, repeats: int) -> None:
         for node in inner.live_nodes():
+            if not all(wire.fact.concrete for wire in node.inputs):
+                continue
             if isinstance(node.op, Scan):
                 visit(node.op.body, repeats * int(node.inputs[node.op.carries].shape[0]))
             elif operands := _operands(node):
