@@ -80,6 +80,7 @@ async def answer(program: pulsejit.Program, connection: ServerConnection) -> Non
 
 
 async def listen(program: pulsejit.Program, host: str, port: int) -> None:
+    program.adapter()  # the first may compile the resampler, which no caller should wait for
     async with serve(
         partial(answer, program), host, port, compression=None, max_size=LONGEST_MESSAGE
     ) as server:

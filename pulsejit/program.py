@@ -76,6 +76,7 @@ class Program(Executable):
 
         `block` is a number of frames that divides every block, if the host has one. `rate` is the host's sample
         rate, to and from which audio is resampled. `channels` runs a mono model on each row of a block.
+        The first adapter on a machine takes a few seconds, to compile the resampler into the cache.
 
         Example:
 

@@ -13,10 +13,9 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
 
 from pulsejit.artifact import abi
-from pulsejit.artifact.artifact import Port
 from pulsejit.runtime import states
 from pulsejit.runtime.adapter import Adapter
-from pulsejit.runtime.audio_ports import audio_ports, moving
+from pulsejit.runtime.audio_ports import audio_ports, interleaving, moving
 from pulsejit.runtime.port_layout import channels
 
 _SAMPLES, _LONG = types.CPointer(types.float32), types.ulong
@@ -55,11 +54,6 @@ _as_samples: Any = intrinsic(_cast_to_samples)
 _word_at: Any = intrinsic(_load_word)
 
 
-def _interleaved(port: Port) -> int:
-    """The channels that lie side by side, on axes after time. Those on axes before it are rows."""
-    return math.prod(port.shape[(port.axis or 0) + 1 :])
-
-
 @register_jitable
 def _place(channel: int, frame: int, interleaved: int, frames: int) -> int:
     """Of a sample in a port's array of `frames` frames, which is [row, frame, interleaved]."""
@@ -84,7 +78,7 @@ class Callback:
         unit_frames = adapter.unit  # with one streamed input, a tick is one frame
         chunk = math.ceil(_CHUNK_FRAMES / unit_frames) * unit_frames
         microphones, voices = channels(source), channels(sink)
-        source_width, sink_width = _interleaved(source), _interleaved(sink)
+        source_width, sink_width = interleaving(source), interleaving(sink)
 
         # user data, in samples: | counters | a chunk of the input | a chunk of the output |
         source_at = _COUNTER_BYTES // _SAMPLE_BYTES

@@ -17,6 +17,11 @@ def moving(ports: Sequence[Port]) -> list[Port]:
     return [port for port in ports if port.frames and port.nbytes]
 
 
+def interleaving(port: Port) -> int:
+    """The channels that lie side by side, on axes after time. Those on axes before it are rows."""
+    return math.prod(port.shape[(port.axis or 0) + 1 :])
+
+
 def is_audio(artifact: Artifact, port: Port) -> bool:
     """Whether a port streams float32, as fast as the first streamed input or at an audible rate."""
     if not (artifact.streamed and port.frames):

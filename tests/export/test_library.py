@@ -435,8 +435,8 @@ def test_an_object_needs_no_linker(program, tmp_path, monkeypatch):
     [
         ("amp.so", {}, "could not link"),
         ("amp.o", {"cpu": "pentium-9"}, "no cpu"),
-        ("amp.o", {"target": "vax"}, "triple"),
-        ("amp.o", {"target": "x86_64-foo"}, "triple"),
+        ("amp.o", {"target": "vax"}, "not one that pulsejit knows"),
+        ("amp.o", {"target": "x86_64-foo"}, "not one that pulsejit knows"),
         ("amp.o", {"target": "x86_64-linux-gnux32"}, "64-bit pointers"),
         ("amp.o", {"speed": 11}, "no option speed="),
         ("amp.onnx", {"cpu": "native"}, "no option cpu="),

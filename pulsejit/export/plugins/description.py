@@ -1,6 +1,5 @@
 """What a plug-in says of itself, in any format, and whether a program can be one."""
 
-import math
 import uuid
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from pulsejit.errors import UsageError
 from pulsejit.export.plugins.parameters import Parameter, Ranges, parameters_of
 from pulsejit.runtime import lengths
 from pulsejit.runtime.audio_ports import HOST_RATES, audio_ports
+from pulsejit.runtime.port_layout import channels
 
 MAKER = "pulsejit"
 _MOST_CHANNELS = 16  # more values in a frame are taken for features
@@ -31,10 +31,6 @@ class Description:
     def identifier(self) -> uuid.UUID:
         """A project finds its plug-in by this. Only the name decides it, so it outlives retraining and upgrades."""
         return uuid.uuid5(_NAMESPACE, self.name.encode(errors="replace").decode())
-
-
-def channels(port: Port) -> int:
-    return math.prod(port.with_frames(1))
 
 
 def _waves(artifact: Artifact) -> tuple[Port, Port]:

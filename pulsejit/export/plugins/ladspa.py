@@ -8,9 +8,10 @@ from pathlib import Path
 from pulsejit_kernels.plugins import knobs, ladspa
 
 from pulsejit.export.library import linking
-from pulsejit.export.plugins.description import MAKER, Description, channels
+from pulsejit.export.plugins.description import MAKER, Description
 from pulsejit.export.plugins.parameters import Parameter
 from pulsejit.export.plugins.tables import Field, Tables
+from pulsejit.runtime.port_layout import channels
 
 _HARD_RT_CAPABLE = 0x4
 _INPUT, _OUTPUT, _CONTROL, _AUDIO = 0x1, 0x2, 0x4, 0x8

@@ -1,6 +1,5 @@
 """The generated part of a plug-in: constant structures, and a C function for each kernel that a host calls."""
 
-import math
 import re
 import typing
 from collections.abc import Callable, Sequence
@@ -17,7 +16,9 @@ from pulsejit.codegen.library import I8, I32, I64, POINTER, VOID, declare, defin
 from pulsejit.export.library.interface import Interface
 from pulsejit.export.library.objects import ObjectFile, object_file
 from pulsejit.export.library.support import supported_ir
-from pulsejit.export.plugins.description import Description, channels
+from pulsejit.export.plugins.description import Description
+from pulsejit.runtime.audio_ports import interleaving
+from pulsejit.runtime.port_layout import channels
 
 Field: typing.TypeAlias = float | ir.Value  # a number, or the address of a constant or a function
 
@@ -79,7 +80,7 @@ class Tables:
         return b.function
 
     def _side(self, ports: Sequence[Port], audio: Port) -> ir.Value:
-        interleaved = math.prod(audio.shape[(audio.axis or 0) + 1 :]) > 1
+        interleaved = interleaving(audio) > 1
         place = {"port_count": len(ports), "port": ports.index(audio)}
         return self.structures(
             effect.Side, {**place, "channels": channels(audio), "interleaved": int(interleaved)}

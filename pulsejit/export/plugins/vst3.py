@@ -17,9 +17,10 @@ from pulsejit_kernels.plugins import vst3_processor as processor
 
 from pulsejit.errors import UsageError
 from pulsejit.export.library.objects import ObjectFile
-from pulsejit.export.plugins.description import MAKER, Description, channels
+from pulsejit.export.plugins.description import MAKER, Description
 from pulsejit.export.plugins.parameters import Parameter
 from pulsejit.export.plugins.tables import Tables
+from pulsejit.runtime.port_layout import channels
 
 _UNKNOWN = "00000000-0000-0000-C000-000000000046"
 _FACTORY_INTERFACES = {
