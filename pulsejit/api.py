@@ -96,7 +96,7 @@ def load_torch(
     """
     from pulsejit.formats.torch import read
 
-    return load(read(module, example, time_axis, input_names, output_names), **options)
+    return load(read(module, example, time_axis, input_names, output_names, options), **options)
 
 
 def from_torch(
@@ -119,7 +119,8 @@ def from_torch(
 
         program = pulsejit.from_torch(torch.nn.Conv1d(1, 8, 3), torch.randn(1, 1, 100), pulse=64)
     """
-    graph = load_torch(
-        module, example, time_axis=time_axis, input_names=input_names, output_names=output_names
-    )
-    return compile(graph, pulse, **options)
+    from pulsejit.formats.torch import collecting_seldom, read
+
+    with collecting_seldom():
+        graph = load(read(module, example, time_axis, input_names, output_names, options))
+        return compile(graph, pulse, **options)

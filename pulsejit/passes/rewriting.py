@@ -72,7 +72,7 @@ def apply(graph: Graph, table: Rewrites) -> Graph:
         graph = graph.rebuild(translate)
         if not matched:
             break
-    return graph.rebuild()
+    return graph if len(graph.live_nodes()) == len(graph.nodes) and not matched else graph.rebuild()
 
 
 def checked(graph: Graph, after: str) -> Graph:

@@ -17,6 +17,7 @@ from pulsejit.formats.torch import shadows, sites
 from pulsejit.formats.torch.counters import Counter
 from pulsejit.formats.torch.lengths import TIME, Length, Number, Ratio, at, moves, over, possible_outcomes
 from pulsejit.formats.torch.loops import Loops
+from pulsejit.formats.torch.readings import Reading
 from pulsejit.formats.torch.sites import Site
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
@@ -46,6 +47,7 @@ class Leak:
 
     site: Site | None
     source: Literal["data", "length"]
+    turn: int = 0  # how often data has leaked at this site before
     probe: int = 0  # the wrong value to try: a near one, or for a number a huge, a tiny or a negative one
 
 
@@ -56,6 +58,9 @@ class Answers:
         self.length, self.overruled = length, overruled
         self.conditions: list[Condition] = []
         self.leaks: dict[Leak, int] = {}  # in order, each with the number of wrong values to try
+        self.let_out_at: list[Site | None] = []  # where a number from the data became a plain one
+        self.has_readings = False
+        self._turns: dict[Site | None, int] = {}
         self.loops = Loops(graph, self)
         self.counters: list[Counter] = []
         self.has_signal = bool(length)  # if not, T stands for the latest of the counters, plus one
@@ -84,9 +89,21 @@ class Answers:
 
     def freeze(self, value: Plain) -> Plain:
         shadows.require_shadows(comparing=False)
-        return self.leak(value, "length" if self.has_signal else "data")
+        return self.leak(value, "length") if self.has_signal else self.let_out(value)
 
-    def count(self, wire: Wire, value: int) -> Number:
+    def read(self, value: float | bool) -> Reading | bool:
+        """What Python is given for a number or a truth that depends on the data."""
+        self.has_readings = True
+        return self.leak(bool(value), "data") if isinstance(value, bool | np.bool_) else Reading(self, value)
+
+    def let_out(self, value: Plain) -> Plain:
+        """A number that depends on the data, and that the trace cannot follow any further."""
+        shadows.require_shadows(comparing=False)
+        if not ((site := sites.current_site()) and site.only_reports()):
+            self.let_out_at.append(site)
+        return value
+
+    def count(self, wire: Wire, value: int) -> Number | Reading:
         """The number in an integer tensor, in a module of one step. That of an input is followed as a formula."""
         graph = wire.graph
         *moved, source = reversed(graph.ancestors([wire]))
@@ -96,17 +113,18 @@ class Answers:
             if given.node is source and dims.product(given.shape) == 1
         ]
         if value < 0 or not names or not all(isinstance(n.op, REARRANGING) for n in moved):
-            return self.leak(value, "data")
+            return self.read(value)
         self.counters.append(Counter(wire, names[0], len(graph.nodes), sites.current_site()))
         self.length = value + 1
         return self.number(dims.symbol(TIME) - 1, value)
 
     def leak(self, value: Any, source: Literal["data", "length"]) -> Any:
         """`value` is a bool, a number, or a list of them."""
-        leak = Leak(sites.current_site(), source)
+        site = sites.current_site()
+        self._turns[site] = turn = self._turns.get(site, -1) + (source == "data")
+        leak = Leak(site, source, turn)
         repeated, self.leaks[leak] = leak in self.leaks, 1 if isinstance(value, bool) else _PROBES
         probe = next((n for n in range(_PROBES) if replace(leak, probe=n) in self.overruled), None)
-        # A loop such as `while x.max() > 1` would never end if it were always told the opposite.
         return value if probe is None or repeated else _other_than(value, probe)
 
     def compare(self, gap: Dim, test: Callable[[Any, Any], Any]) -> bool:

@@ -12,6 +12,7 @@ One trace follows one path through the module's Python. What it was told on the 
 import dis
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 import numpy as np
 from torch import Tensor
@@ -88,9 +89,10 @@ class Capture:
     def _run(self, tracer: Tracer, call: Callable[[], object]) -> object:
         loops = tracer.answers.loops
         try:
-            with shadows.shadowing(self._shadowed, loops.note), tracer:
+            with shadows.shadowing(self._shadowed, tracer.length_of), tracer:
                 returned = call()
             loops.require_none_running()
+            tracer.require_no_later_cuts()
             return returned
         except Error:
             raise
@@ -112,9 +114,7 @@ class Capture:
         tensors = tensors_in(returned)
         if not tensors:
             raise ModelError(f"the module returns no tensor, but {type(returned).__name__}")
-        if len(self._output_names) > len(tensors):
-            raise UsageError(f"output_names= has {len(self._output_names)} names for {len(tensors)} outputs")
-        names = [*self._output_names, *_usual_names(returned)[len(self._output_names) :]]
+        names = usual_names(returned, self._output_names)
         for name, tensor in zip(names, tensors):
             value = tracer.operand(tensor)
             wire = dsp.from_parts(value.real, value.imag) if isinstance(value, Parts) else value
@@ -157,28 +157,48 @@ class Capture:
         return trace
 
     def _require_no_leaks(self, trace: Trace) -> None:
-        """A leak is harmless if it only feeds a message or an assertion."""
+        """A leak is harmless if it only feeds a message or an assertion. Every path that data can take is traced."""
         length = trace.answers.length if self.subject.length else 0
         pending = [(leak, trace.answers) for leak in trace.answers.leaks]
         fingerprint = trace.graph.fingerprint() if pending else None
-        for count, (leak, answers) in enumerate(pending):
-            for probe in range(answers.leaks[leak]):
+        assertions: set[Site | None] = set()
+        traces = 0
+        _require_nothing_let_out(trace.answers)
+        for leak, answers in pending:
+            for probe in range(0 if leak.site in assertions else answers.leaks[leak]):
+                traces += not probe
                 try:
                     other = self.trace(length, {*answers.overruled, replace(leak, probe=probe)})
                 except Refusal as refusal:
-                    # The far values may well be ones that no signal gives, such as a negative peak.
-                    if probe or (isinstance(refusal, Objection) and leak.source == "data"):
-                        continue
-                    raise Refusal(_LEAKS[leak.source], leak.site) from None
-                if other.graph.fingerprint() != fingerprint or count > _MOST_TRACES:
+                    if isinstance(refusal, Objection) and leak.source == "data":
+                        if leak.site and leak.site.leads_to(refusal.site):
+                            assertions.add(leak.site)
+                    elif not probe:  # the far values may well be ones that no length gives
+                        raise Refusal(_LEAKS[leak.source], leak.site) from None
+                    continue
+                _require_nothing_let_out(other.answers)
+                if other.graph.fingerprint() != fingerprint or traces > _MOST_TRACES:
                     raise Refusal(_LEAKS[leak.source], leak.site)
-                pending += [(new, other.answers) for new in other.answers.leaks if new not in answers.leaks]
+                later = [*dropwhile(leak.__ne__, other.answers.leaks)][1:]
+                pending += [
+                    (new, other.answers)
+                    for new in later
+                    if new not in answers.leaks or new.source == leak.source == "data"
+                ]
 
 
-def _usual_names(returned: object) -> list[str]:
-    """A dict's keys if each holds one tensor; otherwise "output", "output1" and so on."""
+def _require_nothing_let_out(answers: Answers) -> None:
+    if answers.let_out_at:
+        raise Refusal(_LEAKS["data"], answers.let_out_at[0])
+
+
+def usual_names(returned: object, given: Sequence[str]) -> list[str]:
+    """After those given, a dict's keys if each holds one tensor; otherwise "output", "output1" and so on."""
+    names = [f"output{index or ''}" for index in range(len(tensors_in(returned)))]
+    if len(given) > len(names):
+        raise UsageError(f"output_names= has {len(given)} names for {len(names)} outputs")
     if isinstance(returned, Mapping):
         counts = {str(key): len(tensors_in(item)) for key, item in returned.items()}
         if max(counts.values()) == 1:
-            return [name for name, count in counts.items() if count]
-    return [f"output{index or ''}" for index in range(len(tensors_in(returned)))]
+            names = [name for name, count in counts.items() if count]
+    return [*given, *names[len(given) :]]

@@ -1,8 +1,11 @@
 """A module with its example: which axes are time, and how to run it on signals of other lengths."""
 
+import copy
 import dataclasses
+import inspect
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +17,7 @@ from torch import Tensor
 from pulsejit.errors import UsageError
 from pulsejit.formats.torch import sites
 from pulsejit.graph import Wire
+from pulsejit.inference import names
 
 TimeAxes = Sequence[int | None]
 _MOST_GUESSES = 32
@@ -41,10 +45,16 @@ def tensors_in(value: object) -> list[Tensor]:
     """The tensors in a value, however they are nested, in order."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Wire):
         value = vars(value)
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, Mapping | list | tuple | deque):
         items = value.values() if isinstance(value, Mapping) else value
         return [tensor for item in items for tensor in tensors_in(item)]
     return [value] if isinstance(value, Tensor) else []
+
+
+def with_tensors(value: object, tensors: Sequence[Tensor]) -> Any:
+    """`value` with these tensors in the places of its own."""
+    remaining = iter(tensors)
+    return mapped(lambda item: next(remaining) if isinstance(item, Tensor) else item, value)
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -65,10 +75,10 @@ class Subject:
     ) -> None:
         self.module, self._method = module, method  # the module itself, for its `forward` and its hooks
         try:
-            self._example = _as_tensors(example if isinstance(example, tuple | list | Mapping) else [example])
+            self.example = _as_tensors(example if isinstance(example, tuple | list | Mapping) else [example])
         except (TypeError, ValueError, RuntimeError) as error:
             raise UsageError(f"the example must be a tensor, an array or a tuple of them: {error}") from error
-        self.tensors = [tensor.detach().cpu() for tensor in tensors_in(self._example)]
+        self.tensors = [tensor.detach().cpu() for tensor in tensors_in(self.example)]
         if not self.tensors:
             raise UsageError("the example holds no tensor")
         try:
@@ -86,12 +96,40 @@ class Subject:
     def prepared(self, tensors: Sequence[Tensor]) -> Iterator[tuple[list[Tensor], Callable[[], object]]]:
         """Copies of `tensors`, and a function that calls the module on them in the example's place."""
         copies = [tensor.clone() for tensor in tensors]
-        remaining = iter(copies)
-        given = mapped(lambda item: next(remaining) if isinstance(item, Tensor) else item, self._example)
+        given = with_tensors(self.example, copies)
         arguments, keywords = ([], given) if isinstance(given, dict) else (given, {})
+        with self.borrowed():
+            yield copies, lambda: sites.call(self._method, arguments, keywords)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Meanwhile the module is in eval mode, and can be run without a lasting change."""
         with torch.no_grad(), torch.random.fork_rng([]), _left_as_it_was(self.module):
             self.module.eval()
-            yield copies, lambda: sites.call(self._method, arguments, keywords)
+            yield
+
+    def arguments_by_name(self) -> dict[str, object]:
+        """The example, and None for each state that it leaves at that default. Empty if they have no names."""
+        parameters = inspect.signature(self.module.forward if self._method is self.module else self._method)
+        named = parameters.parameters.values()
+        if any(each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in named):
+            return {}
+        given = (
+            self.example if isinstance(self.example, dict) else dict(zip(parameters.parameters, self.example))
+        )
+        unset = [each.name for each in named if each.default is None and names.is_memory(each.name)]
+        return given | {name: None for name in unset if name not in given}
+
+    def call_by_name(self, arguments: Mapping[str, object]) -> object:
+        return self._method(**arguments)
+
+    def in_calls(self, method: Callable[..., object], example: list[object]) -> "Subject":
+        """Another way to call the module, on tensors of fixed sizes."""
+        other = copy.copy(self)
+        other._method, other.example = method, example
+        other.tensors = [tensor.detach().cpu() for tensor in tensors_in(example)]
+        other.axes, other.length = [None] * len(other.tensors), 0
+        return other
 
     def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         with self.prepared(tensors) as (_, call):
@@ -141,8 +179,6 @@ class Subject:
                 choices.append([*equal, None, *in_step])
             if axes := self._first_that_grows(choices):
                 return axes
-        if not others:
-            raise UsageError("the module lets no axis of the example grow: say which is time with time_axis=")
         return [None] * len(self.tensors)  # a module of one step, which takes and returns its state
 
     def _given_axes(self, time_axis: int | TimeAxes) -> TimeAxes:

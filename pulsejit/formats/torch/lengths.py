@@ -19,6 +19,7 @@ import sympy
 import torch
 
 from pulsejit.artifact import formula
+from pulsejit.formats.torch.readings import Reading
 from pulsejit.graph import dims, exact
 from pulsejit.graph.dims import Dim
 
@@ -71,6 +72,8 @@ def formula_of(number: object) -> sympy.Expr | None:
 
 def plain(number: object) -> Any:
     """A quantity's value for the signal being traced. Anything else is left as it is."""
+    if isinstance(number, Reading):
+        return number.answers.let_out(number.value)
     return number.value if isinstance(number, Quantity) else number
 
 

@@ -27,6 +27,7 @@ from pulsejit.graph.op import Const, Fact, Op
 if TYPE_CHECKING:
     from pulsejit.formats.torch.answers import Answers
 
+_CANNOT_FOLLOW = "pulsejit cannot follow this Python loop"
 _REMEDY = (
     "Otherwise work on the whole time axis at once (a recurrent layer, cumsum, unfold), or pass a module that "
     "does one iteration, and takes and returns its state"
@@ -68,6 +69,7 @@ class Loops:
     def __init__(self, graph: Graph, answers: Answers) -> None:
         self.graph, self.answers = graph, answers
         self.number: int | None = None  # of the iteration that is running
+        self.frames: list[FrameType] = []  # of the functions that may hold the results of a loop
         self._site: Site | None = None
         self._tests: list[Test] = []
         self._noted: list[str] = []
@@ -80,6 +82,8 @@ class Loops:
         shadows.require_shadows(comparing=False)
         self.require_none_running()
         self._site, frame = sites.current_site(), sites.current_frame()
+        self.note_frames()
+        shadows.require_len(self.frames)
         try:
             yield from self._iterate(count, frame)
         except ModelError as error:
@@ -102,13 +106,24 @@ class Loops:
         self.number = None
         self._roll(count.formula, iterations)
 
+    def note_frames(self) -> None:
+        running = (frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code))
+        self.frames += [frame for frame in running if frame not in self.frames]
+
+    def spans_a_loop(self, wires: Sequence[Wire]) -> bool:
+        """Whether there is one from every rolled iteration of some loop that has ended."""
+        return any(
+            {roll.numbers.get(wire) for wire in wires} >= {*range(roll.unrolled, len(roll.iterations))}
+            for roll in self._rolls
+        )
+
     def refusal(self, reason: str) -> Refusal:
-        return Refusal(f"{reason}. {_REMEDY}", sites.current_site() or self._site)
+        return Refusal(f"{_CANNOT_FOLLOW}: {reason}. {_REMEDY}", sites.current_site() or self._site)
 
     def require_none_running(self) -> None:
         if self.number is not None:
             reason = "a loop over the signal must run to its end, and may not hold another such loop"
-            raise Refusal(f"{reason}. {_REMEDY}", self._site)
+            raise Refusal(f"{_CANNOT_FOLLOW}: {reason}. {_REMEDY}", self._site)
 
     def compare(self, gap: Dim, test: Any) -> bool:
         """The outcome of `test(gap, 0)`, for a gap that depends on the iteration's number."""

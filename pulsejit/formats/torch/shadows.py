@@ -7,11 +7,11 @@ again. So is `np.arange`. The shadows act as the builtins do on everything else,
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from unittest import mock
 
@@ -21,9 +21,10 @@ import torch
 from pulsejit.formats.torch import sites
 from pulsejit.formats.torch.iterations import Iterations
 from pulsejit.formats.torch.lengths import Length, Quantity, greater, lesser, plain
+from pulsejit.formats.torch.readings import Reading
 
 Namespace = dict[str, object]
-_NOTE_SIZE: ContextVar[Callable[[int], None] | None] = ContextVar("note_size", default=None)
+_LENGTH_OF: ContextVar[Callable[[Sized], int] | None] = ContextVar("length_of", default=None)
 
 
 class Shadows(BaseException):
@@ -40,12 +41,13 @@ def _number(value: object) -> object:
 
 def _int(*arguments: Any, **keywords: Any) -> object:
     numbers = [*map(_number, arguments)]
-    return math.trunc(numbers[0]) if any(map(_is_quantity, numbers)) else int(*numbers, **keywords)  # type: ignore
+    is_followed = any(isinstance(number, Quantity | Reading) for number in numbers)
+    return math.trunc(numbers[0]) if is_followed else int(*numbers, **keywords)  # type: ignore
 
 
 def _float(value: Any = 0.0) -> object:
     value = _number(value)
-    return value * 1.0 if _is_quantity(value) else float(value)
+    return value * 1.0 if isinstance(value, Quantity | Reading) else float(value)
 
 
 def _range(*arguments: Any) -> Sequence[object] | Iterations:
@@ -80,8 +82,8 @@ def _zip(*iterables: Any, strict: bool = False) -> object:
 def _len(value: Any) -> object:
     if isinstance(value, Iterations):
         return value.count
-    if isinstance(value, list | deque) and (note_size := _NOTE_SIZE.get()):
-        note_size(len(value))
+    if isinstance(value, list | deque) and (length_of := _LENGTH_OF.get()):
+        return length_of(value)
     return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
 
 
@@ -178,6 +180,13 @@ def require_shadows(comparing: bool) -> None:
         raise Shadows(namespace, needed)
 
 
+def require_len(frames: Sequence[FrameType]) -> None:
+    """Abandon the trace if one of these functions could count the results of a loop unseen."""
+    for frame in frames:
+        if "len" in frame.f_code.co_names and "len" not in frame.f_globals:
+            raise Shadows(frame.f_globals, {"len": _len})
+
+
 def _assignable(part: str) -> property:
     get = getattr(torch, part)
     return property(get, lambda z, value: get(z).__setitem__(..., value))
@@ -196,10 +205,10 @@ def _replacing(namespace: Namespace, shadows: Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def shadowing(needed: Sequence[Shadows], note_size: Callable[[int], None]) -> Iterator[None]:
+def shadowing(needed: Sequence[Shadows], length_of: Callable[[Sized], int]) -> Iterator[None]:
     """Also runs each `@torch.jit.script` function as the Python that it was compiled from, to see inside it.
 
-    `note_size` is told the length of each list that the module asks for.
+    `length_of` gives the length of each list that the module asks for.
     """
     compiled = torch.jit.ScriptFunction.__call__
 
@@ -208,7 +217,7 @@ def shadowing(needed: Sequence[Shadows], note_size: Callable[[int], None]) -> It
         return source(*arguments, **keywords)
 
     with ExitStack() as undo:
-        undo.callback(_NOTE_SIZE.reset, _NOTE_SIZE.set(note_size))
+        undo.callback(_LENGTH_OF.reset, _LENGTH_OF.set(length_of))
         undo.enter_context(mock.patch.object(torch.jit.ScriptFunction, "__call__", from_source))
         for part in ("real", "imag"):  # PyTorch does not report `z.real = x`
             undo.enter_context(mock.patch.object(torch.Tensor, part, _assignable(part)))

@@ -1,6 +1,7 @@
 """Places in the module's source, for naming nodes and for pointing at faults."""
 
 import linecache
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -28,11 +29,24 @@ class Site:
     def __str__(self) -> str:
         return f"{os.path.basename(self.code.co_filename)}:{self.line}"
 
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.code.co_filename, self.line).strip()
+
+    def only_reports(self) -> bool:
+        """Whether what is computed here can go nowhere but into an assertion or a message."""
+        is_alone = ";" not in self.source and ":=" not in self.source
+        is_report = self.source.startswith(("assert ", "print(")) and is_alone
+        return is_report or self.code.co_filename == logging.__file__
+
+    def leads_to(self, other: "Site | None") -> bool:
+        """Whether `other` is on this line or the next, as the `raise` after an `if` is."""
+        return other is not None and other.code is self.code and 0 <= other.line - self.line <= 1
+
     def quoted(self) -> str:
         """As a traceback shows it."""
-        source = linecache.getline(self.code.co_filename, self.line).strip()
         place = f'  File "{self.code.co_filename}", line {self.line}, in {self.code.co_name}'
-        lines = [self.caller.quoted() if self.caller else "", place, source and f"    {source}"]
+        lines = [self.caller.quoted() if self.caller else "", place, self.source and f"    {self.source}"]
         return "\n".join(filter(None, lines))
 
 
@@ -41,6 +55,7 @@ class Refusal(NodeError):
 
     def __init__(self, reason: str, site: Site | None) -> None:
         super().__init__(f"{reason}\n{site.quoted()}" if site else reason)
+        self.site = site
 
 
 def is_the_modules(code: CodeType) -> bool:

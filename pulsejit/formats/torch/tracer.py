@@ -6,7 +6,7 @@ thus becomes a constant, whatever ops made it. Every other call also goes to its
 
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,13 +16,14 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.torch import shadows, sites, spelling, views
+from pulsejit.formats.torch import result_lists, shadows, sites, spelling, views
 from pulsejit.formats.torch.answers import Answers
 from pulsejit.formats.torch.call import COMPOSITES, LINEAR, ON_COMPLEX, RULES, Call, dtype_of
 from pulsejit.formats.torch.examples import as_array, mapped, tensors_in
 from pulsejit.formats.torch.iterations import CUTTING
 from pulsejit.formats.torch.lengths import Number, Quantity, plain
 from pulsejit.formats.torch.memory import Meaning, Memory, Parts, Value, View, each_part, share_storage
+from pulsejit.formats.torch.readings import Reading
 from pulsejit.formats.torch.rules import scalars
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.graph import Wire
@@ -41,6 +42,7 @@ _READING_DATA = {
     "__bool__",
     "__int__",
     "__float__",
+    "__complex__",
     "__index__",
 }
 _PRINTING = {"__repr__", "__format__", "__hash__"}
@@ -80,6 +82,12 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         """PyTorch calls this in place of each of its functions, with the tracer switched off meanwhile."""
         keywords, name = keywords or {}, spelling.name_of(function)
+        if self.answers.has_readings:
+            arguments, keywords = mapped(
+                lambda x: plain(x) if isinstance(x, Reading) else x, [arguments, keywords]
+            )
+        if name in _JOINING and self.answers.loops.number is None and self.answers.loops.frames:
+            self._before_joining(arguments[0] if arguments else keywords["tensors"])
         if name in _PRINTING or not self._follows_signal(name, arguments, keywords):
             result = function(*arguments, **keywords)
             if self.answers.loops.number is not None and isinstance(result, Tensor) and result.numel() == 1:
@@ -151,6 +159,27 @@ class Tracer(TorchFunctionMode):
         """Its value, as seen from outside any loop that made it and has ended."""
         return each_part(self.answers.loops.afterwards, self.value(tensor))
 
+    def length_of(self, items: Sized) -> int:
+        """`len` of a list, which follows the signal's length if the list holds the results of a loop."""
+        self.answers.loops.note(len(items))
+        return self.answers.freeze(len(items)) if self._holds_results(items) else len(items)
+
+    def require_no_later_cuts(self) -> None:
+        for frame in self.answers.loops.frames:
+            result_lists.require_no_later_cuts(frame, self._holds_results)
+
+    def _before_joining(self, items: Sized) -> None:
+        self.answers.loops.note_frames()
+        self.require_no_later_cuts()
+        if self._holds_results(items) and (frame := sites.current_frame()):
+            result_lists.require_no_unnamed_cut(frame, len(items))
+
+    def _holds_results(self, items: object) -> bool:
+        with torch._C.DisableTorchFunction():
+            meanings = [self.memory.meaning(tensor) for tensor in tensors_in(items)]
+        wires = [meaning.real if isinstance(meaning, Parts) else meaning for meaning in meanings]
+        return self.answers.loops.spans_a_loop([wire for wire in wires if isinstance(wire, Wire)])
+
     def _cut(self, name: str, arguments: Arguments, keywords: Keywords) -> object:
         _, arguments, keywords = spelling.usual(name, arguments, keywords)
         return self._traced(CUTTING[name], *arguments, **keywords)
@@ -199,7 +228,9 @@ class Tracer(TorchFunctionMode):
             shadows.require_shadows(comparing=False)  # so that `int(count)` comes back here as `count.item()`
             if name == "item":
                 return self.answers.count(wire, result)
-        return self.answers.leak(result, "data")
+        if name in ("item", "tolist") or isinstance(result, bool):
+            return mapped(self.answers.read, result)
+        return self.answers.let_out(result)
 
     def _in_place(self, name: str, function: Function, arguments: Arguments, keywords: Keywords) -> object:
         """The op's meaning is found before PyTorch overwrites the operand that it needs."""

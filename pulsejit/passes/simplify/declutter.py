@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from weakref import WeakSet
 
 from pulsejit.graph import Graph, Node, Op, Wire, dims
 from pulsejit.graph.composite import CumSum
@@ -25,6 +26,7 @@ REWRITES: Rewrites = {
 _UNITS = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1, "and": True, "or": False}
 _MOST_SPLICED = 16  # pieces of an inner concatenation
 _WIDEST_PADDING = 1 << 20
+_PLAIN_BODIES: WeakSet[Graph] = WeakSet()  # of loops, which most passes hand on untouched
 
 
 def declutter(graph: Graph) -> Graph:
@@ -32,14 +34,16 @@ def declutter(graph: Graph) -> Graph:
 
 
 def _with_plain_bodies(graph: Graph) -> Graph:
+    cluttered = {n for n in graph.nodes if isinstance(n.op, Scan) and n.op.body not in _PLAIN_BODIES}
+
     def translate(target: Graph, node: Node, inputs: list[Wire]) -> Sequence[Wire] | None:
-        if isinstance(node.op, Scan):
-            body = declutter(node.op.body)
+        if isinstance(node.op, Scan) and node in cluttered:
+            _PLAIN_BODIES.add(body := declutter(node.op.body))
             target.take_requirements(body)
             return target.add(replace(node.op, body=body), *inputs)
         return None
 
-    return graph.rebuild(translate) if any(isinstance(node.op, Scan) for node in graph.nodes) else graph
+    return graph.rebuild(translate) if cluttered else graph
 
 
 def uniform_value(wire: Wire) -> float | None:

@@ -188,3 +188,55 @@ def test_a_loop_that_is_no_scan_is_refused_at_its_line(name):
     function, reason = REFUSED[name]
     with pytest.raises(pulsejit.ModelError, match=rf"(?s){reason}.*test_loops.py\", line"):
         pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
+
+
+def doubled_frames(x):
+    return [2 * frame for frame in x.unbind(1)]
+
+
+def the_first_results(x):
+    results = doubled_frames(x)
+    return torch.stack(results[:50], 1)
+
+
+def the_last_results(x, count=50):
+    results = []
+    for frame in x.unbind(1):
+        results.append(2 * frame)
+        results = results[-count:]
+    return torch.stack(results, 1)
+
+
+def only_late_results(x):
+    results = doubled_frames(x)
+    return x + sum(results[50:])
+
+
+def a_bounded_queue(x):
+    results = deque(doubled_frames(x), maxlen=50)
+    return torch.stack([*results], 1)
+
+
+def a_slice_of_a_call(x):
+    return torch.stack(doubled_frames(x)[:50], 1)
+
+
+def a_slice_of_a_comprehension(x):
+    return torch.stack([2 * frame for frame in x.unbind(1)][:50], 1)
+
+
+def a_count_of_the_results(x):
+    results = doubled_frames(x)
+    return x * 2 if len(results) > 50 else x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        the_first_results, the_last_results, only_late_results, a_bounded_queue, a_slice_of_a_call,
+        a_slice_of_a_comprehension, a_count_of_the_results,
+    ],
+)  # fmt: skip
+def test_what_only_a_longer_list_of_results_would_show_is_refused(function):
+    with pytest.raises(pulsejit.ModelError, match=rf"(?s)(does not reach|plain number).*{function.__name__}"):
+        pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)

@@ -91,6 +91,9 @@ def padded_by_tensors(x):
 
 def with_assertions_and_messages(x):
     assert x.shape[1] < 10**6 and not x.isnan().any()
+    assert math.isfinite(x.sum().item())
+    if abs(float(x.min())) * 2 == 77:
+        raise ValueError("a level that is not allowed")
     if x.max() > 1:
         print(f"a peak of {x.max().item():.1f} in {x.shape[1]} frames")
     return x
@@ -181,6 +184,16 @@ REFUSED = {
     "a number from data": (lambda x: x / x.abs().max().item(), "reads the signal's data"),
     "a far threshold": (lambda x: x * 2 if x.abs().max().item() > 1000 else x, "reads the signal's data"),
     "a low threshold": (lambda x: x * 2 if math.log(x.std().item()) < -30 else x, "reads the signal's data"),
+    "an equality": (lambda x: x * 2 if x.abs().max().item() == 0.25 else x, "reads the signal's data"),
+    "a narrow band": (lambda x: x * 2 if 70 < float(x.max()) * 2 < 71 else x, "reads the signal's data"),
+    "a band out of sight": (lambda x: x * 2 if 7 < math.sqrt(x.max()) < 8 else x, "reads the signal's data"),
+    "a whole number": (lambda x: x * 2 if int(x.max()) == 77 else x, "reads the signal's data"),
+    "a list": (lambda x: x * 2 if 0.25 in x[0, 0].tolist() else x, "reads the signal's data"),
+    "two tests at once": (lambda x: x * 2 if all([x.max() > 99, x.min() > 99][::-1]) else x, "torch.where"),
+    "a later turn": (
+        lambda x: x * 2 if [bool(x.max() > n) for n in (98, 99)] == [1, 1] else x,
+        "torch.where",
+    ),
     "a frozen threshold": (lambda x: x * 2 if math.sqrt(x.shape[1]) > 100 else x, "becomes a plain number"),
     "longer": (lambda x: x * 2 if x.shape[1] > 100000 else x, "tests the signal's length"),
     "shorter": (lambda x: x * 2 if x.shape[1] > 5 else x, "tests the signal's length"),

@@ -1,0 +1,85 @@
+"""From a module and its example to a checked graph, of the whole signal or of one call."""
+
+from collections.abc import Callable, Sequence, Set
+
+import torch
+
+from pulsejit.errors import ModelError, UsageError
+from pulsejit.formats.torch import steps
+from pulsejit.formats.torch.capture import Capture
+from pulsejit.formats.torch.check import check
+from pulsejit.formats.torch.examples import Subject, TimeAxes
+from pulsejit.formats.torch.rolling import without_unread_stacks
+from pulsejit.graph import Graph
+
+
+def graph_of(
+    owner: torch.nn.Module,
+    method: Callable[..., object],
+    example: object,
+    time_axis: int | TimeAxes | None,
+    input_names: Sequence[str] | None,
+    output_names: Sequence[str],
+    options: Set[str],
+) -> Graph:
+    subject = Subject(owner, method, example, time_axis)
+    names = list(input_names or (f"input{index or ''}" for index in range(len(subject.tensors))))
+    if len(set(names)) != len(names) or len(names) != len(subject.tensors):
+        raise UsageError(f"{len(subject.tensors)} examples and the input names {names} do not pair up")
+    may_fix = time_axis is None and not options & {"shapes", "dims"}
+    is_cut = bool(options & {"advance", "context"})
+    if not subject.length or (may_fix and (is_cut or "axes" in options)):
+        step = steps.Step.of(subject, finding_states="state" not in options)
+        if step.states or (step.lengths and (is_cut or "axes" in options)):
+            return _graph_of_step(step, names, output_names)
+        if is_cut:
+            subject = subject.in_calls(method, subject.example)
+        elif not subject.length and time_axis is None and len(names) == 1:
+            raise UsageError("the module lets no axis of the example grow: say which is time with time_axis=")
+    try:
+        return _without_empty_ports(_checked(subject, names, output_names))
+    except ModelError as error:
+        if not subject.length and (step := steps.Step.of(subject, finding_states=False)).lengths:
+            return _graph_of_step(step, names, output_names)
+        advice = steps.remedy(subject)
+        if not advice and time_axis is None and subject.length and subject.has_another_growing_axis():
+            guess = f"axis {subject.axes[0]} of {tuple(subject.tensors[0].shape)}"
+            advice = f"\nTime was taken to be {guess}; if it is not, give time_axis="
+        if advice:
+            raise ModelError(f"{error}{advice}") from error
+        raise
+
+
+def _checked(subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
+    capture = Capture(subject, input_names, output_names)
+    trace = capture.general_trace()
+    check(capture, trace)
+    return without_unread_stacks(trace.graph)
+
+
+def _graph_of_step(step: steps.Step, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
+    """The lengths that the module returns are constants, like those that it is given, and are left out."""
+    subject, input_names, next_states = step.as_subject(input_names)
+    graph = _checked(subject, input_names, step.output_names(output_names) + next_states)
+    graph.outputs = {
+        name: wire
+        for name, wire in graph.outputs.items()
+        if name in next_states or wire not in graph.data_free()
+    }
+    return _without_empty_ports(graph)
+
+
+def _without_empty_ports(graph: Graph) -> Graph:
+    """A part of a state that the module's settings leave with no elements is nothing for a host to pass."""
+    if not any(0 in wire.shape for wire in (*graph.inputs.values(), *graph.outputs.values())):
+        return graph
+    result = Graph()
+    wires = {
+        wire: result.full(wire.shape, 0, wire.dtype)
+        if 0 in wire.shape
+        else result.input(name, wire.shape, wire.dtype)
+        for name, wire in graph.inputs.items()
+    }
+    result.replay(graph, wires)
+    result.outputs = {name: wires[wire] for name, wire in graph.outputs.items() if 0 not in wire.shape}
+    return result

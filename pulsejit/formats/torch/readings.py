@@ -1,0 +1,76 @@
+"""The numbers that Python reads from the signal's data, as with `x.max().item()`.
+
+A graph cannot hold one, so it must be proved to change nothing. A `Reading` stays one through arithmetic, and
+it can be printed. Each comparison is a leak with two outcomes, and `capture` traces both. Any other use lets
+the number out of sight, and is refused.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from pulsejit.formats.torch.answers import Answers
+
+
+def _following(operation: Callable[..., float | bool], reflected: bool = False) -> Callable[..., Any]:
+    """The method for a Python operator."""
+
+    def method(self: Reading, *others: object) -> object:
+        if not all(isinstance(other, numbers.Number) for other in others):
+            return NotImplemented
+        values = [x.value if isinstance(x, Reading) else x for x in (self, *others)]
+        return self.answers.read(operation(*(values[::-1] if reflected else values)))
+
+    return method
+
+
+def _both_ways(operation: Callable[..., float]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _following(operation), _following(operation, reflected=True)
+
+
+# PyTorch takes a SymFloat wherever it takes a number, and `isinstance` believes `__class__`.
+class Reading(torch.SymFloat):
+    __class__ = property(lambda self: type(self.value))  # type: ignore[assignment]
+
+    def __init__(self, answers: Answers, value: float) -> None:
+        self.answers, self.value = answers, value
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __neg__, __abs__, __round__ = _following(operator.neg), _following(abs), _following(round)
+    __floor__, __ceil__, __trunc__ = _following(math.floor), _following(math.ceil), _following(math.trunc)
+    __eq__, __ne__, __bool__ = _following(operator.eq), _following(operator.ne), _following(bool)
+    __lt__, __le__ = _following(operator.lt), _following(operator.le)
+    __gt__, __ge__ = _following(operator.gt), _following(operator.ge)
+
+    def __float__(self) -> float:
+        return float(self.answers.let_out(self.value))
+
+    def __int__(self) -> int:
+        return int(self.answers.let_out(self.value))
+
+    __index__ = __int__
+
+    def __hash__(self) -> int:
+        return hash(self.answers.let_out(self.value))
+
+    def is_integer(self) -> bool:
+        return self % 1 == 0
+
+    def __format__(self, specification: str) -> str:
+        return format(self.value, specification)
+
+    def __repr__(self) -> str:
+        return repr(self.value)

@@ -1,0 +1,193 @@
+"""Modules that are called on one chunk after another, as in `y, lengths, state = infer(chunk, lengths, state)`.
+
+Two habits of theirs have no place in a graph, so the module is put inside a function that does without them:
+
+    lengths       Every chunk of a stream is full, so this is a constant.
+    state=None    One call shows what the state looks like. Its tensors become ports, which start as zeros. Unless
+                  zeros are proved to act as None does, each call runs both ways and keeps the one that applies.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pulsejit.errors import ModelError
+from pulsejit.formats.torch.capture import Capture, usual_names
+from pulsejit.formats.torch.examples import Subject, mapped, tensors_in, with_tensors
+from pulsejit.inference import names
+
+Place = int | str  # of an item in what the module returns
+_LENGTHS = re.compile(r"(^|_)[a-z]?len(gth)?s?$")
+
+
+@dataclass(frozen=True)
+class State:
+    parameter: str
+    place: Place
+    zeros: object  # nested as the module returns it
+
+
+@dataclass(frozen=True)
+class Step:
+    """`arguments` are the example's, by the names of the module's parameters."""
+
+    subject: Subject
+    arguments: Mapping[str, object]
+    lengths: Sequence[str] = ()
+    states: Sequence[State] = ()
+
+    @classmethod
+    def of(cls, subject: Subject, finding_states: bool) -> "Step":
+        step = cls(subject, subject.arguments_by_name())
+        lengths = [name for name, value in step.arguments.items() if _is_lengths(name, value, subject)]
+        unset = [name for name, value in step.arguments.items() if value is None and finding_states]
+        states = [*filter(None, map(step._state, unset))]
+        if len({state.place for state in states}) < len(states):
+            raise _undecided(states[0].parameter)
+        return replace(step, lengths=lengths, states=states)
+
+    def as_subject(self, input_names: Sequence[str]) -> tuple[Subject, list[str], list[str]]:
+        """With the names of its inputs, given those of the example's tensors, and of its last outputs."""
+        given = {name: value for name, value in self.arguments.items() if name not in self.lengths}
+        lengths = [self.arguments[name] for name in self.lengths]
+        by_tensor = dict(zip(map(id, tensors_in(self.subject.example)), input_names))
+        kept_names = [by_tensor[id(tensor)] for tensor in tensors_in(given)]
+        zeros = [state.zeros for state in self.states]
+
+        def call(given: Mapping[str, object], states: Sequence[object]) -> list[object]:
+            constants = dict(zip(self.lengths, mapped(_copied, lengths)))
+            fed = {state.parameter: value for state, value in zip(self.states, states)}
+            return self._parted(self.subject.call_by_name({**given, **constants, **fed}))
+
+        def both_ways(given: Mapping[str, object], states: Sequence[object], started: Tensor) -> object:
+            first, later = call(mapped(_copied, given), [None] * len(zeros)), call(given, states)
+            pairs = zip(tensors_in(later), tensors_in(first), strict=True)
+            results, following = with_tensors(later, [torch.where(started > 0, *pair) for pair in pairs])
+            return results, following, torch.ones_like(started)
+
+        def fingerprint(states: Sequence[object]) -> str:
+            subject = self.subject.in_calls(lambda given: call(given, mapped(_copied, states)), [given])
+            return Capture(subject, kept_names, ()).general_trace().graph.fingerprint()
+
+        if not zeros or fingerprint([None] * len(zeros)) == fingerprint(zeros):
+            subject = self.subject.in_calls(call, [given, zeros])
+        else:
+            subject = self.subject.in_calls(both_ways, [given, zeros, torch.zeros(())])
+        states = [f"state_{number}" for number in range(1, len(subject.tensors) - len(kept_names) + 1)]
+        return subject, [*kept_names, *states], [f"next_{name}" for name in states]
+
+    def output_names(self, given: Sequence[str]) -> list[str]:
+        """Of the results that are not states."""
+        with self.subject.prepared(self.subject.tensors) as (_, call):
+            results, _ = self._parted(call())
+        return usual_names(results, given)
+
+    def _parted(self, returned: object) -> list[object]:
+        """The results, and the next states."""
+        if not self.states:
+            return [returned, []]
+        items = _items(returned)
+        following = [items.pop(state.place) for state in self.states]
+        return [items if isinstance(returned, Mapping) else [*items.values()], following]
+
+    def _returned(self, **changes: object) -> dict[Place, object]:
+        """Empty if the module does not run."""
+        arguments = mapped(_copied, {**self.arguments, **changes})
+        try:
+            with self.subject.borrowed():
+                return _items(self.subject.call_by_name(arguments))
+        except Exception:  # a module may raise anything
+            return {}
+
+    def _state(self, parameter: str) -> State | None:
+        """The returned item that the module takes back as `parameter`. The first item is its result."""
+        first = self._returned()
+        places = [place for place in [*first][1:] if tensors_in(first[place])]
+        seconds = {place: self._returned(**{parameter: first[place]}) for place in places}
+        taken = [place for place in places if place in seconds[place]]
+        if not taken and not (places and names.is_memory(parameter)):
+            return None
+        is_nested = len(taken) == 1 and not isinstance(first[taken[0]], Tensor)
+        if len(taken) != 1 or not (names.is_memory(parameter) or is_nested):
+            raise _undecided(parameter)
+        (place,) = taken
+        value, leaves = first[place], list[object]()
+        mapped(leaves.append, value)
+        if not all(isinstance(leaf, Tensor | None) for leaf in leaves):
+            raise ModelError(f"the state `{parameter}` must hold only tensors, in lists, tuples and dicts")
+        if (before := mapped(_form, value)) != (after := mapped(_form, seconds[place][place])):
+            raise ModelError(
+                f"the state `{parameter}` must keep its size, but is {before} after one call and {after} after "
+                "two: give each cache its full size from the start"
+            )
+        return State(parameter, place, with_tensors(value, [*map(torch.zeros_like, tensors_in(value))]))
+
+
+def remedy(subject: Subject) -> str:
+    """For a refused module: the call that streams it by another of its methods, if one gives the same frames."""
+    for name, function in inspect.getmembers(type(subject.module), inspect.isfunction):
+        parameters = [*inspect.signature(function).parameters][1:]
+        takes_state = len(parameters) == len(subject.example) + 1 and names.is_memory(parameters[-1])
+        if takes_state and not name.startswith("_") and (axis := subject.axes[0]) is not None:
+            with subject.borrowed():
+                if call := _chunked_call(subject, getattr(subject.module, name), axis):
+                    return (
+                        f"\nIts method `{name}` takes a state and gives the same frames, so stream that:\n"
+                        f"    pulsejit.from_torch(module.{name}, {call})"
+                    )
+    return ""
+
+
+def _chunked_call(subject: Subject, method: Callable[..., object], axis: int) -> str:
+    """The arguments of `from_torch` with which two calls give the first frames of the whole example."""
+    signal, *others = subject.tensors
+    if len(subject.tensors) != len(subject.example) or any(x.is_floating_point() for x in others):
+        return ""
+    whole = subject.run(subject.tensors)[0]
+    for size in range(1, subject.length):
+        lengths = [torch.full_like(x, size) for x in others]
+        for advance in range(min(size, subject.length - size), 0, -1):
+            try:
+                first, *_, state = _items(method(signal.narrow(axis, 0, size), *lengths, None)).values()
+                second = tensors_in(method(signal.narrow(axis, advance, size), *lengths, state))[0]
+                frames = torch.cat([*tensors_in(first), second], axis)
+                is_same = torch.allclose(frames, whole.narrow(axis, 0, frames.shape[axis]), atol=1e-4)
+            except Exception:  # a module may raise anything
+                break
+            if is_same and frames.numel():
+                shape = tuple(signal.narrow(axis, 0, size).shape)
+                example = [f"torch.zeros{shape}", *(f"torch.tensor({x.tolist()})" for x in lengths), "None"]
+                return f'({", ".join(example)}), axes={{"input": {axis}}}, advance={{"input": {advance}}}'
+    return ""
+
+
+def _undecided(parameter: str) -> ModelError:
+    return ModelError(
+        f"the module does not show whether, or from which of its results, `{parameter}` is fed back as state: "
+        "put its starting value in the example, in place of None, or give state={} if it is no state"
+    )
+
+
+def _is_lengths(name: str, value: object, subject: Subject) -> bool:
+    """Whether an argument says that each signal of the batch fills the chunk."""
+    if not _LENGTHS.search(name) or not isinstance(value, Tensor) or value.is_floating_point():
+        return False
+    return value.ndim <= 1 and any(bool((value == extent).all()) for extent in subject.tensors[0].shape)
+
+
+def _items(returned: object) -> dict[Place, object]:
+    if isinstance(returned, Mapping):
+        return dict(returned)
+    return dict(enumerate(returned if isinstance(returned, list | tuple) else [returned]))
+
+
+def _copied(item: object) -> object:
+    return item.clone() if isinstance(item, Tensor) else item
+
+
+def _form(item: object) -> object:
+    return f"{item.dtype}{list(item.shape)}".removeprefix("torch.") if isinstance(item, Tensor) else item
