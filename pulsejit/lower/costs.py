@@ -59,7 +59,8 @@ MEASURING_CYCLES = 0.6  # per vector of a signal's floats, to find its scales
 SCALE_CYCLES = 5  # to finish each scale
 RUN_CYCLES = 1.0  # per vector of sums and run of terms, to apply a scale
 SCALING_WAIT_CYCLES = 70  # more before a product can start, if it waits for a scale
-INT24_MODEL_BYTES = 0  # a model with at most this many bytes of weights may have them in 24 bits
+# A model with so many bytes of weights may have them in 24 bits. The cache keeps the originals too, hence the bound.
+INT24_MODEL_BYTES = range(3 * LEVEL_TWO_BYTES, 192 << 20)
 LEAST_SAVING_OF_PRODUCT = 0.1  # the share of a product's time that a format must save, to be worth any error
 LEAST_SAVING_OF_STEP = 0.001  # and the share of all products' time
 

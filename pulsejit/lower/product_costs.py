@@ -39,7 +39,7 @@ class ProductCosts:
 
     def gains_by_24_bits(self, product: Product) -> bool:
         """Only in a model that the second cache cannot hold, and where the weights are not narrower already."""
-        is_far = costs.LEVEL_TWO_BYTES < self._all_bytes <= costs.INT24_MODEL_BYTES
+        is_far = self._all_bytes in costs.INT24_MODEL_BYTES and self.machine.pointer_bytes == 8
         return is_far and self._cycles(product, 3, None) < (1 - costs.LEAST_SAVING_OF_PRODUCT) * self.exact(
             product
         )

@@ -155,18 +155,23 @@ def test_bytes_with_a_zero_point_for_each_channel_stay_bytes():
 @pytest.mark.parametrize("width", WIDTHS)
 def test_24_bits_err_no_more_than_a_float32_sum(width, monkeypatch):
     def compiled(weights, most_bytes):
-        monkeypatch.setattr(costs, "INT24_MODEL_BYTES", most_bytes)
+        monkeypatch.setattr(costs, "INT24_MODEL_BYTES", range(most_bytes))
         graph = graph_of(("T", 300), lambda g, x: g.matmul(x, weights))
         return Program(build(pipeline.pulsed(graph, 1, None), select(width=width)))
 
     weights, x = noise(300, 350), noise(20, 300)
+    weights[7], x[:, 7] = weights[7] / 1e4, x[:, 7] * 1e4  # a large input has small weights
     wide, narrow = compiled(weights, 0), compiled(weights, 1 << 20)
     assert len(narrow.artifact.weights) < 0.8 * len(wide.artifact.weights)
-    wide_snr, narrow_snr = (
-        decibels(*streamed(each, [x]), x.astype(float) @ weights) for each in (wide, narrow)
+    for signal in (x, x * np.float32(1e30), x * np.float32(1e-15)):
+        wide_snr, narrow_snr = (
+            decibels(streamed(each, [signal])[0].astype(float), signal.astype(float) @ weights)
+            for each in (wide, narrow)
+        )
+        assert narrow_snr > wide_snr - 3
+    weights[np.arange(350) % 300, np.arange(350)] = (
+        1000  # one weight rules each sum, and the others would suffer
     )
-    assert narrow_snr > wide_snr - 3
-    weights[7] /= 1000  # as for an input that is that much larger
     assert len(compiled(weights, 1 << 20).artifact.weights) >= weights.nbytes
 
 
