@@ -90,10 +90,10 @@ def _put_at_the_end(clock: Clock, node: Node, operands: Sequence[Value]) -> rang
 
 def _step_that_brings(final: Final, reader: Node) -> int:
     if final.ready is None:
-        who = "it" if reader.origin == final.cause else f"node {reader.origin!r}"
+        who = "the same node" if reader.origin == final.cause else f"node {reader.origin!r}"
         refuse(
             final.cause,
-            f"it gives {final.what}, which is known only at the end, yet {who} needs it from the first frame on",
+            f"it computes {final.what}, which is known only at the end, yet {who} needs that from the first frame on",
             "use a causal form, such as a cumulative or per-frame statistic, or make the value an output",
         )
     return final.ready

@@ -102,7 +102,7 @@ class _Reader:
         self.tensors = {*self.ports, *weights, *self.computed}
 
         # Sources are the tensors that come from outside: cuts, ports, and defaults that a constant overrides.
-        self.chosen = None if inputs is None else _names("inputs", inputs, "tensor", self.tensors)
+        self.chosen = None if inputs is None else self._cuts("inputs", inputs)
         fed = [*(self.chosen or ()), *self.ports]
         pinned = [port.name for port in graph.input if port.name in constants]
         self.sources = list(dict.fromkeys([*fed, *pinned]))
@@ -117,7 +117,7 @@ class _Reader:
 
     def read(self, outputs: Sequence[str] | None) -> Graph:
         wanted = [port.name for port in self.model.graph.output]
-        if outputs is not None and not (wanted := _names("outputs", outputs, "tensor", self.tensors)):
+        if outputs is not None and not (wanted := self._cuts("outputs", outputs)):
             raise UsageError("outputs= names no tensor")
         used = topology.needed(self.model.graph.node, wanted, set(self.sources))[1]
         is_cut = self.chosen is not None or outputs is not None
@@ -129,6 +129,20 @@ class _Reader:
         if self.storage.files:
             graph.notes["external_files"] = tuple(sorted(self.storage.files))
         return scale_after_products(graph.rebuild())
+
+    def _cuts(self, option: str, given: Iterable[str]) -> list[str]:
+        """The tensors to cut at. Refusals name nodes, so a node's name is answered with the tensors around it."""
+        names = _listed(given)
+        for node in self.model.graph.node:
+            if node.name and node.name in names and node.name not in self.tensors:
+                reads, gives = (
+                    ", ".join(text(name) for name in side if name) or "nothing"
+                    for side in (node.input, node.output)
+                )
+                raise UsageError(
+                    f"{option}= takes tensors, but {node.name!r} is a node: it reads {reads} and gives {gives}"
+                )
+        return _names(option, names, "tensor", self.tensors)
 
     def _import(self, sources: Iterable[str], wanted: Sequence[str]) -> Graph:
         target = Target()
@@ -209,8 +223,12 @@ def _mapping(option: str, given: Mapping[str, Value] | None) -> Mapping[str, Val
     return given or {}
 
 
+def _listed(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+
+
 def _names(option: str, given: Iterable[str], kind: str, existing: Collection[str]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    names = _listed(given)
     for name in names:
         if not isinstance(name, str) or name not in existing:
             known = sorted(map(text, existing))

@@ -75,6 +75,15 @@ def test_bad_options_say_what_exists(options, message):
         read(chain(), **options)
 
 
+@pytest.mark.parametrize("option", ["inputs", "outputs"])
+def test_a_cut_at_a_node_is_told_the_tensors_around_it(option):
+    model = model_of("a = Relu(x) y = Tanh(a)", "float[T] x")
+    model.graph.node[0].name, model.graph.node[1].name = "a", "squash"
+    with pytest.raises(UsageError, match="'squash' is a node: it reads a and gives y"):
+        read(model, **{option: ["squash"]})
+    assert "a" in getattr(read(model, **{option: ["a"]}), option)  # a tensor may share its node's name
+
+
 def test_declared_extents_are_text_and_never_code():
     model = model_of("y = Relu(x)", "float[1,1,1,1,1] x")
     names = ["2*T + 1", "batch-size", "__import__('os').getcwd()", "?"]

@@ -108,9 +108,9 @@ def _unbounded(node: Node, ahead: bool, not_followed: Node | None) -> StreamErro
         reason = f"a frame can depend on {far}" + ("" if ahead else ", so its state would grow without bound")
     where = "before they are combined"
     if isinstance(node.op, Softmax):
-        where = f"before the softmax, by a fill of {MASK_FILL} or less,"
-    remedy = f"mask the scores {where} with a sliding window, or chunks with a limited left context"
-    return refusal(node, reason, remedy + ", computed from positions alone")
+        where = f"before the softmax (fill them with {MASK_FILL} or less)"
+    remedy = f"mask the scores {where}, so that a frame sees only a sliding window or a few chunks"
+    return refusal(node, reason, remedy + ", and compute that mask from positions alone")
 
 
 def _require_a_key(contraction: Contraction, estimates: dict[View, Estimate], exists: np.ndarray) -> None:
