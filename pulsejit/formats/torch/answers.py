@@ -6,7 +6,7 @@ A graph has no branches, so it is right only where every answer is. `capture` se
 import math
 from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import sympy
@@ -28,6 +28,7 @@ _MOST_ELEMENTS = 1 << 22  # of a tensor that is computed only to work out a cond
 _PROBES = 4
 
 Plain = TypeVar("Plain", bound=float)
+Leaked = TypeVar("Leaked", bound=float | list)
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,9 @@ class Answers:
             return Ratio(self, exact, value)
         return Length(self, self._paddings.get(exact, exact), value)
 
-    def extent(self, extent: Dim) -> Any:
+    def extent(self, extent: Dim) -> int:
         """A dim as a Python `int`, or as a `Length` that stands for one."""
-        return extent if isinstance(extent, int) else Length(self, extent, self.value_of(extent))
+        return extent if isinstance(extent, int) else cast(int, Length(self, extent, self.value_of(extent)))
 
     def value_of(self, value: Dim) -> int:
         """A dim's value for the signal being traced."""
@@ -118,14 +119,14 @@ class Answers:
         self.length = value + 1
         return self.number(dims.symbol(TIME) - 1, value)
 
-    def leak(self, value: Any, source: Literal["data", "length"]) -> Any:
+    def leak(self, value: Leaked, source: Literal["data", "length"]) -> Leaked:
         """`value` is a bool, a number, or a list of them."""
         site = sites.current_site()
         self._turns[site] = turn = self._turns.get(site, -1) + (source == "data")
         leak = Leak(site, source, turn)
         repeated, self.leaks[leak] = leak in self.leaks, 1 if isinstance(value, bool) else _PROBES
         probe = next((n for n in range(_PROBES) if replace(leak, probe=n) in self.overruled), None)
-        return value if probe is None or repeated else _other_than(value, probe)
+        return value if probe is None or repeated else cast(Leaked, _other_than(value, probe))
 
     def compare(self, gap: Dim, test: Callable[[Any, Any], Any]) -> bool:
         """The outcome of `test(gap, 0)`."""
@@ -199,7 +200,7 @@ class Answers:
         return np.union1d(lengths, [crossing - 1, crossing]) if 1 < crossing < _LONGEST_TRIED else lengths
 
 
-def _other_than(value: Any, probe: int) -> Any:
+def _other_than(value: float | list, probe: int) -> float | list:
     if isinstance(value, list):
         return [_other_than(item, probe) for item in value]
     if isinstance(value, bool):

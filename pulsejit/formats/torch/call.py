@@ -9,7 +9,7 @@ Rules take the arguments of PyTorch's own function, under its names. There are t
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
@@ -24,15 +24,23 @@ from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import DTYPES
 
 Axes = int | Sequence[int] | None
+# What a rule gets for a tensor or a number, and for sizes, which PyTorch takes one by one or in a sequence.
+Operand: TypeAlias = Wire | Number
+Sizes: TypeAlias = Operand | Sequence[Operand]
+# What a composite gets in their place. To it, as to the module, a `Length` is an `int`.
+Numeric: TypeAlias = Tensor | float
+Counts: TypeAlias = int | Sequence[int]
+Rule: TypeAlias = Callable[..., Any]  # each has the arguments and the results of its own op
+_Item = TypeVar("_Item")
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
-RULES: dict[str, Callable[..., Any]] = {}
-COMPOSITES: dict[str, Callable[..., Any]] = {}
-ON_COMPLEX: dict[str, Callable[..., Any]] = {}
+RULES: dict[str, Rule] = {}
+COMPOSITES: dict[str, Rule] = {}
+ON_COMPLEX: dict[str, Rule] = {}
 LINEAR: set[str] = set()  # the rules that serve for complex tensors too, one part at a time
 
 
-def _registering(table: dict[str, Callable[..., Any]]) -> Callable[[str], Callable[[_Function], _Function]]:
+def _registering(table: dict[str, Rule]) -> Callable[[str], Callable[[_Function], _Function]]:
     def decorator(names: str) -> Callable[[_Function], _Function]:
         def register(function: _Function) -> _Function:
             table.update(dict.fromkeys(names.split(), function))
@@ -72,7 +80,7 @@ class Call:
         first = self.result if isinstance(self.result, Tensor) else self.result[0]
         return dtype_of(first.dtype)
 
-    def wire(self, value: Wire | Number, dtype: np.dtype | None = None) -> Wire:
+    def wire(self, value: Operand, dtype: np.dtype | None = None) -> Wire:
         """A tensor or a number as a wire of `dtype`, by default the result's."""
         graph, dtype = self.graph, self.dtype if dtype is None else dtype
         if isinstance(value, Quantity):
@@ -80,7 +88,7 @@ class Call:
             return above if isinstance(value, int) else above / below
         return graph.cast(value, dtype) if isinstance(value, Wire) else graph.const(value, dtype)
 
-    def number(self, value: Wire | Number) -> Any:
+    def number(self, value: Operand) -> Any:
         """An argument that may depend on the length but not on the data, as a Python number or a quantity."""
         if not isinstance(value, Wire):
             return value.item() if isinstance(value, np.generic) else value
@@ -92,11 +100,11 @@ class Call:
             )
         return value.value.item()
 
-    def dim(self, value: Wire | Number) -> Dim:
+    def dim(self, value: Operand) -> Dim:
         number = self.number(value)
         return dims.dim(number.formula if isinstance(number, Quantity) else int(number))
 
-    def fixed(self, value: Wire | Number) -> Any:
+    def fixed(self, value: Operand) -> Any:
         """A setting that may not depend even on the length."""
         number = self.number(value)
         if isinstance(number, Quantity):
@@ -105,17 +113,19 @@ class Call:
             )
         return number
 
-    def shape(self, sizes: Sequence[Any]) -> list[Dim]:
-        return [self.dim(size) for size in listed(sizes)]
+    def shape(self, sizes: Sequence[Sizes]) -> list[Dim]:
+        items: list[Operand] = listed(sizes)
+        return [*map(self.dim, items)]
 
-    def extent(self, x: Wire, axis: int) -> Any:
+    def extent(self, x: Wire, axis: int) -> int:
         """As a Python `int` or a `Length`, for arithmetic whose comparisons are recorded."""
         return self.answers.extent(x.shape[axis])
 
 
-def listed(arguments: Sequence[Any]) -> list[Any]:
+def listed(arguments: Sequence[_Item | Sequence[_Item]]) -> list[_Item]:
     """The items of `f(1, 2)` or of `f((1, 2))`."""
-    return list(arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments)
+    is_packed = len(arguments) == 1 and isinstance(arguments[0], Sequence)
+    return list(cast("Sequence[_Item]", arguments[0] if is_packed else arguments))
 
 
 def axes_of(dim: Axes, rank: int) -> list[int]:
@@ -127,7 +137,7 @@ def axes_of(dim: Axes, rank: int) -> list[int]:
     )
 
 
-def per_axis(setting: Any, count: int) -> list[Any]:
+def per_axis(setting: _Item | Sequence[_Item], count: int) -> list[_Item]:
     """A setting such as `stride=2` or `stride=(2, 1)`, for each of `count` axes."""
     items = listed([setting])
     return items * count if len(items) == 1 else items

@@ -10,6 +10,7 @@ One trace follows one path through the module's Python. What it was told on the 
 """
 
 import dis
+import sys
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import dropwhile
@@ -87,7 +88,7 @@ class Capture:
                 self._shadowed.append(needed.with_traceback(None))
 
     def _run(self, tracer: Tracer, call: Callable[[], object]) -> object:
-        loops = tracer.answers.loops
+        loops, debugger = tracer.answers.loops, sys.gettrace()
         try:
             with shadows.shadowing(self._shadowed, tracer.length_of), tracer:
                 returned = call()
@@ -101,6 +102,8 @@ class Capture:
             raised = site and dis.opname[site.code.co_code[site.instruction]] == "RAISE_VARARGS"
             reason = f"the module cannot be traced with its length left free: {type(error).__name__}: {error}"
             raise (Objection if raised else Refusal)(reason, site) from error
+        finally:
+            sys.settrace(debugger)
 
     def _declare_inputs(self, tracer: Tracer, inputs: Sequence[Tensor]) -> None:
         for name, tensor, axis in zip(self._input_names, inputs, self.subject.axes):

@@ -1,8 +1,7 @@
 """The module is the oracle: a graph is accepted only after it has been seen to give what the module gives."""
 
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from pulsejit.formats.torch.capture import Capture, Trace
 from pulsejit.formats.torch.examples import Subject, as_array
 from pulsejit.formats.torch.lengths import TIME, at
 from pulsejit.formats.torch.sites import Refusal, Site
+from pulsejit.formats.torch.spelling import Arguments, Keywords
 from pulsejit.formats.torch.tracer import Result
 from pulsejit.graph import Graph, Node, dims
 from pulsejit.graph.evaluation import Evaluator
@@ -216,7 +216,11 @@ class _Drawing(TorchFunctionMode):
         self.noises = noises
 
     def __torch_function__(
-        self, function: Any, kinds: object, arguments: Any = (), keywords: Any = None
+        self,
+        function: Callable[..., Tensor],
+        kinds: object,
+        arguments: Arguments = (),
+        keywords: Keywords | None = None,
     ) -> object:
         result = function(*arguments, **keywords or {})
         is_noise = spelling.draws_noise(spelling.name_of(function), keywords or {})

@@ -1,10 +1,11 @@
 """From a module and its example to a checked graph, of the whole signal or of one call."""
 
 from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
 
 import torch
 
-from pulsejit.errors import ModelError, UsageError
+from pulsejit.errors import Error, ModelError, UsageError
 from pulsejit.formats.torch import steps
 from pulsejit.formats.torch.capture import Capture
 from pulsejit.formats.torch.check import check
@@ -41,13 +42,26 @@ def graph_of(
     except ModelError as error:
         if not subject.length and (step := steps.Step.of(subject, finding_states=False)).lengths:
             return _graph_of_step(step, names, output_names)
-        advice = steps.remedy(subject)
+        advice = _other_method(subject)
         if not advice and time_axis is None and subject.length and subject.has_another_growing_axis():
             guess = f"axis {subject.axes[0]} of {tuple(subject.tensors[0].shape)}"
             advice = f"\nTime was taken to be {guess}; if it is not, give time_axis="
         if advice:
             raise ModelError(f"{error}{advice}") from error
         raise
+
+
+def _other_method(subject: Subject) -> str:
+    """For a refused module: the call that streams it by another of its methods, once that is seen to be read."""
+    for chunking in steps.chunkings(subject):
+        method = getattr(subject.module, chunking.method)
+        with suppress(Error):
+            graph_of(subject.module, method, chunking.example, None, None, (), {"axes", "advance"})
+            return (
+                f"\nIts method `{chunking.method}` takes a state and gives the same frames, so stream that:\n"
+                f"    {chunking}"
+            )
+    return ""
 
 
 def _checked(subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:

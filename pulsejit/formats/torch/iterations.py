@@ -1,12 +1,12 @@
 """What a module's `for` goes through, where there is one item for each frame or segment of the signal."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import NoReturn, cast
 
 from torch import Tensor
 
 from pulsejit.formats.torch import sites
-from pulsejit.formats.torch.lengths import Length, Quantity
+from pulsejit.formats.torch.lengths import Length, Number, Quantity
 
 _ONLY_FORWARD = (
     "there is one of these for each part of the signal, so they can only be gone through from first to last, "
@@ -17,7 +17,7 @@ _ONLY_FORWARD = (
 class Iterations:
     """Stands for `range(T)` or `x.unbind(time)`. `item` makes an item from its number, which is a formula too."""
 
-    def __init__(self, count: Length, item: Callable[[Any], object]) -> None:
+    def __init__(self, count: Length, item: Callable[[Number], object]) -> None:
         self.count, self.item = count, item
 
     def __iter__(self) -> Iterator[object]:
@@ -38,8 +38,8 @@ class Iterations:
         raise sites.Refusal(_ONLY_FORWARD, sites.current_site())
 
 
-def along(x: Tensor, dim: int, item: int | slice | Tensor) -> Tensor:
-    return x[(slice(None),) * (dim % x.ndim) + (item,)]
+def along(x: Tensor, dim: int, item: Number | slice | Tensor) -> Tensor:
+    return x[(slice(None),) * (dim % x.ndim) + (cast(int, item),)]
 
 
 def _unbound(input: Tensor, dim: int = 0) -> Iterations | None:

@@ -82,7 +82,7 @@ def _arithmetic(
 ) -> tuple[_Operation, _Operation]:
     """The method for a Python operator, and its reflected twin."""
 
-    def apply(self: Quantity, a: Number, b: Number) -> Any:
+    def apply(self: Quantity, a: Number, b: Number) -> Number:
         if not isinstance(a, numbers.Real) or not isinstance(b, numbers.Real):
             return NotImplemented
         left, right = formula_of(a), formula_of(b)
@@ -95,7 +95,7 @@ def _arithmetic(
 
 
 def _comparison(test: _Operation) -> _Operation:
-    def method(self: Quantity, other: Number) -> Any:
+    def method(self: Quantity, other: Number) -> bool:
         if not isinstance(other, numbers.Real):
             return NotImplemented
         if (bound := formula_of(other)) is None:

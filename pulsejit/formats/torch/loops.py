@@ -7,11 +7,12 @@ frame by frame, into one wire.
 
 from __future__ import annotations
 
+import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch import shadows, sites
@@ -26,6 +27,9 @@ from pulsejit.graph.op import Const, Fact, Op
 
 if TYPE_CHECKING:
     from pulsejit.formats.torch.answers import Answers
+
+# By name: a number, or the length of a list and the identities of its ends.
+Variables = dict[str, float | tuple[int, int, int]]
 
 _CANNOT_FOLLOW = "pulsejit cannot follow this Python loop"
 _REMEDY = (
@@ -105,10 +109,19 @@ class Loops:
                     raise ModelError(_UNSEEN_COUNT)
         self.number = None
         self._roll(count.formula, iterations)
+        sys.settrace(self._note_helper)  # until the module returns
 
     def note_frames(self) -> None:
         running = (frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code))
         self.frames += [frame for frame in running if frame not in self.frames]
+
+    def _note_helper(self, frame: FrameType, event: str, argument: object) -> None:
+        """Python reports each call here. A function that the module gives a list may cut the results of a loop."""
+        caller = frame.f_back
+        is_called = caller is not None and (caller in self.frames or sites.is_a_layers(caller.f_code))
+        arguments = frame.f_locals.values() if is_called and sites.is_the_modules(frame.f_code) else ()
+        if any(type(value) in (list, tuple) for value in arguments):
+            self.frames.append(frame)
 
     def spans_a_loop(self, wires: Sequence[Wire]) -> bool:
         """Whether there is one from every rolled iteration of some loop that has ended."""
@@ -125,7 +138,7 @@ class Loops:
             reason = "a loop over the signal must run to its end, and may not hold another such loop"
             raise Refusal(f"{_CANNOT_FOLLOW}: {reason}. {_REMEDY}", self._site)
 
-    def compare(self, gap: Dim, test: Any) -> bool:
+    def compare(self, gap: Dim, test: Callable[[int, int], bool]) -> bool:
         """The outcome of `test(gap, 0)`, for a gap that depends on the iteration's number."""
         if self.number is None:
             raise self.refusal("the index of a loop over the signal is used after the loop: use the length")
@@ -231,7 +244,7 @@ class Loops:
                 self.answers.compare(in_iteration(gap, number), test)
 
 
-def _variables(frame: FrameType | None) -> dict[str, Any]:
+def _variables(frame: FrameType | None) -> Variables:
     """The plain numbers among a function's variables and its module's attributes, and the state of their lists."""
     found = dict(frame.f_locals) if frame else {}
     found |= {f"self.{name}": value for name, value in getattr(found.get("self"), "__dict__", {}).items()}
@@ -241,7 +254,7 @@ def _variables(frame: FrameType | None) -> dict[str, Any]:
 
 
 def _require_no_hidden_state(
-    before: dict[str, Any], previous: dict[str, Any], last: dict[str, Any], iterations: int
+    before: Variables, previous: Variables, last: Variables, iterations: int
 ) -> None:
     """A counter or a long delay line in Python would take effect only in signals longer than the example."""
     for name, value in last.items():

@@ -4,15 +4,16 @@ A wire never changes, but PyTorch writes in place, and a write shows in every vi
 So each storage counts the writes to it, and a tensor's meaning is good only for the count that it was given at.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from pulsejit.errors import ModelError
+from pulsejit.formats.torch.spelling import Arguments
 from pulsejit.graph import Wire
 
 
@@ -29,7 +30,7 @@ Value: TypeAlias = Wire | Parts
 Meaning: TypeAlias = Value | ModelError
 
 
-def each_part(function: Any, x: Value, *arguments: object) -> Any:
+def each_part(function: Callable[..., Wire], x: Value, *arguments: object) -> Value:
     """`function` of a real tensor, or of both parts of a complex one."""
     if isinstance(x, Parts):
         return Parts(function(x.real, *arguments), function(x.imag, *arguments))
@@ -43,7 +44,7 @@ class View:
     parent: Tensor
     remake: Callable[[], Tensor]
     op: str
-    settings: Sequence[Any]  # the arguments after the parent
+    settings: Arguments  # the arguments after the parent
 
 
 def share_storage(a: Tensor, b: Tensor) -> bool:

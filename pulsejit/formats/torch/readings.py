@@ -11,7 +11,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import torch
 
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from pulsejit.formats.torch.answers import Answers
 
 
-def _following(operation: Callable[..., float | bool], reflected: bool = False) -> Callable[..., Any]:
+def _following(
+    operation: Callable[..., float | bool], reflected: bool = False
+) -> Callable[..., Reading | bool]:
     """The method for a Python operator."""
 
-    def method(self: Reading, *others: object) -> object:
+    def method(self: Reading, *others: object) -> Reading | bool:
         if not all(isinstance(other, numbers.Number) for other in others):
             return NotImplemented
         values = [x.value if isinstance(x, Reading) else x for x in (self, *others)]
@@ -31,7 +33,13 @@ def _following(operation: Callable[..., float | bool], reflected: bool = False) 
     return method
 
 
-def _both_ways(operation: Callable[..., float]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _test(operation: Callable[..., bool]) -> Callable[..., bool]:
+    return cast("Callable[..., bool]", _following(operation))
+
+
+def _both_ways(
+    operation: Callable[..., float],
+) -> tuple[Callable[..., Reading | bool], Callable[..., Reading | bool]]:
     return _following(operation), _following(operation, reflected=True)
 
 
@@ -51,9 +59,9 @@ class Reading(torch.SymFloat):
     __pow__, __rpow__ = _both_ways(operator.pow)
     __neg__, __abs__, __round__ = _following(operator.neg), _following(abs), _following(round)
     __floor__, __ceil__, __trunc__ = _following(math.floor), _following(math.ceil), _following(math.trunc)
-    __eq__, __ne__, __bool__ = _following(operator.eq), _following(operator.ne), _following(bool)
-    __lt__, __le__ = _following(operator.lt), _following(operator.le)
-    __gt__, __ge__ = _following(operator.gt), _following(operator.ge)
+    __eq__, __ne__, __bool__ = _test(operator.eq), _test(operator.ne), _test(bool)
+    __lt__, __le__ = _test(operator.lt), _test(operator.le)
+    __gt__, __ge__ = _test(operator.gt), _test(operator.ge)
 
     def __float__(self) -> float:
         return float(self.answers.let_out(self.value))
@@ -67,7 +75,7 @@ class Reading(torch.SymFloat):
         return hash(self.answers.let_out(self.value))
 
     def is_integer(self) -> bool:
-        return self % 1 == 0
+        return bool(self % 1 == 0)
 
     def __format__(self, specification: str) -> str:
         return format(self.value, specification)

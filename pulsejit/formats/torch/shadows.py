@@ -7,7 +7,7 @@ again. So is `np.arange`. The shadows act as the builtins do on everything else,
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
@@ -39,7 +39,7 @@ def _number(value: object) -> object:
     return value.item() if isinstance(value, torch.Tensor) and value.ndim <= 1 else value
 
 
-def _int(*arguments: Any, **keywords: Any) -> object:
+def _int(*arguments: object, **keywords: object) -> object:
     numbers = [*map(_number, arguments)]
     is_followed = any(isinstance(number, Quantity | Reading) for number in numbers)
     return math.trunc(numbers[0]) if is_followed else int(*numbers, **keywords)  # type: ignore
@@ -50,7 +50,7 @@ def _float(value: Any = 0.0) -> object:
     return value * 1.0 if isinstance(value, Quantity | Reading) else float(value)
 
 
-def _range(*arguments: Any) -> Sequence[object] | Iterations:
+def _range(*arguments: object) -> Sequence[object] | Iterations:
     numbers: list[Any] = [*map(_number, arguments)]
     if not any(map(_is_quantity, numbers)):
         return range(*numbers)
@@ -61,11 +61,11 @@ def _range(*arguments: Any) -> Sequence[object] | Iterations:
     return [start + number * step for number in range(count)]
 
 
-def _rows(iterable: Any) -> Any:
+def _rows(iterable: Iterable[object]) -> Iterable[object]:
     return iterable.unbind(0) if isinstance(iterable, torch.Tensor) else iterable
 
 
-def _enumerate(iterable: Any, start: int = 0) -> object:
+def _enumerate(iterable: Iterable[object], start: int = 0) -> object:
     if isinstance(iterable := _rows(iterable), Iterations):
         return Iterations(iterable.count, lambda number: (start + number, iterable.item(number)))
     return enumerate(iterable, start)
@@ -79,7 +79,7 @@ def _zip(*iterables: Any, strict: bool = False) -> object:
     return Iterations(count, lambda number: tuple(each.item(number) for each in iterables))
 
 
-def _len(value: Any) -> object:
+def _len(value: Sized) -> object:
     if isinstance(value, Iterations):
         return value.count
     if isinstance(value, list | deque) and (length_of := _LENGTH_OF.get()):
@@ -88,7 +88,7 @@ def _len(value: Any) -> object:
 
 
 def _extreme(
-    builtin: Callable[..., object], pick: Callable[..., object], *arguments: Any, **keywords: Any
+    builtin: Callable[..., object], pick: Callable[..., object], *arguments: Any, **keywords: object
 ) -> object:
     items = list(arguments[0] if len(arguments) == 1 else arguments)
     if keywords or not any(map(_is_quantity, items)):

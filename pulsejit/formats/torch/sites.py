@@ -63,11 +63,16 @@ def is_the_modules(code: CodeType) -> bool:
     return not code.co_filename.startswith((_OWN_FOLDER, _TORCH_FOLDER))
 
 
+def is_a_layers(code: CodeType) -> bool:
+    """Whether code is that of one of PyTorch's layers, or of their base class."""
+    return code.co_filename.startswith(_LAYERS_FOLDER)
+
+
 def running_frames() -> Iterator[FrameType]:
     """The module's frames and those of PyTorch's layers, from the innermost out to the call of the module."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code is not call.__code__:
-        if is_the_modules(frame.f_code) or frame.f_code.co_filename.startswith(_LAYERS_FOLDER):
+        if is_the_modules(frame.f_code) or is_a_layers(frame.f_code):
             yield frame
         frame = frame.f_back
 

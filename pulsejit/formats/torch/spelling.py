@@ -1,7 +1,11 @@
 """PyTorch has many spellings of one op. Rules know each op by one name, and its arguments by one set."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+# Those of a call of any of PyTorch's functions, as the tracer passes them around.
+Arguments: TypeAlias = Sequence[Any]
+Keywords: TypeAlias = Mapping[str, Any]
 
 _RANDOM = {"rand", "randn", "rand_like", "randn_like"}
 # The rules that know how a complex tensor is held.
@@ -84,9 +88,7 @@ def out_of_place(name: str) -> str:
     return _AUGMENTED.get(name, name[:-1]) if is_in_place(name) else name
 
 
-def usual(
-    name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[str, Sequence[Any], dict[str, Any]]:
+def usual(name: str, arguments: Arguments, keywords: Keywords) -> tuple[str, Arguments, Keywords]:
     """A call in the spelling of its rule."""
     renamed = {_USUAL_KEYWORDS.get(key, key): value for key, value in keywords.items()}
     return (

@@ -9,8 +9,10 @@ Two habits of theirs have no place in a graph, so the module is put inside a fun
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +23,7 @@ from pulsejit.formats.torch.examples import Subject, mapped, tensors_in, with_te
 from pulsejit.inference import names
 
 Place = int | str  # of an item in what the module returns
+_MOST_MISSES = 200  # in the search for a chunk
 _LENGTHS = re.compile(r"(^|_)[a-z]?len(gth)?s?$")
 
 
@@ -127,42 +130,64 @@ class Step:
         return State(parameter, place, with_tensors(value, [*map(torch.zeros_like, tensors_in(value))]))
 
 
-def remedy(subject: Subject) -> str:
-    """For a refused module: the call that streams it by another of its methods, if one gives the same frames."""
+class Chunking(NamedTuple):
+    """How to call a method so that it gives the frames of the whole signal."""
+
+    method: str
+    example: tuple[Tensor | None, ...]
+    axis: int
+    advance: int
+
+    def __str__(self) -> str:
+        chunk, *lengths = tensors_in(self.example)
+        example = [
+            f"torch.zeros{tuple(chunk.shape)}",
+            *(f"torch.tensor({x.tolist()})" for x in lengths),
+            "None",
+        ]
+        options = f'axes={{"input": {self.axis}}}, advance={{"input": {self.advance}}}'
+        return f"pulsejit.from_torch(module.{self.method}, ({', '.join(example)}), {options})"
+
+
+def chunkings(subject: Subject) -> Iterator[Chunking]:
+    """One for each method that takes the example's arguments and then a state, and that gives the same frames."""
+    axis, others = subject.axes[0], subject.tensors[1:]
+    if (
+        axis is None
+        or len(subject.tensors) != len(subject.example)
+        or any(map(torch.is_floating_point, others))
+    ):
+        return
     for name, function in inspect.getmembers(type(subject.module), inspect.isfunction):
         parameters = [*inspect.signature(function).parameters][1:]
         takes_state = len(parameters) == len(subject.example) + 1 and names.is_memory(parameters[-1])
-        if takes_state and not name.startswith("_") and (axis := subject.axes[0]) is not None:
-            with subject.borrowed():
-                if call := _chunked_call(subject, getattr(subject.module, name), axis):
-                    return (
-                        f"\nIts method `{name}` takes a state and gives the same frames, so stream that:\n"
-                        f"    pulsejit.from_torch(module.{name}, {call})"
-                    )
-    return ""
+        if takes_state and not name.startswith("_") and (chunking := _chunking(subject, name, axis)):
+            yield chunking
 
 
-def _chunked_call(subject: Subject, method: Callable[..., object], axis: int) -> str:
-    """The arguments of `from_torch` with which two calls give the first frames of the whole example."""
+def _chunking(subject: Subject, name: str, axis: int) -> Chunking | None:
+    """The smallest chunk with which two calls give the first frames of the whole example."""
     signal, *others = subject.tensors
-    if len(subject.tensors) != len(subject.example) or any(x.is_floating_point() for x in others):
-        return ""
-    whole = subject.run(subject.tensors)[0]
-    for size in range(1, subject.length):
-        lengths = [torch.full_like(x, size) for x in others]
-        for advance in range(min(size, subject.length - size), 0, -1):
-            try:
-                first, *_, state = _items(method(signal.narrow(axis, 0, size), *lengths, None)).values()
-                second = tensors_in(method(signal.narrow(axis, advance, size), *lengths, state))[0]
-                frames = torch.cat([*tensors_in(first), second], axis)
-                is_same = torch.allclose(frames, whole.narrow(axis, 0, frames.shape[axis]), atol=1e-4)
-            except Exception:  # a module may raise anything
-                break
-            if is_same and frames.numel():
-                shape = tuple(signal.narrow(axis, 0, size).shape)
-                example = [f"torch.zeros{shape}", *(f"torch.tensor({x.tolist()})" for x in lengths), "None"]
-                return f'({", ".join(example)}), axes={{"input": {axis}}}, advance={{"input": {advance}}}'
-    return ""
+    whole, method, misses = subject.run(subject.tensors)[0], getattr(subject.module, name), 0
+
+    def matches(size: int, advance: int, lengths: Sequence[Tensor]) -> bool:
+        first, *_, state = _items(method(signal.narrow(axis, 0, size).clone(), *lengths, None)).values()
+        second = tensors_in(method(signal.narrow(axis, advance, size).clone(), *lengths, state))[0]
+        frames = torch.cat([*tensors_in(first), second], axis)
+        expected = whole.narrow(axis, 0, frames.shape[axis])
+        return frames.numel() > 0 and torch.allclose(frames, expected, atol=1e-4)
+
+    with subject.borrowed():
+        for size in range(1, subject.length):
+            lengths = [torch.full_like(x, size) for x in others]
+            with suppress(Exception):  # a module may raise anything, for a size that it does not take
+                for advance in range(min(size, subject.length - size), 0, -1):
+                    if matches(size, advance, lengths):
+                        chunk = torch.zeros_like(signal.narrow(axis, 0, size))
+                        return Chunking(name, (chunk, *lengths, None), axis, advance)
+                    if (misses := misses + 1) > _MOST_MISSES:
+                        return None
+    return None
 
 
 def _undecided(parameter: str) -> ModelError:

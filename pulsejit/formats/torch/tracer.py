@@ -6,7 +6,7 @@ thus becomes a constant, whatever ops made it. Every other call also goes to its
 
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -26,11 +26,10 @@ from pulsejit.formats.torch.memory import Meaning, Memory, Parts, Value, View, e
 from pulsejit.formats.torch.readings import Reading
 from pulsejit.formats.torch.rules import scalars
 from pulsejit.formats.torch.sites import Refusal, Site
+from pulsejit.formats.torch.spelling import Arguments, Keywords
 from pulsejit.graph import Wire
 
 Function = Callable[..., Any]
-Arguments = Sequence[Any]
-Keywords = Mapping[str, Any]
 
 _SIZES = {"shape", "size", "numel", "stride"}
 _READING_DATA = {
@@ -79,7 +78,7 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(
         self, function: Function, kinds: object, arguments: Arguments = (), keywords: Keywords | None = None
-    ) -> Any:
+    ) -> object:
         """PyTorch calls this in place of each of its functions, with the tracer switched off meanwhile."""
         keywords, name = keywords or {}, spelling.name_of(function)
         if self.answers.has_readings:
@@ -114,7 +113,8 @@ class Tracer(TorchFunctionMode):
             value = self.value(arguments[1])
             self.memory.views.pop(arguments[0], None)
             source(*arguments)
-            return self.memory.bind(arguments[0], value)
+            self.memory.bind(arguments[0], value)
+            return None
         if name == "numpy":
             raise Refusal(
                 "the signal leaves PyTorch for NumPy, where it cannot be followed", sites.current_site()
@@ -175,6 +175,8 @@ class Tracer(TorchFunctionMode):
             result_lists.require_no_unnamed_cut(frame, len(items))
 
     def _holds_results(self, items: object) -> bool:
+        if not self.answers.loops.frames:
+            return False
         with torch._C.DisableTorchFunction():
             meanings = [self.memory.meaning(tensor) for tensor in tensors_in(items)]
         wires = [meaning.real if isinstance(meaning, Parts) else meaning for meaning in meanings]

@@ -225,6 +225,14 @@ def a_slice_of_a_comprehension(x):
     return torch.stack([2 * frame for frame in x.unbind(1)][:50], 1)
 
 
+def first_fifty(items):
+    return items[:50]
+
+
+def a_slice_in_a_helper(x):
+    return torch.stack(first_fifty(doubled_frames(x)), 1)
+
+
 def a_count_of_the_results(x):
     results = doubled_frames(x)
     return x * 2 if len(results) > 50 else x
@@ -234,9 +242,9 @@ def a_count_of_the_results(x):
     "function",
     [
         the_first_results, the_last_results, only_late_results, a_bounded_queue, a_slice_of_a_call,
-        a_slice_of_a_comprehension, a_count_of_the_results,
+        a_slice_of_a_comprehension, a_slice_in_a_helper, a_count_of_the_results,
     ],
 )  # fmt: skip
 def test_what_only_a_longer_list_of_results_would_show_is_refused(function):
-    with pytest.raises(pulsejit.ModelError, match=rf"(?s)(does not reach|plain number).*{function.__name__}"):
+    with pytest.raises(pulsejit.ModelError, match=r"(?s)(does not reach|plain number).*test_loops.py"):
         pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)

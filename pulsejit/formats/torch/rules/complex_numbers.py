@@ -2,16 +2,26 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor
 
-from pulsejit.formats.torch.call import COMPOSITES, ON_COMPLEX, Call, listed, on_complex, rule
+from pulsejit.formats.torch.call import (
+    COMPOSITES,
+    ON_COMPLEX,
+    Call,
+    Numeric,
+    listed,
+    on_complex,
+    rule,
+)
 from pulsejit.formats.torch.memory import Parts, Value
 from pulsejit.formats.torch.rules.products import pairwise_equations
 from pulsejit.graph import Wire
 from pulsejit.graph.op import common_extent
+
+Part: TypeAlias = Numeric | None  # None is known to be zero
 
 
 @rule("real imag")
@@ -26,14 +36,14 @@ def from_parts(call: Call, real: Wire, imag: Wire) -> Parts:
     return Parts(call.graph.broadcast(real, shape), call.graph.broadcast(imag, shape))
 
 
-def _parts(z: Any) -> tuple[Any, Any]:
+def _parts(z: Tensor | complex) -> tuple[Part, Part]:
     """Of a tensor or a number, with None for a part that is known to be zero."""
     if type(z) is complex:
         return z.real or None, z.imag
-    return (z.real, z.imag) if isinstance(z, Tensor) and z.is_complex() else (z, None)
+    return (z.real, z.imag) if isinstance(z, Tensor) and z.is_complex() else (cast(Numeric, z), None)
 
 
-def _sum(a: Any, b: Any, sign: float = 1) -> Any:
+def _sum(a: Part, b: Part, sign: float = 1) -> Part:
     return (
         a
         if b is None
@@ -47,16 +57,16 @@ def _sum(a: Any, b: Any, sign: float = 1) -> Any:
     )
 
 
-def _joined(real: Any, imag: Any) -> Tensor:
-    like = real if isinstance(real, Tensor) else imag
+def _joined(real: Part, imag: Part) -> Tensor:
+    like = next(x for x in (real, imag) if isinstance(x, Tensor))
     parts = [x if isinstance(x, Tensor) else like.new_tensor(x or 0) for x in (real, imag)]
     return torch.complex(*(x.to(torch.result_type(*parts)) for x in parts))
 
 
-def _product(multiply: Callable[[Any, Any], Any], input: Any, other: Any) -> Tensor:
+def _product(multiply: Callable[..., Tensor], input: Tensor | complex, other: Tensor | complex) -> Tensor:
     """Any `multiply` that is linear in each of its two operands."""
 
-    def times(x: Any, y: Any) -> Any:
+    def times(x: Part, y: Part) -> Part:
         return None if x is None or y is None else multiply(x, y)
 
     (a, b), (c, d) = _parts(input), _parts(other)
@@ -64,15 +74,15 @@ def _product(multiply: Callable[[Any, Any], Any], input: Any, other: Any) -> Ten
 
 
 @on_complex("add")
-def add(input: Any, other: Any, alpha: float = 1) -> Tensor:
+def add(input: Tensor | complex, other: Tensor | complex, alpha: float = 1) -> Tensor:
     return _joined(*(_sum(a, b, alpha) for a, b in zip(_parts(input), _parts(other))))
 
 
 @on_complex("div")
-def div(input: Any, other: Any) -> Tensor:
+def div(input: Tensor | complex, other: Tensor | complex) -> Tensor:
     if type(other) is complex:
-        return input * (1 / other)
-    if _parts(other)[1] is None:
+        return cast(Tensor, input) * (1 / other)
+    if not (isinstance(other, Tensor) and other.is_complex()):
         return _product(torch.div, input, other)
     return input * other.conj() / _energy(other)
 
@@ -103,7 +113,7 @@ def _layer(
 
 
 @on_complex("to type type_as cfloat cdouble")
-def convert(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+def convert(input: Tensor, *arguments: object, **keywords: object) -> Tensor:
     """The tracer gives the result its precision."""
     named = [x.dtype if isinstance(x, Tensor) else x for x in (*arguments, *keywords.values())]
     dtype = next((x for x in named if isinstance(x, torch.dtype)), torch.complex64)
@@ -118,7 +128,7 @@ def tanh(input: Tensor) -> Tensor:
 
 
 @on_complex("pow")
-def power(input: Tensor, exponent: Any) -> Tensor:
+def power(input: Tensor, exponent: Numeric) -> Tensor:
     return (
         input * input
         if not isinstance(exponent, Tensor) and exponent == 2

@@ -10,10 +10,19 @@ from torch import Tensor
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.functions import positions_along
-from pulsejit.formats.torch.call import COMPOSITES, Call, composite, linear_rule, listed, rule
+from pulsejit.formats.torch.call import (
+    COMPOSITES,
+    Call,
+    Counts,
+    Numeric,
+    Operand,
+    composite,
+    linear_rule,
+    listed,
+    rule,
+)
 from pulsejit.formats.torch.iterations import along
-from pulsejit.formats.torch.lengths import Quantity, greater, lesser, moves
-from pulsejit.formats.torch.rules.pointwise import Operand
+from pulsejit.formats.torch.lengths import Number, Quantity, greater, lesser, moves
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import BOOL, INT
@@ -29,10 +38,10 @@ class Run(NamedTuple):
     step: int = 1
 
 
-def _run(call: Call, extent: Any, item: slice) -> Run:
+def _run(call: Call, extent: int, item: slice) -> Run:
     """What a slice takes. Where it is clamped only for short signals, the comparison is recorded."""
 
-    def position(index: Any) -> Any:
+    def position(index: Number) -> Number:
         if isinstance(index, Quantity) and type(extent) is int and dims.grows(index.formula):
             place = index + extent * (index.value < 0)
             for slack in (place, extent - place):
@@ -48,7 +57,7 @@ def _run(call: Call, extent: Any, item: slice) -> Run:
     return Run(call.dim(start), call.dim(greater(-((start - stop) // step), 0)), step)
 
 
-def _position(call: Call, extent: Any, index: Operand) -> Dim:
+def _position(call: Call, extent: int, index: Operand) -> Dim:
     number = call.number(index)
     return call.dim(number + extent if number < 0 else number)
 
@@ -72,7 +81,7 @@ def _items(call: Call, x: Wire, index: object) -> list[Any]:
     items[gap : gap + 1] = rest
     extents = (call.extent(x, axis) for axis in range(x.rank))
 
-    def resolved(item: Any, extent: Any) -> object:
+    def resolved(item: Operand | slice, extent: int) -> object:
         if isinstance(item, Wire) and (item.rank or not (item in call.numbers or item.value is not None)):
             return call.graph.cast(item, INT)
         return _run(call, extent, item) if isinstance(item, slice) else _position(call, extent, item)
@@ -186,12 +195,14 @@ def _laid_out(x: Wire, axis: int, run: Run, extent: Dim) -> Wire:
     return graph.pad(x, axis, run.start, extent - run.start - x.shape[axis])
 
 
-def _pieces(x: Tensor, dim: int, cuts: Sequence[Any]) -> list[Tensor]:
+def _pieces(x: Tensor, dim: int, cuts: Sequence[int]) -> list[Tensor]:
     return [along(x, dim, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
 
 
 @composite("split split_with_sizes")
-def split(input: Tensor, split_size: Any = None, dim: int = 0, split_sizes: Any = None) -> list[Tensor]:
+def split(
+    input: Tensor, split_size: Counts | None = None, dim: int = 0, split_sizes: Counts = ()
+) -> list[Tensor]:
     size = split_sizes if split_size is None else split_size
     sizes = size if isinstance(size, Sequence) else [size] * -(-input.shape[dim] // size)
     return _pieces(input, dim, list(itertools.accumulate(sizes))[:-1])
@@ -205,7 +216,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
 
 
 @composite("tensor_split")
-def tensor_split(input: Tensor, cuts: Any, dim: int = 0) -> list[Tensor]:
+def tensor_split(input: Tensor, cuts: Counts, dim: int = 0) -> list[Tensor]:
     if isinstance(cuts, int):
         size, extra = divmod(input.shape[dim], cuts)
         cuts = [number * size + lesser(number, extra) for number in range(1, cuts)]
@@ -213,7 +224,7 @@ def tensor_split(input: Tensor, cuts: Any, dim: int = 0) -> list[Tensor]:
 
 
 @composite("narrow")
-def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     start = start + input.shape[dim] if start < 0 else start
     return along(input, dim, slice(start, start + length))
 
@@ -257,7 +268,7 @@ def diff(
     return y
 
 
-def _index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+def _index_fill(input: Tensor, dim: int, index: Tensor, value: Numeric) -> Tensor:
     is_listed = (torch.arange(input.shape[dim])[:, None] == index % input.shape[dim]).any(1)
     return input.transpose(dim, -1).masked_fill(is_listed, value).transpose(dim, -1)
 

@@ -1,14 +1,25 @@
 """Ops that only move elements: reshaping, transposing, joining, repeating and padding."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.torch.call import COMPOSITES, Axes, Call, axes_of, composite, linear_rule, listed
+from pulsejit.formats.torch.call import (
+    COMPOSITES,
+    Axes,
+    Call,
+    Counts,
+    Operand,
+    Sizes,
+    axes_of,
+    composite,
+    linear_rule,
+    listed,
+)
 from pulsejit.formats.torch.lengths import Number, lesser
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.builder import axis_of
@@ -17,10 +28,12 @@ PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", 
 
 
 @linear_rule("view reshape")
-def reshape(call: Call, input: Wire, *sizes: Any, shape: Any = None, size: Any = None) -> Wire:
+def reshape(
+    call: Call, input: Wire, *sizes: Sizes, shape: Sequence[Operand] = (), size: Sequence[Operand] = ()
+) -> Wire:
     if sizes and isinstance(sizes[0], torch.dtype):
         raise ModelError("a tensor cannot be viewed as another type: convert it with .to()")
-    return call.graph.reshape(input, call.shape(sizes or shape or size or ()))
+    return call.graph.reshape(input, call.shape(sizes or shape or size))
 
 
 @linear_rule("flatten ravel")
@@ -36,7 +49,7 @@ def unflatten(call: Call, input: Wire, dim: int, sizes: Sequence[Number]) -> Wir
 
 
 @linear_rule("squeeze")
-def squeeze(call: Call, input: Wire, *axes: Any, dim: Axes = None) -> Wire:
+def squeeze(call: Call, input: Wire, *axes: Counts, dim: Axes = None) -> Wire:
     named = axes_of(listed(axes) or dim, input.rank)
     return call.graph.squeeze(input, *(axis for axis in named if input.shape[axis] == 1))
 
@@ -47,7 +60,7 @@ def unsqueeze(call: Call, input: Wire, dim: int) -> Wire:
 
 
 @linear_rule("permute")
-def permute(call: Call, input: Wire, *order: Any, dims: Sequence[int] = ()) -> Wire:
+def permute(call: Call, input: Wire, *order: Counts, dims: Sequence[int] = ()) -> Wire:
     return call.graph.transpose(input, listed(order) or dims)
 
 
@@ -59,20 +72,20 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 
 
 @composite("movedim")
-def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+def movedim(input: Tensor, source: Counts, destination: Counts) -> Tensor:
     # An array whose extents are the numbers of its axes shows the order.
     return input.permute(np.moveaxis(np.empty(range(input.ndim)), source, destination).shape)
 
 
 @linear_rule("expand broadcast_to")
-def expand(call: Call, input: Wire, *sizes: Any, size: Any = None) -> Wire:
+def expand(call: Call, input: Wire, *sizes: Sizes, size: Sequence[Operand] = ()) -> Wire:
     return call.graph.broadcast(
         input, [1 if extent == -1 else extent for extent in call.shape(sizes or size)]
     )
 
 
 @composite("repeat tile")
-def repeat(input: Tensor, *counts: Any, repeats: Any = None, dims: Any = None) -> Tensor:
+def repeat(input: Tensor, *counts: Counts, repeats: Sequence[int] = (), dims: Sequence[int] = ()) -> Tensor:
     times = listed(counts or repeats or dims)
     y = input[(None,) * (len(times) - input.ndim)]
     for axis, count in enumerate(times, y.ndim - len(times)):
@@ -82,7 +95,7 @@ def repeat(input: Tensor, *counts: Any, repeats: Any = None, dims: Any = None) -
 
 @composite("repeat_interleave")
 def repeat_interleave(
-    input: Tensor, repeats: Any, dim: int | None = None, output_size: object = None
+    input: Tensor, repeats: int | Tensor, dim: int | None = None, output_size: object = None
 ) -> Tensor:
     y, axis = (input.flatten(), 0) if dim is None else (input, dim % input.ndim)
     if isinstance(repeats, Tensor) and repeats.ndim:
@@ -90,9 +103,9 @@ def repeat_interleave(
     return _spread(y, axis + 1, repeats).flatten(axis, axis + 1)
 
 
-def _spread(x: Tensor, axis: int, count: int) -> Tensor:
+def _spread(x: Tensor, axis: int, count: int | Tensor) -> Tensor:
     """With a new axis of `count` copies."""
-    return x.unsqueeze(axis).expand(*[-1] * axis, count, *[-1] * (x.ndim - axis))
+    return x.unsqueeze(axis).expand(*[-1] * axis, cast(int, count), *[-1] * (x.ndim - axis))
 
 
 @linear_rule("cat stack")
@@ -103,14 +116,14 @@ def cat(call: Call, tensors: Sequence[Wire], dim: int = 0) -> Wire:
 
 
 @linear_rule("flip")
-def flip(call: Call, input: Wire, *axes: Any, dims: Sequence[int] = ()) -> Wire:
+def flip(call: Call, input: Wire, *axes: Counts, dims: Sequence[int] = ()) -> Wire:
     for axis in listed(axes) or listed([dims]):
         input = call.graph.flip(input, axis)
     return input
 
 
 @composite("roll")
-def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+def roll(input: Tensor, shifts: Counts, dims: Counts | None = None) -> Tensor:
     if dims is None:
         return input.flatten().roll(shifts, 0).view_as(input)
     for shift, axis in zip(listed([shifts]), listed([dims])):
@@ -120,7 +133,9 @@ def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
 
 
 @linear_rule("pad")
-def pad(call: Call, input: Wire, pad: Sequence[Any], mode: str = "constant", value: Any = None) -> Wire:
+def pad(
+    call: Call, input: Wire, pad: Sequence[Operand], mode: str = "constant", value: Operand | None = None
+) -> Wire:
     widths = [call.answers.padding(call.dim(width)) for width in pad]
     for index, (before, after) in enumerate(zip(widths[::2], widths[1::2])):
         input = call.graph.pad(input, -1 - index, before, after, PAD_MODES[mode], call.fixed(value or 0))

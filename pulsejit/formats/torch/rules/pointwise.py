@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -10,12 +9,19 @@ from torch import Tensor
 
 from pulsejit.errors import ModelError
 from pulsejit.formats import functions
-from pulsejit.formats.torch.call import COMPOSITES, RULES, Call, composite, linear_rule, rule
+from pulsejit.formats.torch.call import (
+    COMPOSITES,
+    RULES,
+    Call,
+    Numeric,
+    Operand,
+    composite,
+    linear_rule,
+    rule,
+)
 from pulsejit.formats.torch.lengths import Number
 from pulsejit.graph import Wire
 from pulsejit.graph.op import BOOL, FLOAT, INT
-
-Operand: TypeAlias = Wire | Number
 
 _SAME_NAMES = "neg abs sign sqrt exp expm1 log log1p tanh sigmoid erf sin cos atan not and or xor pow fmod"
 _OTHER_NAMES = {
@@ -202,11 +208,13 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return value * gate.sigmoid()
 
 
-def _fake_quantized(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Tensor:
+def _fake_quantized(
+    input: Tensor, scale: Numeric, zero_point: Numeric, quant_min: int, quant_max: int
+) -> Tensor:
     return (((input * (1 / scale)).round() + zero_point).clamp(quant_min, quant_max) - zero_point) * scale
 
 
-def _tensor(value: Any) -> Tensor:
+def _tensor(value: Numeric) -> Tensor:
     return value if isinstance(value, Tensor) else torch.tensor(value)
 
 

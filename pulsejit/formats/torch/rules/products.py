@@ -3,13 +3,18 @@
 import math
 import string
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.torch.call import COMPOSITES, Call, composite, listed, rule
+from pulsejit.formats.torch.call import (
+    COMPOSITES,
+    Call,
+    composite,
+    listed,
+    rule,
+)
 from pulsejit.graph import Wire
 
 
@@ -26,7 +31,7 @@ def linear(call: Call, input: Wire, weight: Wire, bias: Wire | None = None) -> W
 
 
 @rule("einsum")
-def einsum(call: Call, equation: str, *operands: Any, path: object = None) -> Wire:
+def einsum(call: Call, equation: str, *operands: Wire | Sequence[Wire], path: object = None) -> Wire:
     graph, wires = call.graph, listed(operands)
     *products, last = pairwise_equations(equation, [wire.rank for wire in wires])
     y, (labels, result) = wires[0], last.split("->")

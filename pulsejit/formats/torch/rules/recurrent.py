@@ -68,16 +68,24 @@ class Cell:
 
 
 @rule("rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell")
-def cell(call: Call, input: Wire, hx: Any, *weights: Wire) -> list[Wire]:
+def cell(call: Call, input: Wire, hx: Wire | Sequence[Wire], *weights: Wire) -> list[Wire]:
     layer = Cell(call.name.removesuffix("_cell"), *weights)
     return layer.advance(layer.gates(input), listed([hx]), layer.inner_weights())
 
 
 @rule("rnn_tanh rnn_relu gru lstm")
 def layers(
-    call: Call, input: Wire, hx: Any, weights: Sequence[Wire], has_biases: bool, num_layers: int, dropout: float,
-    train: bool, bidirectional: bool, batch_first: bool,
-) -> list[Wire]:  # fmt: skip
+    call: Call,
+    input: Wire,
+    hx: Wire | Sequence[Wire],
+    weights: Sequence[Wire],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> list[Wire]:
     graph, directions = call.graph, (False, True)[: 1 + bidirectional]
     cells = _cells(call.name, weights, num_layers * len(directions), has_biases)
     x = graph.move_axis(input, int(batch_first), 0)

@@ -1,14 +1,22 @@
 """Sums, extremes, norms and running totals."""
 
 import math
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from pulsejit.errors import ModelError
 from pulsejit.formats import functions
-from pulsejit.formats.torch.call import COMPOSITES, Axes, Call, axes_of, composite, linear_rule, rule
+from pulsejit.formats.torch.call import (
+    COMPOSITES,
+    Axes,
+    Call,
+    axes_of,
+    composite,
+    linear_rule,
+    rule,
+)
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.compute import neutral
@@ -35,16 +43,20 @@ def position(call: Call, input: Wire, dim: int | None = None, keepdim: bool = Fa
 
 
 @composite("max")
-def maximum(input: Tensor, dim: Any = None, keepdim: bool = False, other: Tensor | None = None) -> object:
-    if isinstance(other := dim if other is None else other, Tensor):
-        return torch.maximum(input, other)
+def maximum(
+    input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, other: Tensor | None = None
+) -> object:
+    if isinstance(dim, Tensor) or other is not None:
+        return torch.maximum(input, cast(Tensor, dim) if other is None else other)
     return input.amax() if dim is None else (input.amax(dim, keepdim), input.argmax(dim, keepdim))
 
 
 @composite("min")
-def minimum(input: Tensor, dim: Any = None, keepdim: bool = False, other: Tensor | None = None) -> object:
-    if isinstance(other := dim if other is None else other, Tensor):
-        return torch.minimum(input, other)
+def minimum(
+    input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, other: Tensor | None = None
+) -> object:
+    if isinstance(dim, Tensor) or other is not None:
+        return torch.minimum(input, cast(Tensor, dim) if other is None else other)
     return input.amin() if dim is None else (input.amin(dim, keepdim), input.argmin(dim, keepdim))
 
 
@@ -92,13 +104,14 @@ def _loss(errors: Tensor, reduction: int) -> Tensor:
 @composite("var")
 def variance(
     input: Tensor,
-    dim: Any = None,
+    dim: Axes = None,
     unbiased: bool = True,
     keepdim: bool = False,
     correction: float | None = None,
 ) -> Tensor:
     if isinstance(dim, bool):
-        dim, unbiased = None, dim
+        unbiased = dim
+        dim = None
     axes = axes_of(dim, input.ndim)
     count = math.prod(input.shape[axis] for axis in axes)
     centred = input - input.mean(axes, keepdim=True)
@@ -127,11 +140,15 @@ def vector_norm(
 
 @composite("linalg_norm")
 def norm(
-    input: Tensor, ord: Any = None, dim: Axes = None, keepdim: bool = False, dtype: object = None
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Axes = None,
+    keepdim: bool = False,
+    dtype: object = None,
 ) -> Tensor:
     if ord not in (None, "fro") and len(axes_of(dim, input.ndim)) > 1:
         raise ModelError("of the norms of a matrix, only Frobenius's is supported")
-    return vector_norm(input, 2 if ord in (None, "fro") else ord, dim, keepdim)
+    return vector_norm(input, 2 if ord is None or isinstance(ord, str) else ord, dim, keepdim)
 
 
 @rule("softmax")

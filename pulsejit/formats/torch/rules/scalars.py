@@ -5,14 +5,14 @@ They keep their formula, so that they can size a padding or a slice afterwards.
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from torch import Tensor
 
 from pulsejit.formats.torch.call import Call, listed
 from pulsejit.formats.torch.examples import mapped
 from pulsejit.formats.torch.lengths import Number, Quantity, greater, lesser
+from pulsejit.formats.torch.spelling import Arguments, Keywords
 from pulsejit.graph import Wire
 
 # Each gives back the one element of its first operand, in another type or shape at most.
@@ -37,7 +37,7 @@ def _clamp(x: Number, min: Number | None = None, max: Number | None = None) -> N
     return x if max is None else lesser(x, max)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., Number]] = {
     **dict.fromkeys(_KEEPING.split(), lambda x, *_, **__: listed([x])[0]),
     **{name: getattr(operator, name) for name in ("neg", "abs", "mul", "eq", "ne", "lt", "le", "gt", "ge")},
     **{name: getattr(math, name) for name in ("floor", "ceil", "trunc")},
@@ -56,7 +56,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def computed(call: Call, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Number | None:
+def computed(call: Call, arguments: Arguments, keywords: Keywords) -> Number | None:
     """The call's result as a number, if it follows from the length by arithmetic alone."""
     if call.name not in _FUNCTIONS or not isinstance(call.result, Tensor) or call.result.numel() != 1:
         return None

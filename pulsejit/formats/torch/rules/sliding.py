@@ -3,15 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.torch.call import Call, linear_rule, per_axis, rule
+from pulsejit.formats.torch.call import Call, Counts, Operand, Sizes, linear_rule, per_axis, rule
 from pulsejit.formats.torch.lengths import formula_of
 from pulsejit.graph import Wire, dims, exact
 from pulsejit.graph.resampling import Interpolation, resize
-
-Setting = int | Sequence[int]
 
 
 def _axis_count(call: Call) -> int:
@@ -31,15 +28,15 @@ def _batched(function: Callable[..., Wire]) -> Callable[..., Wire]:
     return with_batch
 
 
-def _settings(call: Call, *settings: object) -> list[list[int]]:
+def _settings(call: Call, *settings: Counts) -> list[list[int]]:
     return [[call.fixed(item) for item in per_axis(setting, _axis_count(call))] for setting in settings]
 
 
 @rule("conv1d conv2d conv3d")
 @_batched
 def conv(
-    call: Call, input: Wire, weight: Wire, bias: Wire | None = None, stride: Setting = 1,
-    padding: Setting | str = 0, dilation: Setting = 1, groups: int = 1,
+    call: Call, input: Wire, weight: Wire, bias: Wire | None = None, stride: Counts = 1,
+    padding: Counts | str = 0, dilation: Counts = 1, groups: int = 1,
 ) -> Wire:  # fmt: skip
     strides, dilations = _settings(call, stride, dilation)
     if isinstance(padding, str):
@@ -55,8 +52,8 @@ def conv(
 @rule("conv_transpose1d conv_transpose2d conv_transpose3d")
 @_batched
 def deconv(
-    call: Call, input: Wire, weight: Wire, bias: Wire | None = None, stride: Setting = 1, padding: Setting = 0,
-    output_padding: Setting = 0, groups: int = 1, dilation: Setting = 1,
+    call: Call, input: Wire, weight: Wire, bias: Wire | None = None, stride: Counts = 1, padding: Counts = 0,
+    output_padding: Counts = 0, groups: int = 1, dilation: Counts = 1,
 ) -> Wire:  # fmt: skip
     strides, dilations, crops = _settings(call, stride, dilation, padding)
     extras = call.shape(per_axis(output_padding, _axis_count(call)))
@@ -67,7 +64,7 @@ def deconv(
 
 
 def _pool(
-    call: Call, kind: str, x: Wire, settings: Sequence[object], ceil_mode: bool, padding_counts: bool = False
+    call: Call, kind: str, x: Wire, settings: Sequence[Counts], ceil_mode: bool, padding_counts: bool = False
 ) -> Wire:
     """`settings` are the kernel, stride, padding and dilation."""
     kernel, strides, widths, dilations = _settings(
@@ -90,7 +87,7 @@ def _pool(
 @rule("max_pool1d max_pool2d max_pool3d")
 @_batched
 def max_pool(
-    call: Call, input: Wire, kernel_size: Setting, stride: Setting = (), padding: Setting = 0, dilation: Setting = 1,
+    call: Call, input: Wire, kernel_size: Counts, stride: Counts = (), padding: Counts = 0, dilation: Counts = 1,
     ceil_mode: bool = False, return_indices: bool = False,
 ) -> Wire:  # fmt: skip
     return _pool(call, "max", input, (kernel_size, stride, padding, dilation), ceil_mode)
@@ -99,7 +96,7 @@ def max_pool(
 @rule("avg_pool1d avg_pool2d avg_pool3d")
 @_batched
 def average_pool(
-    call: Call, input: Wire, kernel_size: Setting, stride: Setting = (), padding: Setting = 0, ceil_mode: bool = False,
+    call: Call, input: Wire, kernel_size: Counts, stride: Counts = (), padding: Counts = 0, ceil_mode: bool = False,
     count_include_pad: bool = True, divisor_override: int | None = None,
 ) -> Wire:  # fmt: skip
     kind = "sum" if divisor_override else "mean"
@@ -109,13 +106,10 @@ def average_pool(
 
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d")
 def adaptive_pool(
-    call: Call, input: Wire, output_size: Any, return_indices: bool = False
+    call: Call, input: Wire, output_size: Operand | Sequence[Operand | None], return_indices: bool = False
 ) -> list[Wire | ModelError]:
-    graph, kind, sizes = (
-        call.graph,
-        "max" if "max" in call.name else "mean",
-        per_axis(output_size, _axis_count(call)),
-    )
+    graph, kind = call.graph, "max" if "max" in call.name else "mean"
+    sizes: list[Operand | None] = per_axis(output_size, _axis_count(call))
     for axis, given in enumerate(sizes, input.rank - len(sizes)):
         extent = input.shape[axis]
         if given is None or dims.same(size := call.dim(given), extent):
@@ -148,7 +142,7 @@ def unfold(call: Call, input: Wire, dimension: int, size: int, step: int) -> Wir
 
 @linear_rule("im2col")
 def patches(
-    call: Call, input: Wire, kernel_size: Setting, dilation: Setting, padding: Setting, stride: Setting
+    call: Call, input: Wire, kernel_size: Counts, dilation: Counts, padding: Counts, stride: Counts
 ) -> Wire:
     """`F.unfold`: [.., channel, height, width] to [.., channel * taps, positions]."""
     graph, first = call.graph, input.rank - 2
@@ -167,11 +161,11 @@ def patches(
 def fold(
     call: Call,
     input: Wire,
-    output_size: Any,
-    kernel_size: Setting,
-    dilation: Setting,
-    padding: Setting,
-    stride: Setting,
+    output_size: Sizes,
+    kernel_size: Counts,
+    dilation: Counts,
+    padding: Counts,
+    stride: Counts,
 ) -> Wire:
     """`F.fold`, which adds up what `patches` cuts out."""
     graph, first = call.graph, input.rank - 1
@@ -192,22 +186,33 @@ def fold(
 
 
 @rule("upsample_nearest1d upsample_nearest2d _upsample_nearest_exact1d _upsample_nearest_exact2d")
-def nearest(call: Call, input: Wire, output_size: Any, scale_factors: Any) -> Wire:
+def nearest(
+    call: Call, input: Wire, output_size: Sequence[Operand] | None, scale_factors: Sequence[float] | None
+) -> Wire:
     how = Interpolation("nearest", "tf_half_pixel_for_nn" if "exact" in call.name else "asymmetric")
     return _resized(call, input, output_size, scale_factors, how)
 
 
 @rule("upsample_linear1d upsample_bilinear2d upsample_bicubic2d")
-def interpolate(call: Call, input: Wire, output_size: Any, align_corners: bool, scale_factors: Any) -> Wire:
+def interpolate(
+    call: Call,
+    input: Wire,
+    output_size: Sequence[Operand] | None,
+    align_corners: bool,
+    scale_factors: Sequence[float] | None,
+) -> Wire:
     how = Interpolation(
         "cubic" if "cubic" in call.name else "linear", "align_corners" if align_corners else "half_pixel"
     )
     return _resized(call, input, output_size, scale_factors, how)
 
 
-def _resized(call: Call, x: Wire, sizes: Any, scales: Any, how: Interpolation) -> Wire:
+def _resized(
+    call: Call, x: Wire, sizes: Sequence[Operand] | None, scales: Sequence[float] | None, how: Interpolation
+) -> Wire:
     for index, axis in enumerate(range(2, x.rank)):
-        size = call.dim(sizes[index] if sizes else math.floor(call.extent(x, axis) * scales[index]))
-        scale = formula_of(scales[index]) if scales else exact.ratio(size, x.shape[axis])
+        factor = scales[index] if scales else 1
+        size = call.dim(sizes[index] if sizes else math.floor(call.extent(x, axis) * factor))
+        scale = formula_of(factor) if scales else exact.ratio(size, x.shape[axis])
         x = resize(call.graph, x, axis, size, scale, how)
     return x

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from pulsejit.errors import ModelError
-from pulsejit.formats.torch.call import Call, composite, linear_rule, rule
+from pulsejit.formats.torch.call import Call, Numeric, Operand, Sizes, composite, linear_rule, rule
 from pulsejit.formats.torch.lengths import Number, Quantity
-from pulsejit.formats.torch.rules.pointwise import Operand
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
@@ -21,17 +20,17 @@ def _filled(call: Call, shape: Sequence[Dim], value: Operand) -> Wire | None:
     return call.graph.broadcast(call.wire(value), shape) if varies or dims.symbols(*shape) else None
 
 
-def _shape(call: Call, arguments: Sequence[Any], size: Sequence[Any] | None) -> Sequence[Dim]:
+def _shape(call: Call, arguments: Sequence[Sizes], size: Sequence[Operand] | None) -> Sequence[Dim]:
     """Of `zeros(2, 3)`, `x.new_zeros(2, 3)` or `zeros_like(x)`."""
     if call.name.endswith("_like"):
-        return arguments[0].shape
+        return cast(Wire, arguments[0]).shape
     return call.shape(arguments[call.name.startswith("new") :] if size is None else size)
 
 
 @linear_rule("zeros zeros_like new_zeros empty empty_like new_empty new")
 @rule("ones ones_like new_ones")
 def uniform(
-    call: Call, *arguments: Any, size: Sequence[Any] | None = None, dtype: object = None
+    call: Call, *arguments: Sizes, size: Sequence[Operand] | None = None, dtype: object = None
 ) -> Wire | None:
     return _filled(call, _shape(call, arguments, size), int("ones" in call.name))
 
@@ -39,22 +38,22 @@ def uniform(
 @rule("full full_like new_full")
 def full(
     call: Call,
-    *arguments: Any,
-    size: Sequence[Any] | None = None,
-    fill_value: Any = None,
+    *arguments: Sizes,
+    size: Sequence[Operand] | None = None,
+    fill_value: Sizes | None = None,
     dtype: object = None,
 ) -> Wire | None:
     if fill_value is None:
         *rest, fill_value = arguments
         arguments = tuple(rest)
-    return _filled(call, _shape(call, arguments, size), fill_value)
+    return _filled(call, _shape(call, arguments, size), cast(Operand, fill_value))
 
 
 @rule("rand randn rand_like randn_like")
 def noise(
     call: Call,
-    *arguments: Any,
-    size: Sequence[Any] | None = None,
+    *arguments: Sizes,
+    size: Sequence[Operand] | None = None,
     dtype: object = None,
     generator: object = None,
 ) -> Wire:
@@ -68,14 +67,14 @@ def noise(
 
 
 @rule("tensor as_tensor asarray scalar_tensor")
-def tensor(call: Call, data: Any, dtype: object = None) -> Wire:
+def tensor(call: Call, data: Sizes, dtype: object = None) -> Wire:
     if not isinstance(data, Sequence):
         return call.wire(data)
     return call.graph.concat([call.graph.unsqueeze(tensor(call, item), 0) for item in data], 0)
 
 
 @composite("new_tensor")
-def new_tensor(input: Tensor, data: Any, dtype: torch.dtype | None = None) -> Tensor:
+def new_tensor(input: Tensor, data: Numeric | Sequence[Numeric], dtype: torch.dtype | None = None) -> Tensor:
     return torch.as_tensor(data, dtype=dtype or input.dtype)
 
 

@@ -1,9 +1,8 @@
 """`torch.fft`, `torch.stft` and `torch.istft`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import torch
@@ -71,6 +70,7 @@ def stft(
     y = each_part(
         graph.move_axis, _transform(framed, size, False, real, "ortho" if normalized else None), -1, -2
     )
+    assert isinstance(y, Parts)
     return y if call.result.is_complex() else dsp.from_parts(y.real, y.imag)
 
 
@@ -88,9 +88,14 @@ def istft(
 
 
 def _over_axes(
-    last: Any, others: Any, rank: int | None, input: Tensor, s: Sequence[int] | None = None, dim: Axes = None,
+    last: Callable[..., Tensor],
+    others: Callable[..., Tensor],
+    rank: int | None,
+    input: Tensor,
+    s: Sequence[int] | None = None,
+    dim: Axes = None,
     norm: str | None = None,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """A transform over several axes, one after another. The real one comes first, or in an inverse last."""
     count = rank or (len(s) if s else input.ndim)
     axes = axes_of(dim or range(-count, 0), input.ndim)
