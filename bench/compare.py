@@ -17,12 +17,16 @@ def measure(entry, pulse=None, rounded=False):
     own = {"pulsejit": workloads.stepper(entry, pulse=pulse)}
     if rounded:
         own[_ROUNDED] = workloads.stepper(entry, pulse=pulse, snr=_SNR)
-    samples = timing.race(own | peers.calls(entry, pulse or 1))
+    others = peers.calls(entry, pulse or 1)
+    samples = timing.race(own | others)
     row = {name: float(np.median(values)) for name, values in samples.items()}
     best = min((row[peer] for peer in peers.NAMES if peer in row), default=None)
     stages = workloads.compiled(entry, pulse=pulse).artifact.stages
     work = (sum(stage[key] for stage in stages) for key in ("multiply_adds", "weight_bytes"))
     row |= {"p99": np.percentile(samples["pulsejit"], 99), "limit": limits().seconds(*work) * 1e6}
+    swept = timing.swept_medians({"pulsejit": own["pulsejit"], **others})
+    row["swept"] = swept.pop("pulsejit")
+    row["swept ratio"] = min(swept.values()) / row["swept"] if swept else None
     row["rounded ratio"] = best / row[_ROUNDED] if best and rounded else None
     return {**row, "model": entry["name"], "pulse": pulse or "call", "ratio": best and best / row["pulsejit"]}
 
@@ -31,10 +35,19 @@ def chart(rows, path):
     from matplotlib.figure import Figure
 
     rows = sorted(rows, key=lambda row: row["ratio"])
-    figure = Figure(figsize=(7, 0.26 * len(rows) + 1), layout="constrained")
+    figure = Figure(figsize=(7, 0.32 * len(rows) + 1), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([row["model"] for row in rows], [row["ratio"] for row in rows], color="#3b6ea5")
-    axes.bar_label(bars, fmt="%.1fx", padding=3)
+    for key, label, colour, shift in (
+        ("ratio", "exact", "#3b6ea5", 0.2),
+        ("rounded ratio", _ROUNDED, "#e0a458", -0.2),
+    ):
+        if rows[0][key]:
+            bars = axes.barh(
+                np.arange(len(rows)) + shift, [row[key] for row in rows], 0.4, color=colour, label=label
+            )
+            axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
+    axes.set_yticks(range(len(rows)), [row["model"] for row in rows])
+    axes.legend(loc="lower right", frameon=False)
     axes.axvline(1, color="#444444", linewidth=0.8)
     axes.set(xlabel="speed per pulse, relative to the fastest peer", title=timing.cpu())
     axes.margins(x=0.08, y=0.01)
@@ -56,8 +69,8 @@ def main():
     entries = [workloads.named(name) for name in options.models] or default
     if not entries:
         parser.exit(1, "no models: this needs ../shared, or `python -m bench.export_models` and --own\n")
-    columns = ("pulsejit", "p99", "limit", _ROUNDED, *peers.NAMES)
-    ratios = {"ratio": "ratio", "rounded ratio": f"ratio at {_ROUNDED}"}
+    columns = ("pulsejit", "p99", "limit", "swept", _ROUNDED, *peers.NAMES)
+    ratios = {"ratio": "ratio", "swept ratio": "swept ratio", "rounded ratio": f"ratio at {_ROUNDED}"}
     print(f"Microseconds per pulse on {timing.cpu()}\n")
     print(f"| model | pulse | {' | '.join(columns)} | {' | '.join(ratios.values())} |")
     print(f"| --- |{' ---: |' * (len(columns) + len(ratios) + 1)}")

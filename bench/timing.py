@@ -10,6 +10,8 @@ import numpy as np
 
 from pulsejit.artifact.machine import select
 
+_SWEPT_BYTES = 96 << 20  # three times the last-level cache
+
 
 def race(calls, seconds=0.6, rounds=12):
     """For each named call, every duration in microseconds. Each round starts by warming the caches."""
@@ -34,6 +36,18 @@ def race(calls, seconds=0.6, rounds=12):
 
 def medians(calls, **options):
     return {name: float(np.median(values)) for name, values in race(calls, **options).items()}
+
+
+def swept_medians(calls, rounds=25):
+    """As a busy host runs each call: after other work has pushed everything out of the caches."""
+    other_work, samples = np.zeros(_SWEPT_BYTES, np.uint8), {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            other_work += 1
+            start = time.perf_counter_ns()
+            call()
+            samples[name].append(time.perf_counter_ns() - start)
+    return {name: float(np.median(values)) / 1000 for name, values in samples.items()}
 
 
 def cpu():

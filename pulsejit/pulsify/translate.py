@@ -94,7 +94,7 @@ def _step_that_brings(final: Final, reader: Node) -> int:
         refuse(
             final.cause,
             f"it computes {final.what}, which is known only at the end, yet {who} needs that from the first frame on",
-            "use a causal form, such as a cumulative or per-frame statistic, or make the value an output",
+            "use a causal form, such as a cumulative or per-frame statistic, or keep the value only as an output",
         )
     return final.ready
 
