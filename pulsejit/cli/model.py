@@ -18,13 +18,13 @@ from pulsejit.compiler.snr.budget import Sample
 from pulsejit.errors import UsageError
 from pulsejit.inference.options import Options, assuming
 from pulsejit.program import Program
+from pulsejit.runtime.audio_ports import holds_features
 
 if TYPE_CHECKING:
     from pulsejit.compiler.user_graph import Graph
     from pulsejit.graph import Wire
 
 _USUAL_BLOCK = 64
-_MOST_CHANNELS = 8  # of a wave; an input with more holds features
 
 
 class Model:
@@ -74,8 +74,10 @@ class Model:
     def fit_to_web(self) -> None:
         """As `fit_to_audio`, but a model of features or tokens keeps its smallest pulse."""
         self.options.setdefault("front_end", True)
-        if self.pulse is None and any(map(_is_wave, self.load().inputs.values())):
-            self.fit_to_audio()
+        if self.pulse is None:
+            graph = self.load()
+            if any(_is_wave(wire, graph.rate) for wire in graph.inputs.values()):
+                self.fit_to_audio()
 
     def compile(self, cpu: str | None = None, target: str | None = None) -> Program:
         with status() as show:
@@ -97,10 +99,12 @@ def _sample(path: str | None) -> Sample | None:
     return arrays.get("", arrays)
 
 
-def _is_wave(wire: "Wire") -> bool:
-    """Whether an input has a time axis, and a few floats in each frame."""
+def _is_wave(wire: "Wire", rate: float | None) -> bool:
+    """Whether an input has a time axis, and floats that are not features."""
     fixed = [extent for extent in wire.shape if isinstance(extent, int)]
-    return wire.dtype.kind == "f" and len(fixed) < len(wire.shape) and math.prod(fixed) <= _MOST_CHANNELS
+    return (
+        wire.dtype.kind == "f" and len(fixed) < len(wire.shape) and not holds_features(math.prod(fixed), rate)
+    )
 
 
 def _array(path: str) -> np.ndarray:

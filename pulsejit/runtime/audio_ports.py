@@ -9,6 +9,7 @@ from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.errors import UsageError
 
 HOST_RATES = range(1000, 768_001)
+MOST_CHANNELS = 32  # of a wave
 _LOWEST_AUDIO_RATE = 4000  # an output that is slower than this, and than the input, holds features
 
 
@@ -20,6 +21,11 @@ def moving(ports: Sequence[Port]) -> list[Port]:
 def interleaving(port: Port) -> int:
     """The channels that lie side by side, on axes after time. Those on axes before it are rows."""
     return math.prod(port.shape[(port.axis or 0) + 1 :])
+
+
+def holds_features(channels: int, rate: float | None = None) -> bool:
+    """Whether frames of this many values are too wide for a wave, or too slow if their rate is known."""
+    return channels > MOST_CHANNELS or bool(rate and rate < HOST_RATES.start)
 
 
 def is_audio(artifact: Artifact, port: Port) -> bool:

@@ -30,8 +30,8 @@ const thrown = (...calls) => calls.map((call) => { try { call(); } catch (error)
 """
 
 
-def exported(folder, graph, pulse, **options):
-    program = pulsejit.compile(graph, pulse, target="wasm32", **options)
+def exported(folder, graph, pulse, target="wasm32", **options):
+    program = pulsejit.compile(graph, pulse, target=target, **options)
     program.export(folder / "model.wasm")
     return program, folder / "model.wasm"
 
@@ -152,6 +152,37 @@ def test_faults_and_limits(tmp_path):
 
 
 @needs_node
+@pytest.mark.parametrize("has_final", [False, True])
+def test_short_signals_end_as_in_python(has_final, tmp_path):
+    graph = pulsejit.Graph()
+    x, pairs = graph.input("x", (1, 1, "T")), graph.input("pairs", (1, 1, "2*T"))
+    x += graph.conv(pairs, np.ones((1, 1, 2)), strides=2)
+    y = graph.conv(graph.pad(x, 2, 2, 0, "reflect"), np.ones((1, 1, 7)))  # the padding needs 3 frames
+    graph.output("y", graph.reduce("sum", y, [2]) if has_final else y)
+    program, wasm = exported(tmp_path, graph, 2, target=None)
+
+    def in_python(totals):
+        stream = program.stream()
+        stream.push(*(np.ones((1, 1, frames), "f") for frames in totals))
+        try:
+            return stream.flush()[0].ravel().tolist()
+        except pulsejit.Error:
+            return "refused"
+
+    body = """
+    return given.cases.map((totals) => {
+      const stream = model.stream();
+      stream.push(totals.map((frames) => new Float32Array(frames).fill(1)));
+      try { return [...stream.flush()[0]]; } catch (error) { return error instanceof RangeError && "refused"; }
+    });
+    """
+    cases = [(0, 0), (1, 2), (2, 4), (5, 10), (2, 3), (0, 2)]
+    short = "refused" if has_final else []
+    expected = [short, short, short, [21], "refused", "refused"]
+    assert in_node(wasm, body, cases=cases) == [*map(in_python, cases)] == expected
+
+
+@needs_node
 def test_a_state_that_decays_through_the_denormals_stays_right(tmp_path):
     graph = pulsejit.Graph()
     x = graph.input("x", ("T", 4))
@@ -202,22 +233,22 @@ def test_an_adapter_equals_this_machines(small, rate):
 
 
 @needs_node
-@pytest.mark.parametrize(("channels", "pulse"), [(2, 64), (40, 1)])
-def test_the_command_line_lengthens_the_pulse_only_of_a_wave(channels, pulse, tmp_path):
+@pytest.mark.parametrize(("channels", "rate", "pulse"), [(32, 8000, 64), (33, 8000, 1), (2, 100, 1)])
+def test_the_command_line_lengthens_the_pulse_only_of_a_wave(channels, rate, pulse, tmp_path):
     graph = pulsejit.Graph()
     graph.output("y", graph.input("x", (1, channels, "T")) * 2)
     graph.save(tmp_path / "model.nnef")
-    main(["export", str(tmp_path / "model.nnef"), "-o", str(tmp_path / "model.wasm")])
+    main(["export", str(tmp_path / "model.nnef"), "-o", str(tmp_path / "model.wasm"), "--rate", str(rate)])
     assert in_node(tmp_path / "model.wasm", "return model.pulse") == pulse
 
 
 @needs_node
-def test_the_audio_callback_makes_no_garbage(tmp_path):
+def test_the_audio_callback_makes_no_garbage_and_closing_frees_the_port(tmp_path):
     """The worklet's globals are stood in for, since only node can count its heap's bytes."""
     _, wasm = exported(tmp_path, with_knobs(), 48, rate=16000)
     body = """
     const { getHeapStatistics } = await import("node:v8");
-    const port = { postMessage() {} };
+    const port = { closed: false, close: () => (port.closed = true) };
     let Processor;
     Object.assign(globalThis, { sampleRate: 44100, AudioWorkletProcessor: class { port = port; } });
     globalThis.registerProcessor = (_, kind) => (Processor = kind);
@@ -231,12 +262,14 @@ def test_the_audio_callback_makes_no_garbage(tmp_path):
       for (let i = 0; i < 5000; i++) processor.process(inputs, outputs, knobs);
       return getHeapStatistics().used_heap_size - before;
     });
-    return [growth, outputs[0][1][0]];
+    port.onmessage({ data: { type: "close" } });
+    return [growth, outputs[0][1][0], port.closed && !processor.process(inputs, outputs, knobs)];
     """
     url = wasm.with_suffix(".mjs").as_uri()
-    growth, level = in_node(wasm, body, url=url, bytes=np.fromfile(wasm, np.uint8))
+    growth, level, has_ended = in_node(wasm, body, url=url, bytes=np.fromfile(wasm, np.uint8))
     assert level == pytest.approx(0.125, abs=1e-3)
     assert np.median(np.abs(growth)) < 5000  # under a byte a call
+    assert has_ended
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,58 @@ def test_interleaved_channels(page, site):
     assert_close(page.play("interleaved.mjs", x, 8000)["channels"], x * [[2], [3]])
 
 
+def test_inputs_of_different_widths_are_each_mixed_as_the_browser_would(page, site):
+    graph, widths = pulsejit.Graph(), [1, 2, 3, 4, 6]
+    for width in widths:
+        graph.output(f"y{width}", graph.input(f"x{width}", ("T", width)) * 2)
+    pulsejit.compile(graph, 32, target="wasm32").export(site / "widths.wasm")
+    body = """
+    const { createNode } = await import("./widths.mjs");
+    async function render(sources, port, throughModel) {
+      const channelCount = given.widths[port], context = new OfflineAudioContext(channelCount, 128, 8000);
+      const buffer = context.createBuffer(sources, 128, 8000), source = new AudioBufferSourceNode(context);
+      for (let i = 0; i < sources; i++) buffer.copyToChannel(given.signal[i], i);
+      source.buffer = buffer;
+      source.start();
+      const mixer = new GainNode(context, { gain: 2, channelCount, channelCountMode: "explicit" });
+      if (throughModel) source.connect(await createNode(context), 0, port).connect(context.destination, port);
+      else source.connect(mixer).connect(context.destination);
+      const rendered = await context.startRendering();
+      return Array.from({ length: channelCount }, (_, i) => rendered.getChannelData(i));
+    }
+    const pairs = [];
+    for (const sources of given.widths) {
+      for (const port of given.widths.keys()) {
+        pairs.push([await render(sources, port, true), await render(sources, port, false)]);
+      }
+    }
+    return pairs;
+    """
+    for ours, browsers in page.run(body, widths=widths, signal=list(noise(6, 128))):
+        assert_close(ours, browsers)
+
+
+def test_a_node_is_made_before_its_processor_and_refuses_bad_values(page, site):
+    """A browser may put off making the processor until rendering starts. Here it is never made at all."""
+    pulsejit.compile(with_knobs(), 1, rate=8000.5, target="wasm32").export(site / "odd_rate.wasm")
+    pulsejit.compile(with_knobs(), 48, target="wasm32").export(site / "late.wasm")
+    body = """
+    const [late, oddRate] = await Promise.all([import("./late.mjs"), import("./odd_rate.mjs")]);
+    const context = new OfflineAudioContext(1, 128, 44100), real = await late.createNode(context), errors = [];
+    for (const value of [Infinity, 1e39, Float32Array.of(NaN)]) {
+      try { real.setKnob("gain", value); } catch (error) { errors.push(String(error)); }
+      errors.push(await late.createNode(context, { knobs: { gain: value } }).catch(String));
+    }
+    window.AudioWorkletNode = class extends EventTarget { port = new MessageChannel().port1; };
+    const { latency } = await late.createNode(context);
+    return [latency, errors, real.parameters.get("gain").value, await oddRate.createNode(context).catch(String)];
+    """
+    latency, errors, gain, refusal = page.run(body)
+    assert latency == 32  # a pulse of 48, less the 16 frames that divide both it and a block of 128
+    assert [error.startswith('RangeError: "gain" is an AudioParam') for error in errors] == [True] * 6
+    assert gain == 0.5 and "cannot run at a rate of 44100" in refusal
+
+
 def test_results_reach_the_main_thread(page, site):
     graph, x = detector(), noise(1, 3200)
     pulsejit.compile(graph, 320, rate=16000).export(site / "detector.wasm")

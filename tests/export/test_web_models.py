@@ -1,4 +1,4 @@
-"""An amp capture and DeepFilterNet3, exported by the command line, against their authors' outputs."""
+"""An amp capture and DeepFilterNet3 against their authors' outputs, and other kinds against onnxruntime."""
 
 import json
 import tarfile
@@ -8,9 +8,18 @@ import pytest
 import soundfile
 import soxr
 from helpers.browser import browser_on, needs_chromium
-from helpers.support import SHARED, assert_law, needs_shared
-from helpers.web_hosts import adapted_in_node, needs_node
+from helpers.support import (
+    SHARED,
+    assert_law,
+    needs_shared,
+    onnx_session,
+    options_of,
+    random_inputs,
+    shared_models,
+)
+from helpers.web_hosts import adapted_in_node, needs_node, streamed_in_node
 
+import pulsejit
 from pulsejit.cli import main
 
 pytestmark = [needs_shared, needs_node]
@@ -67,6 +76,16 @@ def test_the_expected_output(host, name, rate):
     got, wanted = soxr.resample(y[latency:], rate, 32000, "VHQ"), soxr.resample(expected, 48000, 32000, "VHQ")
     got, wanted = got[:-500], wanted[: len(got) - 500]
     assert 10 * np.log10(np.sum(wanted**2) / np.sum((got - wanted) ** 2)) > 55
+
+
+@pytest.mark.parametrize("name", ["amp_lstm", "swa_transformer", "seanet_codec"])
+def test_other_kinds_of_model_stream_exactly(name, tmp_path):
+    (entry,) = (entry for entry in shared_models() if entry["name"] == name)
+    program = pulsejit.compile(entry["path"], entry["pulse"], target="wasm32", **options_of(entry))
+    program.export(tmp_path / "model.wasm")
+    feeds = random_inputs(entry, entry["lengths"][1])
+    actual = streamed_in_node(tmp_path / "model.wasm", program, [feeds[port.name] for port in program.inputs])
+    assert_law(actual, onnx_session(entry["path"]).run(None, feeds))
 
 
 def test_the_download_is_the_weights_and_at_most_300_kb(site):

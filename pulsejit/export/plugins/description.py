@@ -7,11 +7,10 @@ from pulsejit.artifact.artifact import Artifact, Port
 from pulsejit.errors import UsageError
 from pulsejit.export.plugins.parameters import Parameter, Ranges, parameters_of
 from pulsejit.runtime import lengths
-from pulsejit.runtime.audio_ports import HOST_RATES, audio_ports
+from pulsejit.runtime.audio_ports import MOST_CHANNELS, audio_ports, holds_features
 from pulsejit.runtime.port_layout import channels
 
 MAKER = "pulsejit"
-_MOST_CHANNELS = 16  # more values in a frame are taken for features
 _REMEDY = (
     "For a model of spectra, add its front end with stft= (--stft), or with front_end=True if it has a preset. "
     "Export any other model as a C library"
@@ -41,11 +40,11 @@ def _waves(artifact: Artifact) -> tuple[Port, Port]:
         raise UsageError(f"this model cannot be a plug-in: {error}. {_REMEDY}") from error
     for port in ports:
         layered = sum(extent > 1 for extent in port.with_frames(1)) > 1
-        if layered or channels(port) > _MOST_CHANNELS or (port.rate and port.rate < HOST_RATES.start):
+        if layered or holds_features(channels(port), port.rate):
             pace = f", {port.rate:g} times a second" if port.rate else ""
             raise UsageError(
                 f"this model cannot be a plug-in: {port.name!r} has frames of {list(port.with_frames(1))}{pace}, "
-                f"which is not a wave of at most {_MOST_CHANNELS} channels. {_REMEDY}"
+                f"which is not a wave of at most {MOST_CHANNELS} channels. {_REMEDY}"
             )
     return ports
 

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Port
-from pulsejit.codegen.library import POINTER, VOID, declare, define
+from pulsejit.codegen.formulas import by_number
+from pulsejit.codegen.library import I64, POINTER, VOID, declare, define
 from pulsejit.export.library import linking
 from pulsejit.export.library.interface import PRIVATE, Interface
 from pulsejit.export.library.objects import object_file
@@ -21,6 +22,8 @@ from pulsejit.system.files import replacing, require_writable
 
 _NAME = "web"  # the prefix of the native functions, by which the loader calls them
 _ADAPTER_FUNCTIONS = ("size", "init", "reset", "latency", "frames", "process")
+# These files are joined into one module, so each sees the names of the others.
+_LOADER_PARTS = ("ports", "memory", "streams", "adapters", "mixing", "worklet", "loading")
 # With the stack below the data, an overflow traps instead of overwriting the weights.
 _LINKER_OPTIONS = ("--stack-first", "-z", "stack-size=262144")
 
@@ -38,7 +41,7 @@ def write(artifact: Artifact, path: Path) -> None:
     linking.require_linker(artifact.machine)
     initial = packed_initial(artifact)
     description = {**describe(artifact), "initialBytes": len(initial)}
-    loader = _source("streams.js") + "\n" + _source("worklet.js")
+    loader = "\n".join(_source(f"{part}.js") for part in _LOADER_PARTS)
     # The loader accepts only WebAssembly that exports this name, since another's ports would lie elsewhere.
     stamp = "stamp_" + hashlib.sha256(json.dumps([description, loader]).encode()).hexdigest()[:16]
     blank = replace(artifact, initial=b"")  # so a native reset only clears, and the loader unpacks the rest
@@ -62,6 +65,10 @@ def _interface(artifact: Artifact, stamp: str) -> str:
     b = define(module, f"{_NAME}_advance", VOID, [POINTER], "external")
     b.call(declare(module, PRIVATE + abi.STEP, VOID, [POINTER] * 2), [*b.function.args, interface.weights])
     b.ret_void()
+    if lengths.can_end(artifact):
+        frames = by_number(module, [port.total for port in artifact.inputs])
+        b = define(module, f"{_NAME}_input_frames", I64, [I64, I64], "external")  # of an input, at a length
+        b.ret(b.call(frames, b.function.args))
     define(module, stamp, VOID, [], "external").ret_void()
     return str(module)
 
@@ -69,7 +76,7 @@ def _interface(artifact: Artifact, stamp: str) -> str:
 def _exports(artifact: Artifact) -> list[str]:
     names = ["initial", "reset", "advance"]
     if lengths.can_end(artifact):
-        names.append("end")
+        names += ["end", "input_frames"]
     if artifact.streamed:
         names += [f"adapter_{name}" for name in _ADAPTER_FUNCTIONS]
     return [f"{_NAME}_{name}" for name in names]

@@ -4,10 +4,10 @@
 const PROCESSOR = `pulsejit-${MODEL.stamp}`;
 const MOST_CHANNELS = 32; // that every browser supports
 const channelsOf = (port) => port.rows * port.width;
-const hasFewChannels = (port) => channelsOf(port) <= MOST_CHANNELS;
-const AUDIO_OUTPUTS = MODEL.outputs.filter((port) => port.audio && hasFewChannels(port));
+const AUDIO_OUTPUTS = MODEL.outputs.filter((port) => port.wave);
 const RESULTS = MODEL.outputs.filter((port) => port.frames && channelsOf(port) && !AUDIO_OUTPUTS.includes(port));
 const PARAMETERS = KNOBS.filter((port) => port.start !== null);
+const INPUTS_DIFFER = STREAMED.some((port) => channelsOf(port) !== channelsOf(STREAMED[0]));
 const IS_MONO = [...STREAMED, ...AUDIO_OUTPUTS].every((port) => channelsOf(port) === 1);
 
 /** For each channel of an audio port, a view from its first sample to its last. They are `port.width` apart. */
@@ -35,22 +35,15 @@ function registerModel() {
     #blocks;
     #inputViews;
     #outputViews;
-    #silence;
     #messages; // one for each of RESULTS, filled in and posted again and again
     #nextFrames; // for each channel and each of RESULTS: the number of its next frame, which is real from zero on
-    #running = false;
+    #running = true;
     #faulted = false;
 
     constructor({ processorOptions }) {
       super();
-      try {
-        this.#start(processorOptions);
-        this.port.onmessage = ({ data }) => this.#obey(data);
-        this.port.postMessage({ type: "ready", latencies: latenciesOf(this.#states[0]) });
-        this.#running = true;
-      } catch (error) {
-        this.port.postMessage({ type: "refused", message: error.message });
-      }
+      this.#start(processorOptions);
+      this.port.onmessage = ({ data }) => this.#obey(data);
     }
 
     // Each node has an instance to itself. So its memory never grows again, and its typed arrays stay valid.
@@ -64,7 +57,6 @@ function registerModel() {
       this.#blocks = new Blocks(instance, quantum, most);
       this.#inputViews = STREAMED.map((port) => channelViews(port, this.#blocks.inputs[port.index], quantum));
       this.#outputViews = AUDIO_OUTPUTS.map((port) => channelViews(port, this.#blocks.outputs[port.index], quantum));
-      this.#silence = new Float32Array(quantum);
       this.#messages = RESULTS.map((port) => {
         const values = newArray(port, most[port.index]);
         return { type: "result", index: port.index, channel: 0, first: 0, frames: 0, values };
@@ -81,10 +73,14 @@ function registerModel() {
         this.#faulted = false;
         this.#nextFrames = this.#states.map((state) => RESULTS.map((port) => -latenciesOf(state)[port.index]));
       }
-      if (type === "close") this.#running = false;
+      if (type === "close") {
+        this.#running = false;
+        this.port.close(); // an open port with a listener would keep the node and its weights from being collected
+      }
     }
 
-    // Nothing from here on makes an object, not even an iterator, so the audio thread has no garbage to collect.
+    // The code from here on makes no object, not even an iterator, so it leaves the audio thread no garbage.
+    // The browser does allocate, to copy each result or fault that is posted.
     process(inputs, outputs, parameters) {
       if (!this.#running) return false;
       for (let copy = 0; copy < this.#states.length && !this.#faulted; copy++) {
@@ -111,10 +107,11 @@ function registerModel() {
 
     #take(input, channels, copy) {
       const views = this.#inputViews[input];
+      const { width } = STREAMED[input];
+      const fits = channels.length === views.length * this.#states.length;
       for (let channel = 0; channel < views.length; channel++) {
-        // An input that nothing plays into has no channels at all.
-        const samples = channels.length ? channels[copy + channel] : this.#silence;
-        copySamples(samples, 1, views[channel], STREAMED[input].width, samples.length);
+        if (fits) copySamples(channels[copy + channel], 1, views[channel], width, this.#blocks.frames);
+        else mixChannel(channels, views, channel, width); // an input that nothing plays into has no channels at all
       }
     }
 
@@ -147,7 +144,7 @@ if (typeof registerProcessor === "function" && !globalThis[Symbol.for(PROCESSOR)
 
 function requirePlayable(context, channels) {
   requireTimeAxis();
-  const other = STREAMED.find((port) => !port.audio || port.frames !== STREAMED[0].frames || !hasFewChannels(port));
+  const other = STREAMED.find((port) => !port.wave || port.frames !== STREAMED[0].frames);
   if (other) throw new Error(`the input ${quoted(other)} is not audio, so a node cannot feed it; use stream()`);
   if (typeof context?.sampleRate !== "number") throw new TypeError("createNode takes an AudioContext");
   if (!context.audioWorklet) throw new Error("an AudioWorklet needs a page that is served by HTTPS or from localhost");
@@ -166,40 +163,53 @@ function realFramesOf({ index, channel, first, frames, values }) {
   return { name: port.name, channel, first: first + early, frames: frames - early, values: real };
 }
 
-/** Turn the processor's messages into events on its node. Resolves to the latencies, once the processor runs. */
+/** Turn the processor's messages into events on its node. */
 function listen(node) {
-  return new Promise((resolve, reject) => {
-    node.addEventListener("processorerror", () => reject(new Error("the model's processor could not start")));
-    node.port.onmessage = ({ data }) => {
-      if (data.type === "ready") resolve(data.latencies);
-      if (data.type === "refused") reject(new Error(data.message));
-      if (data.type === "fault") node.dispatchEvent(new CustomEvent("fault", { detail: data.message }));
-      if (data.type === "result") node.dispatchEvent(new CustomEvent("result", { detail: realFramesOf(data) }));
-    };
-  });
+  node.addEventListener("processorerror", () => node.port.close());
+  node.port.onmessage = ({ data }) => {
+    const detail = data.type === "result" ? realFramesOf(data) : data.message;
+    node.dispatchEvent(new CustomEvent(data.type, { detail }));
+  };
 }
 
-async function nodeOf(module, context, { channels = 1, knobs = {}, moduleUrl = import.meta.url } = {}) {
+const isParameter = (name) => PARAMETERS.includes(knobNamed(name));
+
+/** A knob's value as a typed array. An AudioParam holds only finite numbers. */
+function checkedKnob(name, value) {
+  const port = knobNamed(name);
+  const array = checkedInput(port, value);
+  if (isParameter(name) && !Number.isFinite(array[0])) {
+    throw new RangeError(`${quoted(port)} is an AudioParam, which takes a finite float32, not ${value}`);
+  }
+  return array;
+}
+
+// This never waits for the processor, which a browser need not make until the context starts to render.
+// So the page's own `instance` checks the rate and tells the latencies.
+async function nodeOf(module, instance, context, { channels = 1, knobs = {}, moduleUrl = import.meta.url } = {}) {
   requirePlayable(context, channels);
-  const settings = Object.entries(knobs).map(([name, value]) => [name, checkedInput(knobNamed(name), value)]);
-  const isParameter = (name) => PARAMETERS.includes(knobNamed(name));
+  const settings = Object.entries(knobs).map(([name, value]) => [name, checkedKnob(name, value)]);
+  const quantum = context.renderQuantumSize ?? 128;
+  const state = adapterState(instance, context.sampleRate, quantum);
+  const latencies = latenciesOf(state);
+  state.close();
   await context.audioWorklet.addModule(moduleUrl);
   const node = new AudioWorkletNode(context, PROCESSOR, {
     numberOfInputs: STREAMED.length,
     numberOfOutputs: AUDIO_OUTPUTS.length,
     outputChannelCount: AUDIO_OUTPUTS.map((port) => channels * channelsOf(port)),
-    // The browser mixes whatever is connected up or down to this many channels.
-    channelCount: channels * Math.max(...STREAMED.map((port) => channelsOf(port))),
-    channelCountMode: "explicit",
+    // The browser mixes all inputs to one count of channels. If they need different counts, the processor mixes.
+    channelCount: channels * channelsOf(STREAMED[0]),
+    channelCountMode: INPUTS_DIFFER ? "max" : "explicit",
     parameterData: Object.fromEntries(settings.filter(([name]) => isParameter(name)).map(([name, [x]]) => [name, x])),
-    processorOptions: { module, channels, quantum: context.renderQuantumSize ?? 128, knobs: settings },
+    processorOptions: { module, channels, quantum, knobs: settings },
   });
-  const latencies = await listen(node);
+  listen(node);
   return Object.assign(node, {
     latencies,
     latency: AUDIO_OUTPUTS.length ? latencies[AUDIO_OUTPUTS[0].index] : 0,
     setKnob(name, value) {
-      const array = checkedInput(knobNamed(name), value);
+      const array = checkedKnob(name, value);
       if (isParameter(name)) node.parameters.get(name).value = array[0];
       else node.port.postMessage({ type: "knob", name, value: array });
     },
@@ -211,8 +221,4 @@ async function nodeOf(module, context, { channels = 1, knobs = {}, moduleUrl = i
       node.port.postMessage({ type: "close" });
     },
   });
-}
-
-export async function createNode(context, { source, ...options } = {}) {
-  return nodeOf(await compiled(source), context, options);
 }

@@ -64,7 +64,7 @@ def test_bad_options_are_refused(program, tmp_path, name, options, words):
 @pytest.mark.parametrize(
     ("shape", "build", "words"),
     [
-        ((257, "T"), lambda g, x: x * 2, "not a wave.*stft="),
+        ((33, "T"), lambda g, x: x * 2, "not a wave of at most 32.*stft="),
         (("T",), lambda g, x: g.reduce("sum", g.split_axis(x, 0, -1, 4), [1]), "nothing to play.*C library"),
         (("T",), lambda g, x: x + g.input("far", ("T",)), "one streamed float32 input"),
         (("T",), lambda g, x: x * g.reduce("sum", g.input("voice", (99,)), [0]), "'voice'.*initial="),
