@@ -19,10 +19,10 @@ from pulsejit.audio.tables import TableSink
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
 from pulsejit.runtime import port_layout
+from pulsejit.runtime.audio_ports import holds_features
 from pulsejit.system.files import replacing
 
 _ARRAY_FORMATS = ("NPY", "NPZ")
-_LOWEST_RATE, _MOST_CHANNELS = 1000, 32  # past these, an output is features
 
 
 def format_of(name: str) -> str:
@@ -47,9 +47,10 @@ class Job:
     def usual_suffix(self) -> str:
         """Of a format that suits the first output."""
         port, first = self.program.outputs[0], self.program.artifact.streamed[0]
-        if port.axis is None or port_layout.channels(port) > _MOST_CHANNELS:
+        width = port_layout.channels(port)
+        if port.axis is None or holds_features(width):
             return ".npz"
-        is_fast = port.rate >= _LOWEST_RATE if port.rate else port.frames >= first.frames
+        is_fast = not holds_features(width, port.rate) if port.rate else port.frames >= first.frames
         return ".wav" if is_fast and port_layout.carries_audio(port) else ".csv"
 
     def write(
@@ -103,8 +104,7 @@ class Job:
         source, first, port = passage.source, passage.first, self.program.outputs[0]
         model_rate, rate = self._rates(passage, port)
         width = port_layout.channels(port)
-        is_features = width > _MOST_CHANNELS or (rate and rate < _LOWEST_RATE)
-        if not port_layout.carries_audio(port) or (path and is_features):
+        if not port_layout.carries_audio(port) or (path and holds_features(width, rate)):
             pace = f", at {rate:g} frames per second" if rate else ""
             raise UsageError(
                 f"output {port_layout.described(port)}{pace}, is not audio; write it to a .npy or .csv file"
