@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from pulsejit.audio import tags
+from pulsejit.audio import streams, tags
 from pulsejit.errors import UsageError
 
 # libsndfile puts the header of SD2 in a second file, and garbles the last block of PAF and SDS.
@@ -27,7 +26,6 @@ _PADDING_BYTES = 1 << 12  # what encoders and recorders put after the last sampl
 _OGG_TRIM_SECONDS = 0.1  # a stream's first page may start this much before its audio
 _LARGEST_TAGS = 1 << 26
 _MP3_JUNK_BYTES = 1 << 17  # the decoder gives up sooner
-_MP3_FRAME = re.compile(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff][\x00-\xef]")
 
 # Why the decoder stops early in each format, and what to do about it.
 _CONVERT = "convert it: ffmpeg -i {} whole.wav"
@@ -62,7 +60,7 @@ class Reader:
     """An audio file, read once from start to end. `length` is None if the file does not state it.
 
     libsndfile trusts a file's header, and stops without a word where a first stream ends. So a file is
-    refused if the decoder stops well before its end, and what is left is more than tags.
+    refused if the decoder stops well before its end and what is left is more than tags, or if a second stream begins.
     """
 
     def __init__(self, name: str) -> None:
@@ -115,13 +113,19 @@ class Reader:
         kind = self._file.format
         try:
             # A pipe is already where the decoder left it, and has given at least a byte for each frame.
-            used = _decode_again(self._raw, kind, frames, skip) if self._raw.seekable() else frames
+            used, arrived = (
+                _decode_again(self._raw, kind, frames, skip) if self._raw.seekable() else (frames, True)
+            )
             rest = bytearray()
             while len(rest) < _LARGEST_TAGS and (more := self._raw.read(io.DEFAULT_BUFFER_SIZE)):
                 rest += more
+            is_chained = self._raw.seekable() and streams.is_chained(self._raw, kind)
         except (OSError, soundfile.LibsndfileError) as error:
             raise UsageError(f"cannot read {self.name} to its end: {error}") from error
-        if tags.untagged_bytes(bytes(rest), kind) > min(_PADDING_BYTES, used):
+        left = tags.untagged(bytes(rest), kind)
+        # An MP3's length may be a guess. A seek past its true end leaves some frames, which `read` does reach.
+        is_joined = is_chained or (arrived and streams.holds_stream(left, kind))
+        if is_joined or len(left) > min(_PADDING_BYTES, used):
             cause, command = _CAUSES.get(kind, _STALE_HEADER)
             raise UsageError(
                 f"cannot read {self.name} to its end: the decoder would stop at {frames / self.rate:.1f} s, "
@@ -143,8 +147,8 @@ class _Tail:
         return self._raw.tell() - self._start
 
 
-def _decode_again(raw: io.FileIO, kind: str, frames: int, skip: int) -> int:
-    """Leave `raw` where a decoder stands after `frames` frames. Returns how many bytes it has used."""
+def _decode_again(raw: io.FileIO, kind: str, frames: int, skip: int) -> tuple[int, bool]:
+    """Leave `raw` where a decoder stands after `frames` frames. Returns the bytes used, and whether it got there."""
     tail = _Tail(raw, _first_frame(raw) if kind == "MP3" else 0)
     with _Sequential(tail) as decoder:
         left = frames
@@ -152,7 +156,7 @@ def _decode_again(raw: io.FileIO, kind: str, frames: int, skip: int) -> int:
             left -= decoder.seek(min(skip, decoder.frames))
         while left > 0 and (count := len(decoder.read(min(left, _ENCODER_FRAMES), "int16"))):
             left -= count
-    return tail.tell()
+    return tail.tell(), left <= 0
 
 
 def _first_frame(raw: io.FileIO) -> int:
@@ -161,7 +165,7 @@ def _first_frame(raw: io.FileIO) -> int:
     while size := tags.id3v2_size(raw.read(_PADDING_BYTES)):
         start = raw.seek(start + size)
     raw.seek(start)
-    frame = _MP3_FRAME.search(raw.read(_MP3_JUNK_BYTES))
+    frame = streams.MP3_FRAME.search(raw.read(_MP3_JUNK_BYTES))
     return start + (frame.start() if frame else 0)
 
 

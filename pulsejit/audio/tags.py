@@ -26,8 +26,8 @@ _ID3V2_HEADER_BYTES, _ID3V1_BYTES, _APE_FOOTER_BYTES, _LYRICS_FOOTER_BYTES = 10,
 _ID3V2_HAS_FOOTER, _APE_HAS_HEADER = 0x10, 1 << 31
 
 
-def untagged_bytes(rest: bytes, kind: str) -> int:
-    """How many of the last bytes of a file of the format `kind` belong to no tag."""
+def untagged(rest: bytes, kind: str) -> bytes:
+    """Those of the last bytes of a file of the format `kind` that belong to no tag."""
     end = len(rest)
     while end > 0 and (size := _size_of_tag_before(rest, end)):
         end -= size
@@ -36,11 +36,11 @@ def untagged_bytes(rest: bytes, kind: str) -> int:
         rest = rest.rstrip(b"\0")
     # The decoder may stop a little before an appended tag, at frames that hold the encoder's padding.
     if tag := _ID3V2.search(rest) if kind not in _CHUNK_HEADERS else None:
-        return tag.start() + len(rest[tag.start() + id3v2_size(rest[tag.start() :]) :])
+        return rest[: tag.start()] + rest[tag.start() + id3v2_size(rest[tag.start() :]) :]
     position = 0
     while following := _end_of_chunk(rest, position, kind):
         position = following
-    return len(rest[position + id3v2_size(rest[position:]) :])
+    return rest[position + id3v2_size(rest[position:]) :]
 
 
 def id3v2_size(content: bytes) -> int:

@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pulsejit.artifact.formula import ENDLESS
 from pulsejit.graph import dims
 from pulsejit.graph.movement import Slice, Take
 from pulsejit.graph.op import INT, Fact, Op, as_tuple
+from pulsejit.graph.pulsed import StepIndex
 from pulsejit.graph.ranges import value_range
 from pulsejit.graph.scan import Scan
+from pulsejit.graph.timing import Timing
 from pulsejit.graph.wires import Node, Wire
 
 if TYPE_CHECKING:
@@ -36,7 +39,7 @@ def may_stray(op: Op, inputs: Sequence[Wire]) -> bool:
     return isinstance(op, Take) and not surely_inside(inputs[1], inputs[0].shape[op.axis])
 
 
-def _guarded(graph: Graph, op: Op, inputs: Sequence[Wire], counts: Wire) -> tuple[Wire, ...]:
+def guarded(graph: Graph, op: Op, inputs: Sequence[Wire], counts: Wire) -> tuple[Wire, ...]:
     """Wire an op that may stray, with zero for its indices wherever `counts` is false.
 
     `counts` is one boolean, or one per frame of time.
@@ -60,11 +63,20 @@ def guarded_loop(op: Scan, counts: Fact, place: int) -> Scan:
     flag = inputs.pop(place)
 
     def translate(_: Graph, node: Node, operands: list[Wire]) -> tuple[Wire, ...] | None:
-        return _guarded(body, node.op, operands, flag) if may_stray(node.op, operands) else None
+        return guarded(body, node.op, operands, flag) if may_stray(node.op, operands) else None
 
     wires = body.replay(op.body, dict(zip(op.body.inputs.values(), inputs)), translate)
     body.outputs = {name: wires[wire] for name, wire in op.body.outputs.items()}
     return replace(op, body=body)
+
+
+def all_passed(graph: Graph, symbol: str, horizons: Sequence[Timing]) -> Wire:
+    """Whether, by this step of a pulsed graph, the length is known and these signals have all ended."""
+    step, known = graph.add(StepIndex()), graph.dim_value(dims.symbol(symbol)) < ENDLESS
+    for timing in horizons:
+        passed = (step + 1) * graph.dim_value(timing.pulse) - timing.delay
+        known &= passed >= graph.dim_value(timing.length)
+    return known
 
 
 def only_if(graph: Graph, condition: Wire, branch: Sequence[Node], results: Sequence[Wire]) -> list[Wire]:
@@ -78,7 +90,7 @@ def only_if(graph: Graph, condition: Wire, branch: Sequence[Node], results: Sequ
         needs_guard = may_stray(node.op, inputs) and not is_position
         with graph.named(node.name, node.origin):
             if needs_guard and (all(wire.fact.concrete for wire in inputs) or not _needs_the_end(condition)):
-                copies.update(zip(node.outputs, _guarded(graph, node.op, inputs, condition)))
+                copies.update(zip(node.outputs, guarded(graph, node.op, inputs, condition)))
             elif needs_guard and isinstance(node.op, Take) and isinstance(inputs[0].shape[node.op.axis], int):
                 copies[node.outputs[0]] = clamped(graph, node.op, *inputs)
                 late_checks.append(

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pulsejit.artifact.formula import ENDLESS
-from pulsejit.graph import Node, Wire, dims
-from pulsejit.graph.indices import guarded_loop, may_stray, surely_inside
+from pulsejit.graph import Node, Wire
+from pulsejit.graph.indices import all_passed, guarded_loop, may_stray, surely_inside
 from pulsejit.graph.movement import Take
 from pulsejit.graph.op import BOOL, Fact
 from pulsejit.graph.pulsed import StepIndex
@@ -75,8 +74,4 @@ def _known(clock: Clock, finals: Sequence[Final]) -> Wire:
     step, ready = graph.add(StepIndex()), [final.ready for final in finals if final.ready is not None]
     if len(ready) == len(finals):
         return step >= max(ready)
-    known = graph.dim_value(dims.symbol(clock.symbol)) < ENDLESS
-    for timing in clock.horizons:
-        passed = (step + 1) * graph.dim_value(timing.pulse) - timing.delay
-        known &= passed >= graph.dim_value(timing.length)
-    return known
+    return all_passed(graph, clock.symbol, clock.horizons)

@@ -117,6 +117,20 @@ def test_a_file_that_would_be_cut_short_is_refused(tmp_path, name):
         frames_in(tmp_path, name, content())
 
 
+@pytest.mark.parametrize("frames", [300, FRAMES])
+@pytest.mark.parametrize(("kind", "subtype"), [("MP3", None), ("OGG", None), ("OGG", "OPUS"), ("FLAC", None)])
+def test_a_second_stream_is_found_however_short(tmp_path, kind, subtype, frames):
+    with pytest.raises(pulsejit.UsageError, match=r"joined|chains"):
+        frames_in(
+            tmp_path, f"in.{kind}", encoded(kind, subtype, frames) + encoded(kind, subtype, 100, seed=1)
+        )
+
+
+def test_short_mp3_frames_with_no_summary_are_found(tmp_path):
+    with pytest.raises(pulsejit.UsageError, match="joined"):
+        frames_in(tmp_path, "in.mp3", encoded("MP3") + encoded("MP3", frames=2000).replace(b"Xing", bytes(4)))
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs named pipes")
 def test_a_stale_header_is_found_in_a_pipe_too(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")

@@ -168,6 +168,15 @@ def test_a_branch_that_is_chosen_at_the_end_is_checked_at_the_end():
                 run(np.array(x))
 
 
+@pytest.mark.parametrize("name", ["loop", "final"])
+def test_format_1_checks_the_indices_of_loops_and_final_outputs(name):
+    """With `i = x[3:] - 5`, one file carries `c = TABLE[c // 100 + i]`, and the other gives `TABLE[max(i)]`."""
+    program = pulsejit.compile(Path(__file__).parents[1] / "data" / f"format1_{name}.nnef.tgz")
+    (result,) = streamed(program, [np.array([-9, -9, -9, 5, 7, 6, 5])])
+    assert result.ravel().tolist() == {"loop": [10, 30, 20, 10], "final": [30]}[name]
+    assert statuses(program, [0, 0, 0, 5, 8, 6, 5])[-1] == abi.BAD_INDEX
+
+
 def test_the_junk_of_a_step_stored_in_format_1_sets_nothing():
     """The file looks up `TABLE[x[3:] - 5]`, the running sum of that in a loop, and `TABLE[max(x[3:]) - 5]`."""
     program = pulsejit.compile(Path(__file__).parents[1] / "data" / "format1_lookups.nnef.tgz")

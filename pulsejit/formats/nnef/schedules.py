@@ -8,9 +8,9 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.nnef.values import Values
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.indices import clamped, may_stray
-from pulsejit.graph.movement import REARRANGING, Take
-from pulsejit.graph.op import Source, State
+from pulsejit.graph.indices import all_passed, guarded, guarded_loop, may_stray
+from pulsejit.graph.movement import Take
+from pulsejit.graph.op import BOOL, Fact, State
 from pulsejit.graph.pulsed import PulsePad
 from pulsejit.graph.scan import Scan
 from pulsejit.graph.timing import Schedule, Timing
@@ -60,28 +60,43 @@ def _time_output(graph: Graph, name: str, axis: int, delay: int) -> Timing:
 def without_junk_indices(graph: Graph) -> Graph:
     """Format 1 stores a step whose junk frames index tables as they please, which would set the stream's status.
 
-    The indices of a signal become zero in its junk. For those in a loop or a final output, the file does not say
-    which are junk, and they keep the meaning that format 1 gives them: the nearest entry.
+    So the indices of a signal become zero in its junk, and those of a final output are zero until the end.
+    Where the file does not show which indices are junk, it is refused.
     """
+    schedule = graph.schedule
+    assert schedule
+    streaming = {*graph.ancestors(w for w, timing in zip(graph.outputs.values(), schedule.outputs) if timing)}
 
     def translate(new: Graph, node: Node, inputs: list[Wire]) -> Wire | Sequence[Wire] | None:
-        op, timing = node.op, node.outputs[0].timing
+        op = node.op
         if not may_stray(op, inputs):
             return None
-        if isinstance(op, Scan):
-            return new.add(replace(op, body=without_junk_indices(op.body)), *inputs)
-        assert isinstance(op, Take)
-        table, index = inputs
-        if not new.schedule:  # the body of a loop
-            return clamped(new, op, table, index)
-        if timing and index.shape[timing.axis] == timing.pulse:
-            return new.add(
-                op, table, new.add(PulsePad(timing.axis, timing.pulse, timing.delay, timing.length), index)
-            )
-        is_knob = isinstance(index.behind(*REARRANGING).op, Source)
-        return None if is_knob else clamped(new, op, table, index)
+        read = node.inputs[1:] if isinstance(op, Take) else node.inputs
+        if not any(n.op.stateful or any(w.timing for w in n.outputs) for n in graph.ancestors(read)):
+            return None  # it follows knobs alone
+        timings = [wire.timing for wire in (*node.outputs, *node.inputs) if wire.timing]
+        if not timings and node not in streaming:
+            return guarded(new, op, inputs, all_passed(new, schedule.symbol, schedule.horizons))
+        if isinstance(op, Take) and (timing := node.outputs[0].timing):
+            if inputs[1].shape[timing.axis] == timing.pulse:
+                return new.add(op, inputs[0], _zero_in_junk(inputs[1], timing))
+        elif isinstance(op, Scan):
+            place = op.carries + op.scanned
+            scanned = (*node.outputs[op.carries :], *node.inputs[op.carries : place])
+            if timing := next((w.timing for w in scanned if w.timing and w.timing.axis == 0), None):
+                is_real = _zero_in_junk(new.full([timing.pulse], True, BOOL), timing)
+                loop = guarded_loop(replace(op, scanned=op.scanned + 1), Fact(BOOL, ()), place)
+                return new.add(loop, *inputs[:place], is_real, *inputs[place:])
+        raise ModelError(
+            f"node {node.origin!r} looks up a table, and a pulsed file of format 1 does not say which of its "
+            "indices are real, so they cannot be checked; export the whole-signal model again"
+        )
 
     return graph.rebuild(translate) if any(may_stray(n.op, n.inputs) for n in graph.live_nodes()) else graph
+
+
+def _zero_in_junk(wire: Wire, timing: Timing) -> Wire:
+    return wire.graph.add(PulsePad(timing.axis, timing.pulse, timing.delay, timing.length), wire)
 
 
 def check_schedule(graph: Graph) -> None:

@@ -150,6 +150,8 @@ class Interpreter:
             if (function := self._function(node)) is None:
                 results = self._apply(node, inputs, attributes, scope, readers)
             else:
+                passed = [self._stored_types.get(source, 0) for source in node.input]
+                self._stored_types.update(zip(function.input, passed))
                 results = self._call(function, inputs, attributes, replace(scope, prefix=f"{name}/"))
             for index, output in enumerate(node.output):
                 if index >= len(results) and output in readers:
@@ -192,6 +194,8 @@ class Interpreter:
         if op == "Constant" and "value" in given:
             self._stored_types[node.output[0]] = given["value"].t.data_type
         stored_types = [self._stored_types.get(name, 0) for name in node.input]
+        if op in topology.MOVES:
+            self._stored_types[node.output[0]] = stored_types[0]
         call = Call(
             op=node.op_type,
             opset=scope.opset,

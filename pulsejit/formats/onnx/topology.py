@@ -33,6 +33,10 @@ def captured(node: NodeProto) -> set[str]:
     return names
 
 
+# These ops keep the values and the type of their first input.
+MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+
+
 def readers(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> Readers:
     found: dict[str, list[NodeProto | None]] = {name: [None] for name in outputs}
     for node in nodes:

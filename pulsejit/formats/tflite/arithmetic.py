@@ -70,6 +70,8 @@ def activated(x: Wire, call: Call) -> Wire:
     code = call.option("FusedActivationFunction")
     if code and code not in _FUSED:
         raise ModelError(f"the fused activation number {code} is not supported")
+    if _FUSED.get(code) == "TANH" and not call.operator.name.endswith(("LSTM", "RNN", "SVDF")):
+        raise ModelError("a fused TANH is not supported here: the file asks for it, but LiteRT leaves it out")
     return _POINTWISE[_FUSED[code]](x) if code else x
 
 

@@ -107,11 +107,18 @@ def pool(graph: Graph, call: Call) -> Wire:
     x, kernel = call.wire(), [call.option("FilterHeight"), call.option("FilterWidth")]
     kind, pads = "max" if call.operator.name == "MAX_POOL_2D" else "mean", _pads(call, x.shape[1:3], kernel)
     y = graph.pool(kind, graph.transpose(x, _CHANNELS_FIRST), kernel, strides=_strides(call), pads=pads)
+    if kind == "mean" and (grid := call.output.quantisation):
+        # A mean often lies just between two levels, and LiteRT takes the one further from the integer 0.
+        # This nudge decides that, and is too small to move any other mean past a half.
+        scale, zero = float(grid.scale[0]), int(grid.zero[0])
+        y = y + graph.map("sign", y + zero * scale) * (scale / (4 * kernel[0] * kernel[1]))
     return activated(graph.transpose(y, _CHANNELS_LAST), call)
 
 
 @rule("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
 def resize(graph: Graph, call: Call) -> Wire:
+    if call.option("AlignCorners") and call.option("HalfPixelCenters"):
+        raise ModelError("align_corners together with half_pixel_centers is not supported")
     x, transform = call.wire(), "half_pixel" if call.option("HalfPixelCenters") else "asymmetric"
     transform = "align_corners" if call.option("AlignCorners") else transform
     mode = "linear" if call.operator.name == "RESIZE_BILINEAR" else "nearest"

@@ -110,7 +110,9 @@ def _names(enumeration: type) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if isinstance(code, int)}
 
 
-_TYPES, _OPERATORS = _names(tflite.TensorType), _names(tflite.BuiltinOperator)
+# The schema has these types too, though the `tflite` package does not.
+_TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS, _LATER_OPTIONS = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
 
 

@@ -9,6 +9,7 @@ from pulsejit.errors import ModelError, UsageError
 from pulsejit.formats.contents import blaming, guarded, read_bytes
 from pulsejit.formats.quantisation import scale_after_products
 from pulsejit.formats.tflite import arithmetic, control, layers, layout, recurrent, tensors  # noqa: F401 (rules)
+from pulsejit.formats.tflite.conventions import with_conventions
 from pulsejit.formats.tflite.dilation import with_dilations
 from pulsejit.formats.tflite.interpreter import RULES, Interpreter, Value, as_wire
 from pulsejit.formats.tflite.model import Model, Signature, Subgraph, Tensor, parse
@@ -23,7 +24,8 @@ def read(path: str | os.PathLike[str], signature: str | None = None) -> Graph:
         model = parse(read_bytes(path))
         entry = _chosen(model, signature)
         _require_supported(model.reachable(entry.subgraph))
-        model = replace(model, subgraphs=[with_dilations(subgraph) for subgraph in model.subgraphs])
+        subgraphs = [with_dilations(with_conventions(subgraph)) for subgraph in model.subgraphs]
+        model = replace(model, subgraphs=subgraphs)
         graph, variables = _wired(model, entry)
         if weights := variables.unwritten():  # a converter may leave weights as variables
             graph, variables = _wired(model, entry, weights)

@@ -20,8 +20,10 @@ def grid_of(tensor: Tensor) -> Grid | None:
     if quantisation is None:
         return None
     if len(quantisation.scale) == 1:
-        return Grid.of(tensor.dtype, quantisation.scale[0], quantisation.zero[0])
-    return Grid.of(tensor.dtype, quantisation.scale, quantisation.zero, quantisation.axis)
+        grid = Grid.of(tensor.dtype, quantisation.scale[0], quantisation.zero[0])
+    else:
+        grid = Grid.of(tensor.dtype, quantisation.scale, quantisation.zero, quantisation.axis)
+    return replace(grid, low=-8, high=7) if tensor.type == "INT4" else grid
 
 
 def same_grid(a: Tensor, b: Tensor) -> bool:
@@ -49,7 +51,10 @@ def rounded(x: Wire, tensor: Tensor) -> Wire:
 def constant(graph: Graph, tensor: Tensor) -> Wire:
     data = np.zeros(tensor.shape) if 0 in tensor.shape else tensor.data
     if data is None:
-        raise ModelError(f"the tensor {tensor.name!r} is read, but has no data and is not computed")
+        raise ModelError(
+            f"the tensor {tensor.name!r} is read, but has no data and is not computed; "
+            "weights in external buffers, which are other files, are not supported"
+        )
     return real(graph.const(data, tensor.dtype), tensor)
 
 

@@ -149,10 +149,16 @@ def test_integer_sums_across_frames_of_different_scales_are_refused():
         pulsejit.load(model_of(body, w=np.ones((1, 2, 3), "uint8")))
 
 
-def test_int4_signals_are_clipped_to_their_own_range():
-    model = model_of(
-        "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", "float[T] x", opset=21, s=0.5
-    )
+def test_integers_that_are_not_scaled_back_stay_integers():
+    body = "q, scale, zero = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, zero) y = Cast<to = 1>(p)"
+    model, x = model_of(body, "float[1,8] x", w=np.ones((8, 3), "uint8")), normal(1, 8)
+    np.testing.assert_array_equal(pulsejit.load(model).run(x), onnx_session(model).run(None, {"x": x}))
+
+
+@pytest.mark.parametrize("zero", ["z", "copy"])
+def test_int4_signals_are_clipped_to_their_own_range(zero):
+    body = f"copy = Identity(z) q = QuantizeLinear(x, s, {zero}) y = DequantizeLinear(q, s, z)"
+    model = model_of(body, "float[T] x", opset=21, s=0.5)
     model.graph.initializer.append(onnx.helper.make_tensor("z", onnx.TensorProto.INT4, [], [1]))
     assert pulsejit.load(model).run([-100, 0.25, 0.75, 100])[0].tolist() == [-4.5, 0, 1, 3]
 

@@ -15,14 +15,13 @@ from onnx import NodeProto, TensorProto
 from pulsejit.errors import ModelError
 from pulsejit.formats.onnx.call import Call, rule, runtime_rule
 from pulsejit.formats.onnx.ops.quantised import grid_of
-from pulsejit.formats.onnx.topology import Readers
+from pulsejit.formats.onnx.topology import MOVES, Readers
 from pulsejit.formats.quantisation import Grid
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.op import FLOAT
 
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
 _TAKING_FLOATS_TOO = ("DequantizeLinear", "MatMulIntegerToFloat", "Shape", "Size")
-_MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -40,7 +39,7 @@ def _only_scaled_back(name: str, readers: Readers) -> bool:
         for node in readers.get(pending.pop(), ()):
             if node is None:
                 return False
-            if node.op_type in _MOVES:
+            if node.op_type in MOVES:
                 pending.append(node.output[0])
             elif node.op_type in _INTEGER_PRODUCTS:
                 if not _only_becomes_float(node.output[0], readers):
@@ -54,8 +53,14 @@ def _only_scaled_back(name: str, readers: Readers) -> bool:
 def dynamic_quantize(graph: Graph, node: Call) -> tuple[Wire, Wire, Wire]:
     x = node.wire()
     integers, scale_name, zero_name = node.output_names
+    # A model that ignores the scale or the zero point sees the integers as they are.
+    is_undone = scale_name in node.readers and zero_name in node.readers
     is_shown = None in node.readers.get(scale_name, ())
-    if not is_shown and all(_only_scaled_back(name, node.readers) for name in (integers, zero_name)):
+    if (
+        is_undone
+        and not is_shown
+        and all(_only_scaled_back(name, node.readers) for name in (integers, zero_name))
+    ):
         return x, graph.const(1.0), graph.const(0.0)
     frame = [axis for axis, extent in enumerate(x.shape) if not dims.symbols(extent)]
     low, high = (
