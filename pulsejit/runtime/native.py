@@ -17,6 +17,8 @@ from pulsejit.system.memory import needing_memory, require_headroom
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _LINKER_BYTES = 16 << 20  # more than LLVM needs to link, besides its copies of the code
+_HUGE_PAGE = 2 << 20  # in one, weights spread evenly over the cache, and prefetching never stops at a page's end
+_LEAST_FOR_HUGE_PAGES = 256 << 10
 _Loaded = tuple[dict[str, int], Callable[[], object]]  # addresses by name, and what unloads the code
 
 
@@ -67,7 +69,11 @@ def _resident(content: Blob) -> np.ndarray:
     if isinstance(memoryview(content).obj, mmap.mmap):
         weights[:: mmap.PAGESIZE].sum()
         return weights
-    aligned = states.allocate(len(weights))
+    if len(weights) < _LEAST_FOR_HUGE_PAGES:
+        aligned = states.allocate(len(weights))
+    else:  # NumPy asks for huge pages under an array of two or more, and those never touched cost nothing
+        raw = np.empty(len(weights) + 2 * _HUGE_PAGE, np.uint8)
+        aligned = raw[-raw.ctypes.data % _HUGE_PAGE :][: len(weights)]
     aligned[:] = weights
     aligned.flags.writeable = False
     return aligned
