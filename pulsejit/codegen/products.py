@@ -10,13 +10,16 @@ from llvmlite import ir
 
 from pulsejit.codegen import narrow
 from pulsejit.codegen.arithmetic import Bundle, element_type
-from pulsejit.codegen.library import I32, I64, POINTER, declare
+from pulsejit.codegen.library import I32, I64, POINTER, VOID, byte, declare
 from pulsejit.codegen.operands import LOOPS, Operands, loop_indices, loop_sizes, moved
 from pulsejit.codegen.tiles import Tile, stored_type
 from pulsejit.codegen.vectors import splat
 from pulsejit.graph.op import FLOAT
+from pulsejit.lower import costs
 from pulsejit.lower.expressions import Access, Fold
 from pulsejit.lower.tiling import vector_count
+
+_READ_INTO_NEAREST_CACHE = I32(0), I32(3), I32(1)  # llvm.prefetch's: a read, the most locality, of data
 
 
 class Product:
@@ -87,6 +90,9 @@ class Product:
         ):
             pointer = moved(b, pointer, side, index, stride)
         element, align = stored_type(side.dtype), side.dtype.itemsize
+        if side.pointer == self.kernel.fetched_ahead:
+            prefetch = declare(b.module, "llvm.prefetch.p0", VOID, [POINTER, I32, I32, I32])
+            b.call(prefetch, [byte(b, pointer, costs.FETCH_AHEAD_BYTES), *_READ_INTO_NEAREST_CACHE])
         if self.kernel.storage and side.dtype == self.kernel.storage.dtype:
             assert side.by_element
             value = narrow.widened(b, pointer, self.kernel.storage, width)

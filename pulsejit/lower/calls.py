@@ -52,6 +52,9 @@ class Kernel:
     targets: tuple[Access, ...]
     values: tuple[Expression[Access], ...]
     storage: Storage | None = None  # of the side of a contraction that has its dtype
+    fetched_ahead: int | None = (
+        None  # the pointer to weights that a contraction asks for before it needs them
+    )
     chains: int = 1  # partial sums that a contraction keeps of each result
     rows_per_finish: int = 1  # rows that a contraction finishes together
     chunk: int = 0  # terms that a dot takes in each iteration of its innermost loop ...
@@ -252,6 +255,7 @@ class _Region:
         self.loops = _ordered_loops(nest, choice, across, down)
         self.pointers: dict[Pointer, int] = {}
         self.chains, self.chunk, self.tail = 1, 0, 0
+        self.fetched_ahead: int | None = None
         self.machine, self.width = machine, machine.width
         if (
             choice.kind != Kind.CONTRACT
@@ -279,6 +283,7 @@ class _Region:
             targets=targets,
             values=values,
             storage=self.choice.storage,
+            fetched_ahead=self.fetched_ahead,
             chains=self.chains,
             rows_per_finish=self._rows_per_finish(),
             chunk=self.chunk,
@@ -306,9 +311,17 @@ class _Region:
             pointer = Pointer(buffer, load.offset, load.shifts)
         number = self.pointers.setdefault(pointer, len(self.pointers))
         *outer, by_row, by_element = strides
+        if pack and load.packable and depth and by_element and self._fetches_ahead(load):
+            self.fetched_ahead = number
         return Access(
             number, buffer.dtype, tuple(outer[: len(loops)]), tuple(outer[len(loops) :]), by_row, by_element
         )
+
+    def _fetches_ahead(self, weights: Load) -> bool:
+        uses = math.prod(extent for extent, stride in zip(self.nest.extents, weights.strides) if not stride)
+        is_far = weights.buffer.nbytes > costs.NEAR_WEIGHTS_BYTES
+        can_ask = self.choice.kind == Kind.CONTRACT and not (self.shared or self.machine.wasm)
+        return can_ask and is_far and uses <= costs.FETCH_AHEAD_USES
 
     def _fold(self, fold: Fold[Load]) -> Fold[Access]:
         """The Fold with its innermost loop taking several terms at a time: one per chain, or a dot's chunk."""

@@ -43,6 +43,8 @@ ACROSS_VECTOR_CYCLES = 5  # to combine the elements of a dot's totals
 SHARED_ITERATION_CYCLES = 0.5  # as ITERATION_CYCLES, when the rows of a tile are lanes
 SHARED_LEAST_CYCLES = 4.5  # no such iteration is quicker
 NEAR_WEIGHTS_BYTES = LEVEL_ONE_BYTES // 2  # weights up to this size count as held by the nearest cache
+FETCH_AHEAD_BYTES = 1536  # how far ahead a product asks for weights that the nearest cache cannot hold
+FETCH_AHEAD_USES = 2  # of each weight; with more, the asking only takes slots from the loads
 
 # Narrow numbers, in cycles unless named otherwise. Most are estimates from counts of instructions.
 NARROW_WEIGHTS_USES = 8  # of each weight by one product; with more, the multiply-adds hide their fetching

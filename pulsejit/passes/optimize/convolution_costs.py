@@ -3,13 +3,13 @@
 from pulsejit.graph import Node
 from pulsejit.graph.compute import Einsum
 
-WEIGHT_FETCH = 4.0  # bringing in one weight from a far cache
-TURNING = 2.0  # one multiply-add of Toom-Cook's turning, whose sums are short
-STORE = 16.0  # storing one element more, and loading it again
+WEIGHT_FETCH = 5.5  # bringing in one weight from a far cache
+TURNING = 1.5  # one multiply-add of Toom-Cook's turning, whose sums are short
+STORE = 8.0  # storing one element more, and loading it again
 PER_BIN = 2.0  # one multiply-add of spectra, which loads both its factors
 FFT_POINT = 60.0  # one point of a transform
 SETUP = 20_000.0  # the further kernels' calls and loops
-LEAST_GAIN = 1.15
+LEAST_GAIN = 1.05
 
 
 def extents(node: Node) -> dict[str, int]:
