@@ -10,10 +10,11 @@ from threading import Event
 
 from tqdm import tqdm
 
-from pulsejit.audio import layout, sndfile
+from pulsejit.audio import layout
 from pulsejit.audio.passage import Notify
 from pulsejit.audio.sources import open_source
 from pulsejit.audio.writing import Job, format_of
+from pulsejit.audio_files import sndfile
 from pulsejit.errors import Error, UsageError
 from pulsejit.system.files import require_writable
 

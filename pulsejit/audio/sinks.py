@@ -5,8 +5,9 @@ from typing import IO
 
 import numpy as np
 
-from pulsejit.audio import layout, sndfile
+from pulsejit.audio import layout
 from pulsejit.audio.resampling import resampler
+from pulsejit.audio_files import sndfile
 
 
 class RawWriter:

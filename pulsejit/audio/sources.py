@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from pulsejit.artifact.artifact import Port
-from pulsejit.audio import layout, sndfile
+from pulsejit.audio import layout
 from pulsejit.audio.arrays import load_arrays
 from pulsejit.audio.resampling import resampler
+from pulsejit.audio_files import sndfile
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
 from pulsejit.runtime import port_layout

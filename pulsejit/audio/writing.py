@@ -10,12 +10,13 @@ from threading import Event
 import numpy as np
 
 from pulsejit.artifact.artifact import Port
-from pulsejit.audio import layout, sndfile
+from pulsejit.audio import layout
 from pulsejit.audio.arrays import ArraySink, save_arrays
 from pulsejit.audio.passage import Notify, Passage
 from pulsejit.audio.sinks import AudioSink, RawWriter
 from pulsejit.audio.sources import Source
 from pulsejit.audio.tables import TableSink
+from pulsejit.audio_files import sndfile
 from pulsejit.errors import UsageError
 from pulsejit.program import Program
 from pulsejit.runtime import port_layout

@@ -94,7 +94,7 @@ def summary(program: Program, times: np.ndarray) -> Summary:
 
 
 def summary_rows(found: Summary) -> list[tuple[str, str]]:
-    spread = "median {median_us:.1f} µs, p99 {p99_us:.1f} µs, slowest {slowest_step_us:.1f} µs".format(
+    spread = "median {median_us:.1f} µs, slowest {slowest_step_us:.1f} µs; with pauses, p99 {p99_us:.1f} µs".format(
         **found
     )
     pauses = "none"

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 
 from pulsejit.errors import ModelError, UsageError
+from pulsejit.formats import port_names
 from pulsejit.formats.outline import Outline
 from pulsejit.graph import Fact, Graph, dims
-from pulsejit.inference import names
 from pulsejit.inference.options import Options, merged, spelled_both_ways
 from pulsejit.inference.stacked_states import unstacked_outputs
 from pulsejit.inference.states import pair_states
@@ -93,17 +93,17 @@ def _open_inputs(outline: Outline, read: Callable[[Options], Graph], given: Opti
 
 def _named_states(inputs: Mapping[str, Fact], outline: Outline) -> dict[str, str]:
     """The inputs that are states by their names alone, each with its output's name, or "" if that is not as plain."""
-    namesakes, found = names.namesakes(inputs, outline.outputs), {}
+    namesakes, found = port_names.namesakes(inputs, outline.outputs), {}
     first = next(iter(inputs), "")
     for name, fact in inputs.items():
         own = dims.symbols(*fact.shape)
         if name in namesakes and namesakes[name].says_state:
-            if name != first or not (names.is_signal(name) or any(map(names.is_time, own))):
+            if name != first or not (port_names.is_signal(name) or any(map(port_names.is_time, own))):
                 found[name] = namesakes[name].output
-        elif names.is_memory(name) and name != first and len(outline.outputs) > 1:
+        elif port_names.is_memory(name) and name != first and len(outline.outputs) > 1:
             # One that is as long as the signal is a second signal, as a transformer's "hidden_states" is.
             shared = own & dims.symbols(*inputs[first].shape)
-            if all(map(names.is_batch, shared)):
+            if all(map(port_names.is_batch, shared)):
                 found[name] = ""
     return found if len(found) < len(inputs) else {}
 

@@ -7,9 +7,9 @@ Ending the model at `new_h` and `new_c` instead gives each state an output of it
 
 from collections.abc import Mapping
 
+from pulsejit.formats import port_names
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.movement import Concat, Reshape, Transpose
-from pulsejit.inference import names
 
 
 def unstacked_outputs(graph: Graph, state: Mapping[str, str]) -> list[str]:
@@ -34,6 +34,6 @@ def unstacked_outputs(graph: Graph, state: Mapping[str, str]) -> list[str]:
 
     outputs = []
     for name, wire in graph.outputs.items():
-        may_be_stack = names.is_memory(name) and name not in state.values()
+        may_be_stack = port_names.is_memory(name) and name not in state.values()
         outputs += (may_be_stack and pieces(wire)) or [name]
     return outputs

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulsejit.formats import port_names
 from pulsejit.graph import Graph, dims
-from pulsejit.inference import names
 from pulsejit.inference.flow import MOVED, Flow
 from pulsejit.inference.options import undecided
 
@@ -48,7 +48,7 @@ class _Search:
         self.inputs = [name for name in graph.inputs if name not in certain and name not in excluded]
         self.outputs = [name for name in graph.outputs if name not in certain.values()]
         self.has_time = not all(wire.fact.concrete for wire in graph.inputs.values())
-        self.namesakes = names.namesakes(self.inputs, self.outputs)
+        self.namesakes = port_names.namesakes(self.inputs, self.outputs)
 
     def _take(self, source: str, output: str) -> None:
         self.sure[source] = output
@@ -62,7 +62,7 @@ class _Search:
 
     def _is_first(self, source: str) -> bool:
         """Whether custom makes this input the signal. A time axis marks the signal better."""
-        return not self.has_time and source == self.inputs[0] and not names.is_memory(source)
+        return not self.has_time and source == self.inputs[0] and not port_names.is_memory(source)
 
     def _acts_as_state(self, source: str, output: str) -> bool:
         """A state affects some other output, and its next value is affected by the signal, or counts."""
@@ -98,13 +98,13 @@ class _Search:
             raise undecided(question, [{"state": self.sure}])
 
     def _may_pair(self, source: str, output: str) -> bool:
-        worded = names.is_signal(source) or names.is_signal(output)
+        worded = port_names.is_signal(source) or port_names.is_signal(output)
         return self._fits(source, output) and not worded and self._acts_as_state(source, output)
 
     def _is_possible(self, source: str, output: str) -> bool:
         if not self._may_pair(source, output):
             return False
-        if names.is_memory(source) or names.is_memory(output) or self.flow.is_by_product(output):
+        if port_names.is_memory(source) or port_names.is_memory(output) or self.flow.is_by_product(output):
             return True
         if source in self.namesakes:
             return self.namesakes[source].output == output
@@ -156,12 +156,14 @@ class _Search:
         return moved == [pair]
 
     def _only_named_fit(self, pair: Pair, possible: list[Pair]) -> bool:
-        memories = {rival: sum(map(names.is_memory, rival)) for rival in _rivals(pair, possible)}
+        memories = {rival: sum(map(port_names.is_memory, rival)) for rival in _rivals(pair, possible)}
         return memories.pop(pair) > max(memories.values(), default=0)
 
     def _only_fit(self, pair: Pair, possible: list[Pair]) -> bool:
         source, output = pair
-        fitting = [name for name in self.inputs if self._fits(name, output) and not names.is_signal(name)]
+        fitting = [
+            name for name in self.inputs if self._fits(name, output) and not port_names.is_signal(name)
+        ]
         if (
             _rivals(pair, possible) != [pair]
             or fitting != [source]

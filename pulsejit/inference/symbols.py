@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from pulsejit.errors import ModelError, UsageError
+from pulsejit.formats import port_names
 from pulsejit.graph import Fact, Graph, dims
-from pulsejit.inference import names
 from pulsejit.inference.axes import is_extended, works_along
 from pulsejit.inference.options import Options, undecided
 
@@ -29,7 +29,7 @@ class Symbols:
     def has_open_signal(self) -> bool:
         """Whether the first input has an open extent that neither stands nor is named as a batch does."""
         return not all(
-            self.leads(symbol) or names.is_batch(symbol) for symbol in self.within([*self.inputs][:1])
+            self.leads(symbol) or port_names.is_batch(symbol) for symbol in self.within([*self.inputs][:1])
         )
 
     def reading(self, time: Sequence[str]) -> Options:
@@ -62,13 +62,15 @@ class Symbols:
         candidates = [
             symbol
             for symbol in self.within(self.inputs.keys() - set(states))
-            if symbol == chosen or names.is_time(symbol) or not (self._is_batch(symbol) or symbol in shared)
+            if symbol == chosen
+            or port_names.is_time(symbol)
+            or not (self._is_batch(symbol) or symbol in shared)
         ]
         if len(candidates) > _MOST_TRIALS:
-            candidates = [s for s in candidates if s == chosen or names.is_time(s) or not self.leads(s)]
+            candidates = [s for s in candidates if s == chosen or port_names.is_time(s) or not self.leads(s)]
         if len(candidates) == 1 and not self.leads(candidates[0]) and len(self.inputs) - len(states) == 1:
             return candidates
-        shown = [s for s in candidates if s == chosen or names.is_time(s) or self._is_worked_along(s)]
+        shown = [s for s in candidates if s == chosen or port_names.is_time(s) or self._is_worked_along(s)]
         if not shown and (not candidates or is_calls()):
             return []
         inner = [symbol for symbol in candidates if symbol not in shown and not self.leads(symbol)]
@@ -83,7 +85,9 @@ class Symbols:
 
     def _is_batch(self, symbol: str) -> bool:
         """A lone N may count samples."""
-        return names.is_batch(symbol) or (symbol in ("N", "n") and len(self.all) > 1 and self.leads(symbol))
+        return port_names.is_batch(symbol) or (
+            symbol in ("N", "n") and len(self.all) > 1 and self.leads(symbol)
+        )
 
     def _is_worked_along(self, symbol: str) -> bool:
         if (graph := self.attempt(self.reading([symbol]))) is not None:
@@ -117,9 +121,9 @@ class Symbols:
             symbol: (name, self.inputs[name].axis_with(symbol) or 0)
             for name in states
             for symbol in self.within([name])
-            if names.is_time(symbol) or not (names.is_batch(symbol) or symbol in in_signals)
+            if port_names.is_time(symbol) or not (port_names.is_batch(symbol) or symbol in in_signals)
         }
-        lengths = [symbol for symbol in places if names.is_time(symbol)]
+        lengths = [symbol for symbol in places if port_names.is_time(symbol)]
         if places and not lengths and at_one is not None:
             lengths = self._cache_lengths(places, time, at_one, states.values())
         if lengths:

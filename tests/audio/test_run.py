@@ -15,7 +15,8 @@ from helpers.support import assert_law
 
 import pulsejit
 from pulsejit import Graph, audio
-from pulsejit.audio import passage, sizing, sndfile
+from pulsejit.audio import passage, sizing
+from pulsejit.audio_files import sndfile
 
 TAPS = np.array([0.25, 1.5, 0.25])
 

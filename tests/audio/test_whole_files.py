@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 import pulsejit
-from pulsejit.audio.sndfile import Reader
+from pulsejit.audio_files.sndfile import Reader
 
 FRAMES = 40_000
 PICTURE = np.random.default_rng(1).bytes(100_001)

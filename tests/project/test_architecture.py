@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 STAGES = [
     {"errors", "limits"},
     {"system"},
-    {"artifact"},
+    {"artifact", "audio_files"},
     {"runtime"},
     {"graph"},
     {"passes"},

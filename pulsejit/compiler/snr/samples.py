@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import soxr
 
 from pulsejit.artifact.artifact import Artifact, Port
+from pulsejit.audio_files.sndfile import Reader
 from pulsejit.compiler.snr.budget import Feeds
 from pulsejit.errors import UsageError
 from pulsejit.runtime import arguments, port_layout
 from pulsejit.runtime.stream import Stream
+
+_READ_FRAMES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -111,10 +114,11 @@ def _audio(path: Path, artifact: Artifact) -> Feeds:
             "give a dict of arrays by input name, or add the model's front end with front_end= or stft="
         )
     (port,), wanted = ports, port_layout.channels(ports[0])
-    try:
-        audio, rate = soundfile.read(path, dtype="float32", always_2d=True)
-    except (soundfile.SoundFileError, TypeError) as error:  # the latter asks for the format of a .raw file
-        raise UsageError(f"cannot read the sample {path} as audio: {error}") from error
+    with closing(Reader(str(path))) as reader:
+        blocks = [reader.read(_READ_FRAMES)]
+        while len(blocks[-1]):
+            blocks.append(reader.read(_READ_FRAMES))
+    audio, rate = np.concatenate(blocks), reader.rate
     if wanted not in (1, audio.shape[1]):
         raise UsageError(
             f"the sample {path} has {audio.shape[1]} channel(s), unlike input {port_layout.described(port)}"

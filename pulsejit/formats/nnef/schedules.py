@@ -61,7 +61,7 @@ def without_junk_indices(graph: Graph) -> Graph:
     """Format 1 stores a step whose junk frames index tables as they please, which would set the stream's status.
 
     So the indices of a signal become zero in its junk, and those of a final output are zero until the end.
-    Where the file does not show which indices are junk, it is refused.
+    Where the file does not show which indices are junk, all are checked.
     """
     schedule = graph.schedule
     assert schedule
@@ -87,10 +87,7 @@ def without_junk_indices(graph: Graph) -> Graph:
                 is_real = _zero_in_junk(new.full([timing.pulse], True, BOOL), timing)
                 loop = guarded_loop(replace(op, scanned=op.scanned + 1), Fact(BOOL, ()), place)
                 return new.add(loop, *inputs[:place], is_real, *inputs[place:])
-        raise ModelError(
-            f"node {node.origin!r} looks up a table, and a pulsed file of format 1 does not say which of its "
-            "indices are real, so they cannot be checked; export the whole-signal model again"
-        )
+        return None
 
     return graph.rebuild(translate) if any(may_stray(n.op, n.inputs) for n in graph.live_nodes()) else graph
 

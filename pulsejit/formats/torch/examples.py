@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from pulsejit.errors import UsageError
+from pulsejit.formats import port_names
 from pulsejit.formats.torch import sites
 from pulsejit.graph import Wire
-from pulsejit.inference import names
 
 TimeAxes = Sequence[int | None]
 _MOST_GUESSES = 32
@@ -117,7 +117,7 @@ class Subject:
         given = (
             self.example if isinstance(self.example, dict) else dict(zip(parameters.parameters, self.example))
         )
-        unset = [each.name for each in named if each.default is None and names.is_memory(each.name)]
+        unset = [each.name for each in named if each.default is None and port_names.is_memory(each.name)]
         return given | {name: None for name in unset if name not in given}
 
     def call_by_name(self, arguments: Mapping[str, object]) -> object:

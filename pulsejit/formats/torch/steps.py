@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 
 from pulsejit.errors import ModelError
+from pulsejit.formats import port_names
 from pulsejit.formats.torch.capture import Capture, usual_names
 from pulsejit.formats.torch.examples import Subject, mapped, tensors_in, with_tensors
-from pulsejit.inference import names
 
 Place = int | str  # of an item in what the module returns
 _MOST_MISSES = 200  # in the search for a chunk
@@ -112,10 +112,10 @@ class Step:
         places = [place for place in [*first][1:] if tensors_in(first[place])]
         seconds = {place: self._returned(**{parameter: first[place]}) for place in places}
         taken = [place for place in places if place in seconds[place]]
-        if not taken and not (places and names.is_memory(parameter)):
+        if not taken and not (places and port_names.is_memory(parameter)):
             return None
         is_nested = len(taken) == 1 and not isinstance(first[taken[0]], Tensor)
-        if len(taken) != 1 or not (names.is_memory(parameter) or is_nested):
+        if len(taken) != 1 or not (port_names.is_memory(parameter) or is_nested):
             raise _undecided(parameter)
         (place,) = taken
         value, leaves = first[place], list[object]()
@@ -160,7 +160,7 @@ def chunkings(subject: Subject) -> Iterator[Chunking]:
         return
     for name, function in inspect.getmembers(type(subject.module), inspect.isfunction):
         parameters = [*inspect.signature(function).parameters][1:]
-        takes_state = len(parameters) == len(subject.example) + 1 and names.is_memory(parameters[-1])
+        takes_state = len(parameters) == len(subject.example) + 1 and port_names.is_memory(parameters[-1])
         if takes_state and not name.startswith("_") and (chunking := _chunking(subject, name, axis)):
             yield chunking
 

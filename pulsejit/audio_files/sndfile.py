@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from pulsejit.audio import streams, tags
+from pulsejit.audio_files import streams, tags
 from pulsejit.errors import UsageError
 
 # libsndfile puts the header of SD2 in a second file, and garbles the last block of PAF and SDS.
