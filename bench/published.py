@@ -118,7 +118,7 @@ def row(model, path):
         f"[{model.name}](https://github.com/{model.source})",
         f"`pulsejit {model.command.format(model.file)}`",
         f"{1000 * port.frames / port.rate:.3g}",
-        f"{output.delay_ms or 0:.3g}",
+        f"{output.delay_ms or 0:,.0f}",
         f"{own:,.{int(own < 100)}f}",
         f"{totals[fastest] / own:.1f}x {fastest}",
     ]

@@ -115,7 +115,7 @@ class Artifact:
     initial: Blob = field(repr=False)  # the start of a fresh state; the rest is scratch
     graph: Blob = field(repr=False)  # the pulsed graph, as `graphs` stores it
     whole: Blob = field(default=b"", repr=False)  # the graph that was pulsed, if a longer pulse may pay
-    long_pulse: int = 0  # a pulse that is much cheaper for each frame, if there is one
+    long_pulse: int = 0  # a pulse that is cheaper for each frame, if there is one
     long_pulse_gain: float = 1.0  # how many times cheaper, by a rough estimate
     long_block_steps: int = 0  # `push` uses that pulse for a block of this many steps; zero for never
     snr: float | None = None  # the decibels that were measured, if `snr=` was given

@@ -13,6 +13,7 @@ from pulsejit.runtime.stream import Stream
 _WARM_STEPS, _FEWEST_STEPS, _MOST_STEPS = 20, 20, 1_000_000
 _RUNS = 3  # of the same steps. A slow step is slow in each, while a pause of the system strikes one
 _LEAST_PAUSE_US = 20
+_MUCH_CHEAPER = 1.5
 
 
 class Summary(TypedDict):
@@ -116,7 +117,7 @@ def summary_rows(found: Summary) -> list[tuple[str, str]]:
 def longer_pulse_hint(program: Program) -> str | None:
     """Advice, if a longer pulse would be much cheaper."""
     pulse, gain = program.artifact.long_pulse, program.artifact.long_pulse_gain
-    if not pulse:
+    if gain < _MUCH_CHEAPER:
         return None
     return (
         f"the same audio would cost roughly {gain:.1f} times less with --pulse {pulse} than with {program.pulse}; "

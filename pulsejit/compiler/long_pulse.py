@@ -26,8 +26,10 @@ _FEWEST_UNITS, _MOST_UNITS = 16, 512
 _CACHED_ELEMENTS = 1 << 15
 
 # A rough price for a step, in nanoseconds. It is the same on every machine, so that their choices are too.
-_MULTIPLY_ADD, _WEIGHT_BYTE, _STATEMENT = 0.02, 0.01, 20.0
-_LEAST_GAIN = 1.5
+_MULTIPLY_ADD, _STATEMENT = 0.01, 20.0
+_CACHED_BYTE, _UNCACHED_BYTE, _CACHE_BYTES = 0.006, 0.018, 32 << 20  # of weights
+_LEAST_GAIN = 1.25
+_WORK = ("multiply_adds", "weight_bytes")
 _LEAST_SAVING = 10e6  # in one block, for a second compile to be worth its wait
 
 
@@ -48,7 +50,7 @@ def fast_pulse(streamable: Graph) -> int:
 
 
 def with_long_pulse(artifact: Artifact, streamable: Graph, settle: int | None, pulsed: Graph) -> Artifact:
-    """With what a longer pulse needs, if one is likely to be much cheaper."""
+    """With what a longer pulse needs, if one is likely to be cheaper."""
     pulses = fast_pulse(streamable) // artifact.pulse
     if pulses < 2:
         return artifact
@@ -74,10 +76,9 @@ def _price(artifact: Artifact, streamable: Graph, pulses: int) -> float:
         return (repeated + shared / pulses) / max(repeated + shared, 1)
 
     of_weights = paid(lambda node: node.op.value.nbytes if isinstance(node.op, Const) else 0)
-    products = sum(
-        max(_MULTIPLY_ADD * stage["multiply_adds"], _WEIGHT_BYTE * stage["weight_bytes"] * of_weights)
-        for stage in artifact.stages
-    )
+    multiply_adds, weight_bytes = (sum(stage[key] for stage in artifact.stages) for key in _WORK)
+    byte = _CACHED_BYTE if weight_bytes <= _CACHE_BYTES else _UNCACHED_BYTE
+    products = _MULTIPLY_ADD * multiply_adds + byte * weight_bytes * of_weights
     return products + _STATEMENT * len(artifact.stages) * paid(lambda node: 1)
 
 

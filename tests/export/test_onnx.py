@@ -27,6 +27,7 @@ from helpers.support import (
 
 import pulsejit
 from pulsejit import Graph
+from pulsejit.formats import functions, recurrences
 from pulsejit.graph.pointwise import FUNCTIONS
 
 
@@ -292,3 +293,19 @@ def test_extremes_of_nothing(dtype, tmp_path):
     results = Stepper(pulsejit.compile(g, 2), tmp_path / "model.onnx").step(np.ones((0, 2), dtype))
     ends = (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     assert [result.tolist() for result in results] == [[[end, end]] for end in ends]
+
+
+def test_layers_stay_single_nodes(tmp_path):
+    rng, graph = np.random.default_rng(0), Graph()
+    x = graph.conv(graph.input("x", (1, 4, "T")), rng.normal(size=(6, 4, 3)), pads=[(1, 1)])
+    x = functions.elu(x, 0.5) + functions.leaky_relu(x, 0.1) + functions.relu(x)
+    x = graph.softmax(functions.leaky_relu(x, graph.const(rng.normal(size=(1, 6, 1)))), 1)
+    graph.output("sums", graph.cumsum(x, 2))
+    frames, zeros = graph.move_axis(graph.input("z", (1, 24, "T")), 2, 0), np.zeros((1, 6))
+    graph.output("lstm", recurrences.lstm(frames, rng.normal(size=(24, 6)) / 3, zeros, zeros))
+    weights, bias = rng.normal(size=(18, 6)) / 3, rng.normal(size=18)
+    graph.output("gru", recurrences.gru(graph.slice(frames, 2, 0, 18), weights, bias, zeros))
+    stepper = assert_steps_alike(pulsejit.compile(graph, 5), tmp_path)
+    kinds = {node.op_type for node in stepper.model.graph.node}
+    assert {"Conv", "Elu", "LeakyRelu", "PRelu", "Relu", "Softmax", "CumSum", "LSTM", "GRU"} <= kinds
+    assert "Scan" not in kinds

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from pulsejit.graph import Wire
+from pulsejit.graph.compute import Map
 from pulsejit.graph.op import Fact, Op
 
-Attribute = int | str | tuple[int, ...]
+Attribute = int | float | str | tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,8 @@ class Layer(Op):
 
     def infer(self, *inputs: Fact) -> tuple[Fact, ...]:
         return self.results
+
+
+def operands(wire: Wire, function: str) -> tuple[Wire, ...]:
+    """Of the pointwise `function` that gives `wire`. There are none if something else gives it."""
+    return wire.node.inputs if wire.op == Map(function) else ()

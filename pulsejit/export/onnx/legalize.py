@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pulsejit.export.onnx.activations import as_activation
 from pulsejit.export.onnx.ordering import by_comparisons
 from pulsejit.export.onnx.products import as_convolution, as_matmul, reshaped
 from pulsejit.export.onnx.recipes import Recipes
-from pulsejit.export.onnx.recurrent import as_recurrent_layer
+from pulsejit.export.onnx.recurrent import as_recurrent_layer, as_running_sum
 from pulsejit.export.onnx.unsigned import in_signed_types
 from pulsejit.graph import Graph, Node, Wire
 from pulsejit.graph.compute import Einsum, Map, OverlapAdd, Reduce
@@ -85,9 +86,10 @@ _STRUCTURES: dict[type, Callable[..., Wire | None]] = {
 
 def _layers(graph: Graph, op: Op, *inputs: Wire) -> Wire | Sequence[Wire] | None:
     if isinstance(op, Scan):
-        return as_recurrent_layer(graph, op, *inputs) or graph.add(
-            replace(op, body=legalized(op.body)), *inputs
-        )
+        layer = as_running_sum(graph, op, *inputs) or as_recurrent_layer(graph, op, *inputs)
+        return layer or graph.add(replace(op, body=legalized(op.body)), *inputs)
+    if isinstance(op, Map):
+        return as_activation(graph, op, *inputs)
     return as_convolution(graph, op, *inputs) if isinstance(op, Einsum) else None
 
 

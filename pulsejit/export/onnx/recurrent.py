@@ -1,14 +1,14 @@
-"""Finding the usual GRU and LSTM in a Scan again, so that the file has one node for each."""
+"""Finding a running sum, or the usual GRU or LSTM, in a Scan again, so that the file has one node for each."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pulsejit.export.onnx.layer import Layer
+from pulsejit.export.onnx.layer import Layer, operands
 from pulsejit.graph import Graph, Wire
-from pulsejit.graph.compute import Einsum, Map
-from pulsejit.graph.movement import Slice
+from pulsejit.graph.compute import Cast, Einsum, Map
+from pulsejit.graph.movement import Reshape, Slice
 from pulsejit.graph.op import FLOAT, Fact
 from pulsejit.graph.scan import Scan
 
@@ -27,6 +27,34 @@ class _Cell(NamedTuple):
     kind: str
     gates: list[_Linear]  # in ONNX's order
     state_bias: np.ndarray  # what is added to the state's product alone
+
+
+def as_running_sum(graph: Graph, op: Scan, *inputs: Wire) -> Sequence[Wire] | None:
+    """Also one that skips the frames that are not real. What it gives for those is junk either way."""
+    if op.carries != 1 or op.reverse or inputs[0].dtype.kind != "f" or not inputs[1].shape[0]:
+        return None
+    (total, *ports), (last, *stacked) = op.body.inputs.values(), op.body.outputs.values()
+    scanned = dict(zip(ports[: op.scanned], inputs[1:]))
+    is_real, new, otherwise = operands(last, "where") or (None, last, total)
+    term = next((other for first, other in _either_way(new, "add") if first is total), None)
+    mask = is_real.behind(Reshape) if is_real else None
+    if (
+        not term
+        or term not in scanned
+        or otherwise is not total
+        or (mask and (mask not in scanned or mask.rank))
+    ):
+        return None
+    if any(
+        wire is not new and not (isinstance(wire.op, Cast) and wire.node.inputs == (new,)) for wire in stacked
+    ):
+        return None
+    terms = scanned[term]
+    if mask:
+        terms = graph.where(graph.along(scanned[mask], 0, terms.rank), terms, 0)
+    (sums,) = graph.add(Layer.of("CumSum", Fact(terms.dtype, terms.shape)), terms, graph.const(0, "int64"))
+    sums = sums + graph.unsqueeze(inputs[0], 0)
+    return [graph.index(sums, 0, sums.shape[0] - 1), *(graph.cast(sums, wire.dtype) for wire in stacked)]
 
 
 def as_recurrent_layer(graph: Graph, op: Scan, *inputs: Wire) -> Sequence[Wire] | None:
@@ -75,7 +103,7 @@ def _gru(body: Graph) -> Iterator[_Cell]:
     h, new_h = next(iter(body.inputs.values())), next(iter(body.outputs.values()))
     for candidate, change in _either_way(new_h, "add"):
         for update, difference in _either_way(change, "mul"):
-            if _operands(difference, "sub") != (h, candidate) or not _operands(candidate, "tanh"):
+            if operands(difference, "sub") != (h, candidate) or not operands(candidate, "tanh"):
                 continue
             for from_frame, gated in _either_way(candidate.node.inputs[0], "add"):
                 for reset, from_state in _either_way(gated, "mul"):
@@ -89,7 +117,7 @@ def _gru(body: Graph) -> Iterator[_Cell]:
 def _lstm(body: Graph) -> Iterator[_Cell]:
     """The new c is keep * c + write * candidate, and the new h is show * tanh of that."""
     (_, c, _), (new_h, new_c, *_) = body.inputs.values(), body.outputs.values()
-    shows = [show for show, other in _either_way(new_h, "mul") if _operands(other, "tanh") == (new_c,)]
+    shows = [show for show, other in _either_way(new_h, "mul") if operands(other, "tanh") == (new_c,)]
     for kept, written in _either_way(new_c, "add"):
         keeps = [keep for keep, other in _either_way(kept, "mul") if other is c]
         for write, candidate in _either_way(written, "mul") if shows and keeps else ():
@@ -99,17 +127,13 @@ def _lstm(body: Graph) -> Iterator[_Cell]:
                 yield _Cell("LSTM", gates, np.zeros(4 * c.shape[-1]))
 
 
-def _operands(wire: Wire, function: str) -> tuple[Wire, ...]:
-    return wire.node.inputs if wire.op == Map(function) else ()
-
-
 def _either_way(wire: Wire, function: str) -> list[tuple[Wire, ...]]:
-    operands = _operands(wire, function)
-    return [operands, operands[::-1]] if operands and all(x.shape == wire.shape for x in operands) else []
+    pair = operands(wire, function)
+    return [pair, pair[::-1]] if pair and all(x.shape == wire.shape for x in pair) else []
 
 
 def _gate(body: Graph, wire: Wire, activation: str) -> _Linear | None:
-    return _linear(body, wire.node.inputs[0]) if _operands(wire, activation) else None
+    return _linear(body, wire.node.inputs[0]) if operands(wire, activation) else None
 
 
 def _linear(body: Graph, wire: Wire) -> _Linear | None:
@@ -152,8 +176,8 @@ def _projection(wire: Wire) -> np.ndarray | None:
 def _before_projection(graph: Graph, x: Wire) -> tuple[Wire, np.ndarray | None, np.ndarray]:
     """The frames, weights and bias of which `x` is made. ONNX's layers project their own input."""
     bias = np.zeros(x.shape[-1])
-    if operands := _operands(x, "add"):
-        signal, added = sorted(operands, key=lambda wire: wire.value is not None)
+    if terms := operands(x, "add"):
+        signal, added = sorted(terms, key=lambda wire: wire.value is not None)
         if added.value is not None and added.shape == (1, 1, x.shape[-1]) and signal.shape == x.shape:
             x, bias = signal, added.value.ravel()
     op = x.op
