@@ -60,7 +60,7 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr((tools, parts)).encode()).hexdigest()
 
 
-def read(name: str) -> tuple[Any, dict[str, memoryview]] | None:
+def read(name: str, just_written: bool = False) -> tuple[Any, dict[str, memoryview]] | None:
     """The description, as JSON gives it, and the blobs.
 
     A large entry is mapped, so that processes share it. That is safe because an entry is never written in place:
