@@ -76,7 +76,8 @@ def read(name: str, just_written: bool = False) -> tuple[Any, dict[str, memoryvi
     except (OSError, ValueError):
         return None
     view = memoryview(content)
-    if _digest(name, [view[_DIGEST:]]) != content[:_DIGEST]:
+    # Checking an entry that was just written would bring it into memory beside its source.
+    if not just_written and _digest(name, [view[_DIGEST:]]) != content[:_DIGEST]:
         return None
     with suppress(OSError):
         os.utime(path)

@@ -1,5 +1,6 @@
 """Finding a model's artifact in the cache, or else compiling it. Only a miss imports the compiler."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -83,7 +84,10 @@ def artifact_of(
     if unchanged:
         description, new_blobs = artifact.split()
         cache.write(key, [description, files], new_blobs)
-        if len(artifact.weights) >= cache.MAPPED_BYTES and (entry := cache.read(key, just_written=True)):
+    if unchanged and len(artifact.weights) >= cache.MAPPED_BYTES:
+        del loaded, streamable, pulsed
+        gc.collect()  # graphs are cycles, and these hold a copy of the weights
+        if entry := cache.read(key, just_written=True):
             (description, written_files), blobs = entry
             if written_files == files:  # this process shares the mapped weights too
                 return Artifact.joined(description, blobs)

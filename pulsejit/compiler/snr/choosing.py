@@ -24,7 +24,8 @@ from pulsejit.passes.optimize.toom_cook import use_toom_cook
 from pulsejit.runtime.executable import Executable
 from pulsejit.runtime.stream import Stream
 
-_OTHER_LEVELS = (3.0, 0.01)  # the budget must also hold for the sample 10 dB up, and 40 dB down
+# The sample is also tried 10 dB up, 40 dB down and 60 dB down. Each of those gains may spend this share of the budget.
+_OTHER_LEVELS = {3.0: 1.0, 0.01: 1.0, 0.001: 1.8}
 _SPENT = 0.7  # of the budget, on the sample itself; the rest is for signals that fare worse
 _PROBING_CYCLES = 5e9  # of products in the exact program; a longer sample is probed only where it is loudest
 _FEWEST_PROBED_STEPS = 12
@@ -64,7 +65,7 @@ class _Measurer:
         self.exact = _outputs(self.passages, exact)
         if not any(x[np.isfinite(x)].any() for x in self.exact[: len(self.outputs)]):
             raise UsageError("the model gives nothing but silence for sample=; give a longer or a louder one")
-        shares = np.repeat([_SPENT, *[1] * len(_OTHER_LEVELS)], len(self.outputs))
+        shares = np.repeat([_SPENT, *_OTHER_LEVELS.values()], len(self.outputs))
         self.allowed = shares * 10 ** (-budget.snr / 10)  # as `errors` gives them
 
     def stream(self, step: Graph) -> Stream:

@@ -1,23 +1,25 @@
 """Finding the usual activations in their primitives again. onnxruntime is slow at a choice for each element."""
 
+from collections.abc import Callable
+
 from pulsejit.export.onnx.layer import Layer, operands
 from pulsejit.graph import Graph, Wire
 from pulsejit.graph.compute import Map, Reduce
 from pulsejit.graph.op import FLOAT, Fact
 from pulsejit.passes.simplify.declutter import uniform_value
 
+_Found = tuple[str, list[Wire], dict[str, int | float]] | None  # ONNX's op, its inputs and its attributes
+
 
 def as_activation(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
     result = op.infer(*(wire.fact for wire in inputs))
-    finder = {"max": _relu, "where": _rectifier, "div": _softmax}.get(op.function)
+    finders: dict[str, Callable[..., _Found]] = {"max": _relu, "where": _rectifier, "div": _softmax}
+    finder = finders.get(op.function)
     found = finder(*inputs) if finder and result.dtype == FLOAT else None
     if not found or found[1][0].shape != result.shape:
         return None
     kind, arguments, attributes = found
     return graph.add(Layer.of(kind, Fact(FLOAT, result.shape), **attributes), *arguments)[0]
-
-
-_Found = tuple[str, list[Wire], dict[str, int | float]] | None  # ONNX's op, its inputs and its attributes
 
 
 def _relu(x: Wire, floor: Wire) -> _Found:
