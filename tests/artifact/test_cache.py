@@ -22,7 +22,7 @@ from pulsejit.compiler import build as compiler
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    library.kernel_ir(select().width, False)  # as a compile asks, so that it is not cached in the folder
+    library.kernel_ir(select().width)  # so that it is not cached in the folder
     monkeypatch.setenv("PULSEJIT_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

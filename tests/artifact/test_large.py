@@ -19,7 +19,7 @@ X = np.random.default_rng(1).standard_normal((1, 130, 12), "f")
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    library.kernel_ir(select().width, False)  # as a compile asks, so that it is not cached in the folder
+    library.kernel_ir(select().width)  # so that it is not cached in the folder
     monkeypatch.setenv("PULSEJIT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "MAPPED_BYTES", 1 << 19)
     return tmp_path / "cache"

@@ -275,9 +275,10 @@ def test_a_terminal_sees_progress(capsys, monkeypatch):
 @pytest.mark.parametrize(("flags", "wanted"), [("--device 3", 3), ("--device 3 --device USB", [3, "USB"])])
 def test_live_shows_load_and_dropouts(flags, wanted, capsys, monkeypatch):
     class Live(types.SimpleNamespace):
-        def __init__(self, program, device, block):
-            assert (program.pulse, device, block) == (4, wanted, 4)
+        def __init__(self, program, device, block, rate):
+            assert (program.pulse, device, block, rate) == (4, wanted, 4, None)
             super().__init__(
+                rate=8000,
                 load=0.25,
                 dropouts=2,
                 latency_ms=5.0,
