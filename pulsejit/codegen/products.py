@@ -15,7 +15,6 @@ from pulsejit.codegen.operands import LOOPS, Operands, loop_indices, loop_sizes,
 from pulsejit.codegen.tiles import Tile, stored_type
 from pulsejit.codegen.vectors import splat
 from pulsejit.graph.op import FLOAT
-from pulsejit.lower import costs
 from pulsejit.lower.expressions import Access, Fold
 from pulsejit.lower.tiling import vector_count
 
@@ -90,9 +89,9 @@ class Product:
         ):
             pointer = moved(b, pointer, side, index, stride)
         element, align = stored_type(side.dtype), side.dtype.itemsize
-        if side.pointer == self.kernel.fetched_ahead:
+        if (ahead := self.kernel.fetched_ahead) and side.pointer == ahead[0]:
             prefetch = declare(b.module, "llvm.prefetch.p0", VOID, [POINTER, I32, I32, I32])
-            b.call(prefetch, [byte(b, pointer, costs.FETCH_AHEAD_BYTES), *_READ_INTO_NEAREST_CACHE])
+            b.call(prefetch, [byte(b, pointer, ahead[1]), *_READ_INTO_NEAREST_CACHE])
         if self.kernel.storage and side.dtype == self.kernel.storage.dtype:
             assert side.by_element
             value = narrow.widened(b, pointer, self.kernel.storage, width)

@@ -52,9 +52,7 @@ class Kernel:
     targets: tuple[Access, ...]
     values: tuple[Expression[Access], ...]
     storage: Storage | None = None  # of the side of a contraction that has its dtype
-    fetched_ahead: int | None = (
-        None  # the pointer to weights that a contraction asks for before it needs them
-    )
+    fetched_ahead: tuple[int, int] | None = None  # a pointer to weights, and the bytes ahead at which to ask
     chains: int = 1  # partial sums that a contraction keeps of each result
     rows_per_finish: int = 1  # rows that a contraction finishes together
     chunk: int = 0  # terms that a dot takes in each iteration of its innermost loop ...
@@ -119,7 +117,8 @@ _Packed = tuple[np.ndarray, Buffer, int, Sequence[int], Sequence[int]]
 class Weights:
     """The constants of a program, each once, in the order of first use."""
 
-    def __init__(self) -> None:
+    def __init__(self, are_cached: bool = True) -> None:
+        self.are_cached = are_cached  # whether the processor's caches hold them from step to step
         self.buffers: dict[tuple[np.dtype, bytes], Buffer] = {}
         self._packings: list[_Packed] = []
 
@@ -255,7 +254,7 @@ class _Region:
         self.loops = _ordered_loops(nest, choice, across, down)
         self.pointers: dict[Pointer, int] = {}
         self.chains, self.chunk, self.tail = 1, 0, 0
-        self.fetched_ahead: int | None = None
+        self.fetched_ahead: tuple[int, int] | None = None
         self.machine, self.width = machine, machine.width
         if (
             choice.kind != Kind.CONTRACT
@@ -311,17 +310,21 @@ class _Region:
             pointer = Pointer(buffer, load.offset, load.shifts)
         number = self.pointers.setdefault(pointer, len(self.pointers))
         *outer, by_row, by_element = strides
-        if pack and load.packable and depth and by_element and self._fetches_ahead(load):
-            self.fetched_ahead = number
+        if pack and load.packable and depth and by_element and (ahead := self._bytes_ahead(load)):
+            self.fetched_ahead = number, ahead
         return Access(
             number, buffer.dtype, tuple(outer[: len(loops)]), tuple(outer[len(loops) :]), by_row, by_element
         )
 
-    def _fetches_ahead(self, weights: Load) -> bool:
-        uses = math.prod(extent for extent, stride in zip(self.nest.extents, weights.strides) if not stride)
-        is_far = weights.buffer.nbytes > costs.NEAR_WEIGHTS_BYTES
+    def _bytes_ahead(self, weights: Load) -> int:
+        """How far ahead of its loads a product asks for its weights; zero if it does not."""
         can_ask = self.choice.kind == Kind.CONTRACT and not (self.shared or self.machine.wasm)
-        return can_ask and is_far and uses <= costs.FETCH_AHEAD_USES
+        if not can_ask or weights.buffer.nbytes <= costs.NEAR_WEIGHTS_BYTES:
+            return 0
+        uses = math.prod(extent for extent, stride in zip(self.nest.extents, weights.strides) if not stride)
+        if self.weights.are_cached:
+            return costs.FETCH_AHEAD_BYTES if uses <= costs.FETCH_AHEAD_USES else 0
+        return costs.FETCH_FROM_MEMORY_BYTES if uses <= costs.FETCH_FROM_MEMORY_USES else 0
 
     def _fold(self, fold: Fold[Load]) -> Fold[Access]:
         """The Fold with its innermost loop taking several terms at a time: one per chain, or a dot's chunk."""

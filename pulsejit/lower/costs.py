@@ -45,6 +45,10 @@ SHARED_LEAST_CYCLES = 4.5  # no such iteration is quicker
 NEAR_WEIGHTS_BYTES = LEVEL_ONE_BYTES // 2  # weights up to this size count as held by the nearest cache
 FETCH_AHEAD_BYTES = 1536  # how far ahead a product asks for weights that the nearest cache cannot hold
 FETCH_AHEAD_USES = 2  # of each weight; with more, the asking only takes slots from the loads
+FETCH_FROM_MEMORY_BYTES = 6144  # how far ahead, for a model that no cache holds ...
+FETCH_FROM_MEMORY_USES = (
+    64  # ... whose weights take longer to come, and so are asked for up to this many uses
+)
 
 # Narrow numbers, in cycles unless named otherwise. Most are estimates from counts of instructions.
 NARROW_WEIGHTS_USES = 8  # of each weight by one product; with more, the multiply-adds hide their fetching

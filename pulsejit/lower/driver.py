@@ -17,6 +17,7 @@ from pulsejit.lower.memory_plan import OVERREACH, lay_out, place_scratch
 from pulsejit.lower.plan import Plan
 from pulsejit.lower.statements import Loop, Nest, Statement, leaves
 from pulsejit.lower.walk import Walk
+from pulsejit.passes.optimize.convolution_costs import weights_are_cached
 
 
 def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
@@ -37,7 +38,9 @@ def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
     state_bytes = place_scratch(statements, scratch_address) + OVERREACH
     limits.require("the size in bytes of a stream's state", state_bytes, limits.STATE_BYTES)
 
-    tiler = _Tiler(machine, Weights(), pooled, _uses_to_run_alone(statements) if pooled else 0)
+    tiler = _Tiler(
+        machine, Weights(weights_are_cached(graph)), pooled, _uses_to_run_alone(statements) if pooled else 0
+    )
     finished = tiler.all_tiled(statements)
     weights = _laid_out(tiler.weights)
     return Plan(

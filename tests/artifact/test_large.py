@@ -13,6 +13,7 @@ from pulsejit import limits
 from pulsejit.artifact import cache, graphs
 from pulsejit.artifact.machine import select
 from pulsejit.codegen import library
+from pulsejit.lower import costs
 
 X = np.random.default_rng(1).standard_normal((1, 130, 12), "f")
 
@@ -21,7 +22,9 @@ X = np.random.default_rng(1).standard_normal((1, 130, 12), "f")
 def folder(tmp_path, monkeypatch):
     library.kernel_ir(select().width)  # so that it is not cached in the folder
     monkeypatch.setenv("PULSEJIT_CACHE_DIR", str(tmp_path / "cache"))
+    # These two treat a small model as a large one is treated.
     monkeypatch.setattr(cache, "MAPPED_BYTES", 1 << 19)
+    monkeypatch.setattr(costs, "INT24_MODEL_BYTES", range(0))
     return tmp_path / "cache"
 
 

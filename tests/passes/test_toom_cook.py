@@ -13,7 +13,7 @@ from pulsejit.passes.optimize import toom_cook
 def rewritten(monkeypatch):
     """Rewrite even the small convolutions of a test. Gives the tilings that were used."""
     used, rewrite = [], toom_cook._rewritten
-    monkeypatch.setattr(toom_cook, "_plain_cost", lambda node: np.inf)
+    monkeypatch.setattr(toom_cook, "_plain_cost", lambda *_: np.inf)
     monkeypatch.setattr(toom_cook, "_rewritten", lambda *given: used.append(given[3]) or rewrite(*given))
     return used
 

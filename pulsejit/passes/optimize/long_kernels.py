@@ -23,11 +23,12 @@ _BLOCKS = range(16, 513)  # frames
 def convolve_by_fft(graph: Graph) -> Graph:
     """For a pulsed graph whose wires still have their timings."""
     readers, joined = graph.readers(), graph.notes.get(JOINED_PULSES, 1)
+    fetch = costs.weight_fetch(graph)
     chosen = {
         node: (found, block)
         for node in graph.live_nodes()
         for found in convolutions(node, readers)
-        if (block := _best_block(node, found, joined))
+        if (block := _best_block(node, found, joined, fetch))
     }
     if not chosen:
         return graph
@@ -44,7 +45,7 @@ def convolve_by_fft(graph: Graph) -> Graph:
     return graph.rebuild(translate)
 
 
-def _best_block(node: Node, found: Convolution, joined: int) -> int | None:
+def _best_block(node: Node, found: Convolution, joined: int, fetch: float) -> int | None:
     """None if the convolution is as cheap as it stands."""
     window, delay, timing = found.window, found.source.op, node.outputs[0].timing
     if not (timing and isinstance(delay, Delay)) or window.dilation > 1 or is_quantised(node.inputs[1]):
@@ -55,15 +56,18 @@ def _best_block(node: Node, found: Convolution, joined: int) -> int | None:
     products = math.prod(costs.extents(node).values()) // joined
     channels = math.prod(found.source.shape) // found.source.shape[window.axis]
     channels += math.prod(node.outputs[0].shape) // timing.pulse
-    weights = math.prod(node.inputs[1].shape)
+    fetching = fetch * math.prod(node.inputs[1].shape)
 
     def cost(block: int) -> float:
         growth = -(-window.size // block) * (block + 1) / window.size
-        spectral = costs.product(4 * costs.PER_BIN * growth * products / block, 2 * growth * weights)
+        spectral = costs.product(4 * costs.PER_BIN * growth * products / block, 2 * growth * fetching)
         return spectral + costs.FFT_POINT * 2 * pulse * channels + costs.SETUP * (2 + pulse // block)
 
-    best = min((block for block in _BLOCKS if pulse % block == 0), key=cost, default=None)
-    return best if best and cost(best) * costs.LEAST_GAIN < costs.product(products, weights) else None
+    # A block longer than the kernel would multiply the weights, and push the model out of the caches.
+    best = min(
+        (block for block in _BLOCKS if pulse % block == 0 and block <= window.size), key=cost, default=None
+    )
+    return best if best and cost(best) * costs.LEAST_GAIN < costs.product(products, fetching) else None
 
 
 def _rewritten(graph: Graph, node: Node, found: Convolution, block: int, x: Wire) -> Wire:

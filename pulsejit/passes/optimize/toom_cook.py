@@ -59,17 +59,17 @@ class _Tiling:
 
 def use_toom_cook(graph: Graph) -> Graph:
     """For a pulsed graph whose wires still have their timings."""
-    readers = graph.readers()
+    readers, fetch = graph.readers(), costs.weight_fetch(graph)
     chosen: dict[Node, tuple[Convolution, _Tiling]] = {}
     for node in graph.live_nodes():
         options = [
-            (_cost(node, found, tiling), found, tiling)
+            (_cost(node, found, tiling, fetch), found, tiling)
             for found in convolutions(node, readers)
             for tiling in _tilings(found.window.size)
         ]
         if options and node.outputs[0].timing and not is_quantised(node.inputs[1]):
             cost, found, tiling = min(options, key=lambda option: option[0])
-            if cost * costs.LEAST_GAIN < _plain_cost(node):
+            if cost * costs.LEAST_GAIN < _plain_cost(node, fetch):
                 chosen[node] = found, tiling
     if not chosen:
         return graph
@@ -92,17 +92,18 @@ def _tilings(size: int) -> Iterator[_Tiling]:
                 yield _Tiling(outputs, taps, -(-size // taps))
 
 
-def _plain_cost(node: Node) -> float:
-    return costs.product(math.prod(costs.extents(node).values()), math.prod(node.inputs[1].shape))
+def _plain_cost(node: Node, fetch: float) -> float:
+    return costs.product(math.prod(costs.extents(node).values()), fetch * math.prod(node.inputs[1].shape))
 
 
-def _cost(node: Node, found: Convolution, tiling: _Tiling) -> float:
+def _cost(node: Node, found: Convolution, tiling: _Tiling, fetch: float) -> float:
     extents, window = costs.extents(node), found.window
     positions = extents[found.position]
     tiles = -(-positions // (tiling.outputs * window.dilation)) * window.dilation
     growth = tiling.groups * tiling.points / window.size
     product = costs.product(
-        math.prod(extents.values()) * growth * tiles / positions, math.prod(node.inputs[1].shape) * growth
+        math.prod(extents.values()) * growth * tiles / positions,
+        fetch * math.prod(node.inputs[1].shape) * growth,
     )
     channels_in = math.prod(found.source.shape) / found.source.shape[window.axis]
     channels_out = math.prod(node.outputs[0].shape) / positions
