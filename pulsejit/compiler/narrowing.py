@@ -4,10 +4,11 @@ from pulsejit.artifact.machine import Machine
 from pulsejit.compiler.pipeline import optimize
 from pulsejit.graph import Graph, Wire
 from pulsejit.lower.product_costs import ProductCosts
-from pulsejit.passes.narrow.fixed_point import in_24_bits
+from pulsejit.passes.narrow.fixed_point import LEAST_SIGNAL, in_24_bits
 from pulsejit.passes.narrow.formats import Rounder, Rounding, rounding_of
 from pulsejit.passes.narrow.products import Product, products_of, rewrite_products
 from pulsejit.passes.narrow.whole_numbers import exact_product
+from pulsejit.passes.optimize.floors import floors_below
 
 
 def ready_to_lower(pulsed: Graph, machine: Machine) -> Graph:
@@ -24,9 +25,9 @@ def narrowed(optimized: Graph, machine: Machine, rounding: Rounding) -> Graph:
     products = products_of(optimized)
     costs = ProductCosts(products.values(), machine)
     fits = {product: fit for product in products.values() if (fit := costs.quicker_fit(product))}
-    fixed = {
-        p: weights for p in products.values() if costs.gains_by_24_bits(p) and (weights := in_24_bits(p))
-    }
+    faint = floors_below(optimized, LEAST_SIGNAL)
+    candidates = (p for p in products.values() if costs.gains_by_24_bits(p) and p.signal not in faint)
+    fixed = {product: weights for product in candidates if (weights := in_24_bits(product))}
     rounder = Rounder(costs.native)
 
     def rewrite(product: Product, x: Wire) -> Wire | None:

@@ -175,6 +175,24 @@ def test_24_bits_err_no_more_than_a_float32_sum(width, monkeypatch):
     assert len(compiled(weights, 1 << 20).artifact.weights) >= weights.nbytes
 
 
+def test_24_bits_leave_copies_exact(monkeypatch):
+    monkeypatch.setattr(costs, "INT24_MODEL_BYTES", range(1 << 20))
+    weights, x = noise(300, 350), noise(20, 300, seed=1)
+    weights[:, :8] = np.eye(300, 8)
+    graph = graph_of(("T", 300), lambda g, x: g.matmul(x, weights))
+    (actual,) = streamed(Program(build(pipeline.pulsed(graph, 1, None), select())), [x])
+    np.testing.assert_array_equal(actual[:, :8], x[:, :8])
+
+
+@pytest.mark.parametrize("taps", [1, 3])
+def test_24_bits_keep_a_floor(taps, monkeypatch):
+    monkeypatch.setattr(costs, "INT24_MODEL_BYTES", range(1 << 20))
+    weights, x = np.abs(noise(350, 300 // taps, taps)), np.zeros((1, 300 // taps, 6), "f")
+    graph = graph_of((*x.shape[:2], "T"), lambda g, x: g.map("log", g.conv(g.map("max", x, 1e-30), weights)))
+    program = Program(build(pipeline.pulsed(graph, 1, None), select()))
+    assert_close(streamed(program, [x]), graph.run(x))
+
+
 def test_one_wide_weight_keeps_them_all_wide():
     weights = np.rint(noise(131, 250) * 30)
     weights[-1, -1] = 0.1

@@ -22,6 +22,7 @@ _MOST = 2**23 - 2
 _UNIT = 256  # the 24 bits are the highest of an int32
 _HEADROOM = 2.0**-31  # the signal shrinks as its weights grow, so that no sum overflows that would not have
 _LEAST_SHARE = 2.0**-30  # of the largest input's weights; smaller ones are scaled as if they were this large
+LEAST_SIGNAL = float(np.finfo(FLOAT).tiny) / _HEADROOM / _LEAST_SHARE  # less may shrink to a denormal
 
 
 class FixedPoint(NamedTuple):
@@ -40,6 +41,9 @@ def in_24_bits(product: Product) -> FixedPoint | None:
     energy = np.square(weights)
     if not 0 < energy.max() < np.inf:
         return None
+    terms = np.count_nonzero(weights, summed, keepdims=True)  # adding zero rounds nothing
+    if ((terms > 0) & (terms / 2 < _SCALINGS)).any():  # such a channel may be a copy, which must stay exact
+        return None
     sizes = np.sqrt(energy.sum(besides_input, keepdims=True))
     gains = (np.maximum(sizes / sizes.max(), _LEAST_SHARE) * _HEADROOM).astype(FLOAT)
     balanced = weights / gains
@@ -48,7 +52,7 @@ def in_24_bits(product: Product) -> FixedPoint | None:
     units = np.rint(balanced / scale / _UNIT) * _UNIT
 
     error = np.square(units * scale * gains - weights) + _SCALINGS * _ONE_ROUNDING * energy
-    allowed = _ONE_ROUNDING * product.depth / 2 * energy
+    allowed = _ONE_ROUNDING * terms / 2 * energy
     by_channel = error.sum(summed) / np.maximum(allowed.sum(summed), np.finfo(float).tiny)
     fits = by_channel.mean() <= 1 and (error.sum(besides_input) <= allowed.sum(besides_input)).all()
     return FixedPoint(gains.ravel(), RoundedWeights(units.astype(FLOAT), scale)) if fits else None

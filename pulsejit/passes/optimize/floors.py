@@ -141,8 +141,16 @@ def _raised(wire: Wire) -> Wire:
     return wire.graph.const(np.where(_denormals(wire), np.copysign(_SMALLEST_NORMAL, wire.value), wire.value))
 
 
-def _vanishing(graph: Graph) -> dict[Wire, float]:
-    """The float32 wires that, on silence, hold a floor that is denormal or has been on its way; and its size."""
+def floors_below(graph: Graph, least: float) -> set[Wire]:
+    """The wires, also in loops, that on silence hold a floor that is below `least` or has been on its way."""
+    return {wire for part in _with_bodies(graph) for wire in _vanishing(part, least)}
+
+
+def _vanishing(graph: Graph, least: float = _SMALLEST_NORMAL) -> dict[Wire, float]:
+    """The float32 wires that, on silence, hold a floor that is denormal or has been on its way; and its size.
+
+    What is below `least` counts as denormal.
+    """
     floors: dict[Wire, float] = {}
     vanishing: dict[Wire, float] = {}
     for node in graph.nodes:
@@ -151,7 +159,7 @@ def _vanishing(graph: Graph) -> dict[Wire, float]:
         was_denormal = any(wire in vanishing for wire in node.inputs)
         if 0 < size < _LARGEST_FLOOR or (size and was_denormal and node.op in _SCALING):
             floors[output] = size
-            if size < _SMALLEST_NORMAL or was_denormal:
+            if size < least or was_denormal:
                 vanishing[output] = size
     return vanishing
 
