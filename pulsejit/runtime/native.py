@@ -17,7 +17,9 @@ from pulsejit.system.memory import needing_memory, require_headroom
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _LINKER_BYTES = 16 << 20  # more than LLVM needs to link, besides its copies of the code
-_HUGE_PAGE = 2 << 20  # in one, weights spread evenly over the cache, and prefetching never stops at a page's end
+_HUGE_PAGE = (
+    2 << 20
+)  # in one, weights spread evenly over the cache, and prefetching never stops at a page's end
 _LEAST_FOR_HUGE_PAGES = 256 << 10
 _Loaded = tuple[dict[str, int], Callable[[], object]]  # addresses by name, and what unloads the code
 
