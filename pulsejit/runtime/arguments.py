@@ -74,6 +74,8 @@ def _array(port: Port, value: object, any_length: bool) -> np.ndarray:
         remedy = "reshape or transpose it" + (
             ", or use push for other lengths" if port.frames and not free else ""
         )
+        if free and math.prod(port.shape) == port.frames and len(shape) == 2 and 1 < shape[0] < shape[1]:
+            remedy = f"the model is mono, so use adapter(channels={shape[0]}) or a stream for each channel"
         raise UsageError(f"input {port.name!r} takes shape ({wanted}), not {shape}; {remedy}")
     if array.dtype != port.dtype:
         array = _converted(port, array)

@@ -244,3 +244,10 @@ def test_a_stream_that_was_moved_behind_its_resamplers_is_refused():
         adapter.process(x)
     adapter.reset()
     adapter.process(x)
+
+
+def test_a_stereo_block_for_a_mono_model_is_told_of_channels():
+    graph = pulsejit.Graph()
+    graph.output("y", graph.input("x", (1, "T")) * 2)
+    with pytest.raises(pulsejit.Error, match=r"adapter\(channels=2\)"):
+        pulsejit.compile(graph).adapter().process(np.zeros((2, 64), np.float32))
