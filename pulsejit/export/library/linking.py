@@ -37,7 +37,8 @@ def require_linker(machine: Machine) -> Linker | list[str]:
     if linker and zig_folder() and (foreign or not chosen):
         return linker
     # $CC usually names the host's compiler, so a cross compiler comes first.
-    commands = [[f"{platform}-gcc"], chosen] if foreign else [chosen or ["cc"]]
+    cross = f"{platform}-gcc".replace("armv7-", "arm-")  # GCC has one name for every 32-bit ARM
+    commands = [[cross], chosen] if foreign else [chosen or ["cc"]]
     for command in commands:
         if command and (program := shutil.which(command[0])):
             return [os.path.abspath(program), *command[1:]]
