@@ -57,7 +57,6 @@ def artifact_of(
     from pulsejit.compiler import loading, pipeline
     from pulsejit.compiler.build import build
     from pulsejit.compiler.long_pulse import with_long_pulse
-    from pulsejit.compiler.snr.choosing import rounded
 
     loaded = loading.resolve(model, options, symbol, pulse)
     # Files that the model refers to are recorded by their place beside it, wherever it is next found.
@@ -77,14 +76,17 @@ def artifact_of(
             error.args = (f"{error}\nIf the model is meant for calls of one length, give shapes= and axes=",)
         raise
     if budget:
+        from pulsejit.compiler.snr.choosing import rounded  # which loads the libraries for audio files
+
         pulsed = rounded(pulsed, machine, budget, report)
     artifact = replace(build(pulsed, machine, pooled, timed, report), assumed=loaded.assumed)
     if streamable and not timed:
         artifact = with_long_pulse(artifact, streamable, loaded.graph.settle, pulsed)
-    if unchanged:
-        description, new_blobs = artifact.split()
-        cache.write(key, [description, files], new_blobs)
-    if unchanged and len(artifact.weights) >= cache.MAPPED_BYTES:
+    if not unchanged:
+        return artifact
+    description, new_blobs = artifact.split()
+    cache.write(key, [description, files], new_blobs)
+    if len(artifact.weights) >= cache.MAPPED_BYTES:
         del loaded, streamable, pulsed
         gc.collect()  # graphs are cycles, and these hold a copy of the weights
         if entry := cache.read(key, just_written=True):

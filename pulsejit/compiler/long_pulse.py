@@ -14,7 +14,7 @@ from pulsejit.compiler.build import build
 from pulsejit.graph import Graph, Node, dims
 from pulsejit.graph.compute import Map
 from pulsejit.graph.op import Const
-from pulsejit.graph.scan import Scan
+from pulsejit.graph.scan import Scan, with_bodies
 from pulsejit.graph.timing import JOINED_PULSES
 from pulsejit.graph.wires import has_op
 from pulsejit.pulsify import pulsify, smallest_pulse
@@ -84,10 +84,7 @@ def _price(artifact: Artifact, streamable: Graph, pulses: int) -> float:
 
 def _rounds(graph: Graph) -> bool:
     """Another pulse sums in another order, and a quantised model would turn that last bit into a whole unit."""
-    return any(
-        node.op == Map("round") or (isinstance(node.op, Scan) and _rounds(node.op.body))
-        for node in graph.live_nodes()
-    )
+    return any(node.op == Map("round") for part in with_bodies(graph) for node in part.live_nodes())
 
 
 def build_long(short: Executable) -> Artifact | None:

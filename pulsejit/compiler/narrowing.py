@@ -25,9 +25,9 @@ def narrowed(optimized: Graph, machine: Machine, rounding: Rounding) -> Graph:
     products = products_of(optimized)
     costs = ProductCosts(products.values(), machine)
     fits = {product: fit for product in products.values() if (fit := costs.quicker_fit(product))}
-    faint = floors_below(optimized, LEAST_SIGNAL)
-    candidates = (p for p in products.values() if costs.gains_by_24_bits(p) and p.signal not in faint)
-    fixed = {product: weights for product in candidates if (weights := in_24_bits(product))}
+    candidates = [product for product in products.values() if costs.gains_by_24_bits(product)]
+    faint = floors_below(optimized, LEAST_SIGNAL) if candidates else set()
+    fixed = {p: weights for p in candidates if p.signal not in faint and (weights := in_24_bits(p))}
     rounder = Rounder(costs.native)
 
     def rewrite(product: Product, x: Wire) -> Wire | None:

@@ -75,5 +75,11 @@ class Scan(Op):
         return replace(self, body=self.body.concretize(values)) if self.symbols() & set(values) else self
 
 
+def with_bodies(graph: "Graph") -> list["Graph"]:
+    """The graph, and the bodies of its loops at any depth."""
+    bodies = (node.op.body for node in graph.nodes if isinstance(node.op, Scan))
+    return [graph, *(part for body in bodies for part in with_bodies(body))]
+
+
 def _matches(a: Fact, b: Fact) -> bool:
     return (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(dims.may_match, a.shape, b.shape))

@@ -7,7 +7,6 @@ import platform
 import re
 import shutil
 import struct
-from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -16,6 +15,7 @@ import pytest
 from helpers.c_hosts import STRICT, build, hosted, needs_aarch64, needs_cc, needs_wine, run
 from helpers.embedded_models import amp, many_ports, signals_for
 from helpers.support import assert_law, streamed
+from helpers.web_hosts import needs_link
 
 import pulsejit
 from pulsejit.artifact.machine import select
@@ -24,7 +24,6 @@ from pulsejit.export.systems import machine_for
 from pulsejit.graph.pointwise import FUNCTIONS
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "host.c"
-needs_link = pytest.mark.skipif(not find_spec("ziglang"), reason='needs pip install ".[link]"')
 on_x86_linux = pytest.mark.skipif(
     (platform.machine(), platform.system()) != ("x86_64", "Linux"), reason="needs Linux on x86-64"
 )

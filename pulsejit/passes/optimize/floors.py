@@ -20,7 +20,7 @@ from pulsejit.graph.compute import Cast, Einsum, Map, Reduce
 from pulsejit.graph.movement import REARRANGING, Concat, Pad, Take
 from pulsejit.graph.op import DOUBLE, FLOAT
 from pulsejit.graph.pulsed import Delay, PulsePad
-from pulsejit.graph.scan import Scan
+from pulsejit.graph.scan import Scan, with_bodies
 
 _SMALLEST_NORMAL = float(np.finfo(FLOAT).smallest_normal)
 _LARGEST_FLOOR = 1e-12  # a larger constant is an ordinary part of the model
@@ -79,20 +79,14 @@ def _with_wide_floors(graph: Graph) -> Graph:
 
 def needs_denormals(graph: Graph) -> bool:
     """Whether a graph that has been through `keep_floors` must keep its denormals."""
-    nodes = [node for part in _with_bodies(graph) for node in part.nodes]
+    nodes = [node for part in with_bodies(graph) for node in part.nodes]
     has_bound = any(_has_denormal_bound(node, dtype) for node in nodes for dtype in (FLOAT, DOUBLE))
     return has_bound or _floor_crosses_a_loop(graph)
 
 
-def _with_bodies(graph: Graph) -> list[Graph]:
-    """The graph, and the bodies of its loops at any depth."""
-    bodies = (node.op.body for node in graph.nodes if isinstance(node.op, Scan))
-    return [graph, *(part for body in bodies for part in _with_bodies(body))]
-
-
 def _floor_crosses_a_loop(graph: Graph) -> bool:
     """Whether a denormal floor enters a loop or a state, or leaves a loop, in a model that could magnify it."""
-    parts = _with_bodies(graph)
+    parts = with_bodies(graph)
     if not any(_magnified(node) for part in parts for node in part.nodes):
         return False
     for part in parts:
@@ -143,7 +137,7 @@ def _raised(wire: Wire) -> Wire:
 
 def floors_below(graph: Graph, least: float) -> set[Wire]:
     """The wires, also in loops, that on silence hold a floor that is below `least` or has been on its way."""
-    return {wire for part in _with_bodies(graph) for wire in _vanishing(part, least)}
+    return {wire for part in with_bodies(graph) for wire in _vanishing(part, least)}
 
 
 def _vanishing(graph: Graph, least: float = _SMALLEST_NORMAL) -> dict[Wire, float]:
