@@ -31,6 +31,7 @@ from pulsejit.passes.simplify.expand import expand
 from pulsejit.passes.simplify.scatters import refuse_irregular_scatters
 from pulsejit.passes.streamable.attention import blockify
 from pulsejit.passes.streamable.from_the_end import cancel_flips, join_remainders
+from pulsejit.passes.streamable.interleaving import interleave
 from pulsejit.passes.streamable.length_masks import read_length_masks
 from pulsejit.passes.streamable.long_signals import assume_long_signal
 from pulsejit.passes.streamable.pooling import pool_in_one_pass
@@ -71,6 +72,8 @@ TO_STREAMABLE: tuple[Pass, ...] = (
     use_ffts,  # needs convolutions whole, with their weights folded
     refuse_irregular_scatters,
     expand_layers,
+    declutter,
+    interleave,
     declutter,
     merge_time_first,
     blockify_attention,

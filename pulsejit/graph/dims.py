@@ -313,6 +313,13 @@ def last_not_negative(value: Dim) -> int | None:
     return max(stretch.last_not_negative() or 0 for stretch in found) if found else None
 
 
+def first_above_zero(value: Dim) -> int:
+    """A value of its one symbol below which a dim is sure to be zero or less; 1 if none is known."""
+    last = last_not_negative(dim(-value)) or 0
+    within = dict.fromkeys(symbols(value), (1, last))
+    return last + 1 if last and bounds(value, within=within)[1] <= 0 else 1
+
+
 def first_negative(value: Dim) -> int | None:
     """The least value of its one symbol at which a dim is below zero; None if there is none, or it is unknown."""
     found = (stretch.first_negative() for stretch in stretches(value) or ())

@@ -83,7 +83,7 @@ class Elements:
             case Cast():
                 return _fitting(exact.tidy(exact.cast(self._element(inputs[0], index), op.dtype)), wire)
             case Transpose() | Reshape() | Broadcast() | Slice() | Window():
-                return self._element(inputs[0], _source_index(op, inputs[0].shape, index))
+                return self._element(inputs[0], source_index(op, inputs[0].shape, index))
             case Concat():
                 return self._joined(op.axis, inputs, index)
             case Pad():
@@ -91,7 +91,7 @@ class Elements:
             case Take():
                 place, extent = self._element(inputs[1], index), inputs[0].shape[op.axis]
                 place = exact.where(exact.less(place, 0), place + extent, place)
-                return self._element(inputs[0], _replaced(index, op.axis, place))
+                return self._element(inputs[0], replaced(index, op.axis, place))
             case Reduce():
                 return self._reduced(op, inputs[0], index)
         return None
@@ -103,7 +103,7 @@ class Elements:
             before_end = 1 if number == len(pieces) else exact.less(place, extent)
             inside = before_end - exact.less(place, 0)
             if dims.dim(inside) != 0:
-                total += inside * self._element(piece, _replaced(index, axis, place))
+                total += inside * self._element(piece, replaced(index, axis, place))
             place = dims.dim(place - extent)
         return exact.tidy(total)
 
@@ -111,14 +111,14 @@ class Elements:
         place, extent = dims.dim(index[op.axis] - op.before), x.shape[op.axis]
         if op.mode == "edge":
             nearest = dims.maximum(0, dims.minimum(place, extent - 1))
-            return self._element(x, _replaced(index, op.axis, nearest))
+            return self._element(x, replaced(index, op.axis, nearest))
         fill = exact.of_number(x.dtype.type(op.value))
         if op.mode != "constant" or fill is None:
             return None
         inside = dims.minimum(1 - exact.less(place, 0), 1 if op.after == 0 else exact.less(place, extent))
         if inside == 0:
             return fill
-        return exact.tidy(exact.where(inside, self._element(x, _replaced(index, op.axis, place)), fill))
+        return exact.tidy(exact.where(inside, self._element(x, replaced(index, op.axis, place)), fill))
 
     def _reduced(self, op: Reduce, x: Wire, index: Index) -> Ratio | None:
         count = dims.product(x.shape[axis] for axis in op.over)
@@ -133,19 +133,19 @@ class Elements:
         return total
 
 
-def _replaced(index: Index, axis: int, *places: Dim, count: int = 1) -> Index:
+def replaced(index: Index, axis: int, *places: Dim, count: int = 1) -> Index:
     return (*index[:axis], *places, *index[axis + count :])
 
 
-def _source_index(op: Transpose | Reshape | Broadcast | Slice | Window, shape: Index, index: Index) -> Index:
+def source_index(op: Transpose | Reshape | Broadcast | Slice | Window, shape: Index, index: Index) -> Index:
     """Where in its input, of `shape`, an op that only rearranges finds the element at `index`."""
     if isinstance(op, Transpose):
         return tuple(index[op.order.index(axis)] for axis in range(len(index)))
     axis = op.axis
     if isinstance(op, Slice):
-        return _replaced(index, axis, op.start + op.step * index[axis])
+        return replaced(index, axis, op.start + op.step * index[axis])
     if isinstance(op, Window):
-        return _replaced(index, axis, op.stride * index[axis] + op.dilation * index[axis + 1], count=2)
+        return replaced(index, axis, op.stride * index[axis] + op.dilation * index[axis + 1], count=2)
     if isinstance(op, Broadcast):
         return index
     flat: Dim = 0
@@ -157,7 +157,7 @@ def _source_index(op: Transpose | Reshape | Broadcast | Slice | Window, shape: I
         outermost = all(extent == 1 for extent in old[:at])
         places.insert(0, flat if outermost else dims.mod(flat, old[at]))
         flat = 0 if outermost else dims.floordiv(flat, old[at])
-    return _replaced(index, axis, *places, count=len(op.extents))
+    return replaced(index, axis, *places, count=len(op.extents))
 
 
 def _of_array(array: np.ndarray, index: Index) -> Ratio | None:

@@ -55,14 +55,16 @@ class Leak:
 class Answers:
     """At the `overruled` places, a condition goes as for long signals, and a leak gets a wrong value."""
 
-    def __init__(self, graph: Graph, length: int, overruled: Set[Site | Leak | None]) -> None:
+    def __init__(
+        self, graph: Graph, length: int, overruled: Set[Site | Leak | None], clamping: Set[Site | None]
+    ) -> None:
         self.length, self.overruled = length, overruled
         self.conditions: list[Condition] = []
         self.leaks: dict[Leak, int] = {}  # in order, each with the number of wrong values to try
         self.let_out_at: list[Site | None] = []  # where a number from the data became a plain one
         self.has_readings = False
         self._turns: dict[Site | None, int] = {}
-        self.loops = Loops(graph, self)
+        self.loops = Loops(graph, self, clamping)
         self.counters: list[Counter] = []
         self.has_signal = bool(length)  # if not, T stands for the latest of the counters, plus one
         self._paddings: dict[Dim, Dim] = {}
@@ -83,9 +85,7 @@ class Answers:
     def value_of(self, value: Dim) -> int:
         """A dim's value for the signal being traced."""
         if moves(value):
-            raise self.loops.refusal(
-                "this size differs from one iteration of a loop over the signal to the next"
-            )
+            value = self.loops.moving_size(value)
         return at(value, self.length)
 
     def freeze(self, value: Plain) -> Plain:

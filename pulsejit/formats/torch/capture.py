@@ -25,6 +25,7 @@ from pulsejit.formats.torch.call import dtype_of
 from pulsejit.formats.torch.counters import with_fixed_sizes
 from pulsejit.formats.torch.examples import Subject, tensors_in
 from pulsejit.formats.torch.lengths import TIME, over
+from pulsejit.formats.torch.loops import Clamping
 from pulsejit.formats.torch.memory import Parts
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.formats.torch.tracer import Result, Tracer
@@ -60,6 +61,7 @@ class Capture:
     def __init__(self, subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> None:
         self.subject, self._input_names, self._output_names = subject, input_names, output_names
         self._shadowed: list[shadows.Shadows] = []
+        self._clamping: set[Site | None] = set()
 
     def general_trace(self) -> Trace:
         trace = self._for_long_signals(self.trace(self.subject.length, frozenset()))
@@ -76,7 +78,7 @@ class Capture:
     ) -> Trace:
         """On `tensors`, which are by default the example at that length. Fills `results` if it is given."""
         while True:
-            tracer = Tracer(self.subject.module, Answers(Graph(), length, overruled), results)
+            tracer = Tracer(self.subject.module, Answers(Graph(), length, overruled, self._clamping), results)
             try:
                 with self.subject.prepared(tensors or self.subject.at_length(length)) as (inputs, call):
                     self._declare_inputs(tracer, inputs)
@@ -86,6 +88,8 @@ class Capture:
                 return Trace(graph, tracer.answers, tracer.noises)
             except shadows.Shadows as needed:
                 self._shadowed.append(needed.with_traceback(None))
+            except Clamping as loop:
+                self._clamping.add(loop.site)
 
     def _run(self, tracer: Tracer, call: Callable[[], object]) -> object:
         loops, debugger = tracer.answers.loops, sys.gettrace()

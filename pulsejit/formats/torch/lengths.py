@@ -204,6 +204,8 @@ def greater(a: Any, b: Any) -> Any:
         return a if gap >= 0 else b
     above, below = exact.fraction(gap.formula)
     if moves(above):
+        if gap.answers.loops.keeps_both_sides(above):
+            return gap.answers.number(exact.maximum(formula_of(a), formula_of(b)), max(plain(a), plain(b)))
         return a if gap >= 0 else b
     low, high = dims.bounds(above, long=gap.answers.has_signal)
     if low < 0 < high:

@@ -7,16 +7,17 @@ frame by frame, into one wire.
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch import shadows, sites
-from pulsejit.formats.torch.lengths import ITERATION, Length, in_iteration, moves
+from pulsejit.formats.torch.lengths import ITERATION, Length, in_iteration, moves, possible_outcomes
 from pulsejit.formats.torch.rolling import MOST_UNROLLED, Iteration, Roll, Test
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.graph import Graph, Wire, dims
@@ -24,6 +25,7 @@ from pulsejit.graph.builder import axis_of
 from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.op import Const, Fact, Op
+from pulsejit.graph.picking import bounds_inside
 
 if TYPE_CHECKING:
     from pulsejit.formats.torch.answers import Answers
@@ -44,6 +46,17 @@ _UNEVEN_WRITES = (
     "a loop over the signal must fill a tensor in order, in pieces of one size that do not overlap: "
     "append them to a list, and add them up with F.fold"
 )
+
+
+class Clamping(BaseException):
+    """Abandons a trace. In the next, the loop at `site` keeps its `min`s and `max`es as formulas.
+
+    Otherwise each is a test, which picks one side. That suits `x[:, max(t - 1, 0)]`, which is special at first and then
+    steps evenly, but not the blocks of a mask, whose widths are clamped at both ends of the signal.
+    """
+
+    def __init__(self, site: Site | None) -> None:
+        self.site = site
 
 
 @dataclass(frozen=True)
@@ -70,12 +83,14 @@ class _Filling:
 
 
 class Loops:
-    def __init__(self, graph: Graph, answers: Answers) -> None:
-        self.graph, self.answers = graph, answers
+    def __init__(self, graph: Graph, answers: Answers, clamping: Set[Site | None]) -> None:
+        self.graph, self.answers, self._clamping = graph, answers, clamping
         self.number: int | None = None  # of the iteration that is running
         self.frames: list[FrameType] = []  # of the functions that may hold the results of a loop
         self._site: Site | None = None
+        self._count: Dim = 0
         self._tests: list[Test] = []
+        self._picked_a_side = self._sizes_move = False
         self._noted: list[str] = []
         self._rolls: list[Roll] = []
         self._fillings: dict[Wire, _Filling] = {}
@@ -86,11 +101,14 @@ class Loops:
         shadows.require_shadows(comparing=False)
         self.require_none_running()
         self._site, frame = sites.current_site(), sites.current_frame()
+        self._count, self._picked_a_side, self._sizes_move = count.formula, False, False
         self.note_frames()
         shadows.require_len(self.frames)
         try:
             yield from self._iterate(count, frame)
         except ModelError as error:
+            if self._picked_a_side:
+                raise Clamping(self._site) from None
             raise self.refusal(str(error.__cause__ or error)) from None
 
     def _iterate(self, count: Length, frame: FrameType | None) -> Iterator[Length]:
@@ -102,6 +120,8 @@ class Loops:
             yield Length(self.answers, ITERATION, self.number)
             nodes = [node for node in self.graph.nodes[first:] if not isinstance(node.op, Const)]
             iterations.append(Iteration(nodes, self._tests))
+            if self._picked_a_side and self._sizes_move:
+                raise Clamping(self._site)
             previous, latest = latest, _variables(frame)
             if self.number >= max(2, min(MOST_UNROLLED + 1, total - 1)):
                 _require_no_hidden_state(before, previous, latest, total)
@@ -140,11 +160,42 @@ class Loops:
 
     def compare(self, gap: Dim, test: Callable[[int, int], bool]) -> bool:
         """The outcome of `test(gap, 0)`, for a gap that depends on the iteration's number."""
+        outcome = bool(test(self._now(gap), 0))
+        if not self._is_decided(gap, test):
+            shadows.require_shadows(comparing=True)
+            self._tests.append(Test(gap, test, outcome))
+        return outcome
+
+    def keeps_both_sides(self, gap: Dim) -> bool:
+        """Whether a `min` or `max` of two numbers that are `gap` apart is to stay a formula."""
+        if self.number is None or self._is_decided(gap, operator.ge):
+            return False
+        if self._site in self._clamping:
+            return True
+        self._picked_a_side = True
+        return False
+
+    def moving_size(self, size: Dim) -> int:
+        """The value in this iteration of a size that differs from one to the next."""
+        self._sizes_move = True
+        return self._now(size)
+
+    def require_fixed_size(self, wire: Wire) -> None:
+        """Only what is made from positions alone, such as a block of a mask, may differ in size."""
+        if wire not in self.graph.data_free() and any(map(moves, wire.shape)):
+            raise self.refusal(
+                "this size differs from one iteration of a loop over the signal to the next, "
+                "or the last segment may be shorter than the others"
+            )
+
+    def _now(self, value: Dim) -> int:
         if self.number is None:
             raise self.refusal("the index of a loop over the signal is used after the loop: use the length")
-        outcome = bool(test(self.answers.value_of(in_iteration(gap, self.number)), 0))
-        self._tests.append(Test(gap, test, outcome))
-        return outcome
+        return self.answers.value_of(in_iteration(value, self.number))
+
+    def _is_decided(self, gap: Dim, test: Callable[[int, int], bool]) -> bool:
+        """Whether a test has one outcome in every iteration, for every signal."""
+        return len(possible_outcomes(test, *bounds_inside(gap, {ITERATION.name: self._count}))) == 1
 
     def note(self, number: object) -> None:
         """A number that the trace does not follow: the length of a list, or a constant tensor of one element."""
@@ -198,8 +249,7 @@ class Loops:
             place = axis_of(axis, wire.rank + new_axis)
             if roll and roll.numbers[wire] == roll.unrolled:
                 count = len(roll.iterations) - roll.unrolled
-                stack = graph.move_axis(roll.stacked(wires[done : done + count]), 0, place)
-                pieces.append(stack if new_axis else graph.merge_axes(stack, place))
+                pieces.append(roll.joined(wires[done : done + count], place, new_axis))
             else:
                 count, wire = 1, self.afterwards(wire)
                 pieces.append(graph.unsqueeze(wire, place) if new_axis else wire)

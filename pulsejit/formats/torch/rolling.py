@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch.lengths import ITERATION, in_iteration, possible_outcomes
+from pulsejit.formats.torch.tables import table_of
 from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.compute import DimValue
 from pulsejit.graph.dims import Dim
@@ -84,13 +85,24 @@ class Roll:
             )
         return self._lasts.get(wire) or self.graph.index(self._stack(wire), 0, -1)
 
-    def stacked(self, wires: Sequence[Wire]) -> Wire:
-        """Along a new first axis. `wires` must be the same result of each rolled iteration."""
+    def joined(self, wires: Sequence[Wire], axis: int, new_axis: bool) -> Wire:
+        """Concatenated, or stacked on a new axis. `wires` must be the same result of each rolled iteration."""
         expected = [self._in_body.get(wire) for wire in wires]
         numbers = [self.numbers.get(wire) for wire in wires]
         if numbers != [*range(self.unrolled, len(self.iterations))] or len(set(expected)) != 1:
             raise ModelError("only one result from every iteration of a loop over the signal can be joined")
-        return self._stack(wires[-1])
+        graph, last = self.graph, wires[-1]
+        if last not in self._stacks and self._is_of_positions(last):
+            piece = graph.unsqueeze(last, axis) if new_axis else last
+            return table_of(piece, axis, self.unrolled, self.count)
+        stack = graph.move_axis(self._stack(last), 0, axis)
+        return stack if new_axis else graph.merge_axes(stack, axis)
+
+    def _is_of_positions(self, wire: Wire) -> bool:
+        """Whether a wire of the last iteration needs neither the data nor an earlier iteration."""
+        sources = (node.outputs[0] for node in self.graph.ancestors([wire]))
+        last = len(self.iterations) - 1
+        return wire in self.graph.data_free() and all(self.numbers.get(w, last) == last for w in sources)
 
     def _stack(self, wire: Wire) -> Wire:
         if wire not in self._stacks:

@@ -341,6 +341,7 @@ class Tracer(TorchFunctionMode):
         """`value` with the tensor's type, once it is seen to have its shape."""
         if isinstance(value, Parts):
             return Parts(*(self._fitted(name, part, tensor) for part in (value.real, value.imag)))  # type: ignore[arg-type]
+        self.answers.loops.require_fixed_size(value)
         if (shape := tuple(map(self.answers.value_of, value.shape))) != tuple(tensor.shape):
             raise ModelError(
                 f"{name} gives the shape {tuple(tensor.shape)} for this example, but {shape} by the formula for "

@@ -125,8 +125,11 @@ def concat_as_broadcast(graph: Graph, op: Concat, first: Wire, *others: Wire) ->
 def flatten_concat(graph: Graph, op: Concat, *inputs: Wire) -> Wire | None:
     """Splice in inner concatenations, drop empty pieces and rejoin neighbouring slices."""
     pieces: list[Wire] = []
+    # Where several signals are joined, an inner concatenation shows which of them a few frames belong to.
+    is_one_signal = sum(dims.grows(wire.shape[op.axis]) for wire in inputs) < 2
     for wire in inputs:
-        for piece in wire.node.inputs if wire.op == op and len(wire.node.inputs) <= _MOST_SPLICED else [wire]:
+        is_spliced = is_one_signal and wire.op == op and len(wire.node.inputs) <= _MOST_SPLICED
+        for piece in wire.node.inputs if is_spliced else [wire]:
             if pieces and (joined := _rejoined(graph, pieces[-1], piece, op.axis)):
                 pieces[-1] = joined
             elif piece.shape[op.axis] != 0:

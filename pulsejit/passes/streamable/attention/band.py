@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from pulsejit.errors import StreamError
-from pulsejit.graph import Node, Wire
+from pulsejit.graph import Node, Wire, dims
 from pulsejit.graph.composite import Softmax
 from pulsejit.graph.compute import Map, neutral
 from pulsejit.passes.streamable.attention.coordinates import Representatives, Values, in_batches
@@ -25,6 +25,7 @@ from pulsejit.passes.streamable.attention.views import Tracer, View, refusal
 _COORDINATES_AT_ONCE = 1 << 18
 _MOST_COORDINATES = 1 << 29
 _WIDEST = 1 << 20
+_MOST_PHASES = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
     estimator = Estimator(forms, [view for contraction in contractions for view in contraction.factors])
     # If there are always this many more columns than rows, row i is sure to have those up to i + surplus.
     surplus = min(forms.bounds(forms.columns - forms.rows)[0], _WIDEST)
-    pattern = estimator.pattern | Pattern(offsets=frozenset({(surplus, surplus)}))
+    surpluses = _surplus_by_phase(forms, surplus, estimator.pattern.period)
+    pattern = estimator.pattern | Pattern(offsets=frozenset({(surplus, int(surpluses.max()))}))
     chosen = Representatives.of(pattern)
     rows = chosen.rows[::-1]  # the late rows are the ones that expose an unbounded past
     first, last, evaluated = [], [], 0
@@ -70,7 +72,7 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
                 ahead = bool((offsets > chosen.reach).any())
                 raise _unbounded(contraction.node, ahead, estimator.not_followed(estimates))
             if contraction.kind == "max" and not _is_masked_again(forms.tracer, contraction.node):
-                _require_a_key(contraction, estimates, j <= np.maximum(i + surplus, 0))
+                _require_a_key(contraction, estimates, j <= np.maximum(i + surpluses[i % len(surpluses)], 0))
             needed |= contributes
         first.append(np.where(needed, j, i).min(1))
         last.append(np.where(needed, j, i).max(1))
@@ -81,6 +83,14 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
     if (widest := int((ends - starts).max())) > _WIDEST:
         raise refusal(contractions[0].node, f"its window of {widest:,} frames is past the limit", "narrow it")
     return _in_chunks(pattern, rows, starts, ends)
+
+
+def _surplus_by_phase(forms: Forms, surplus: int, period: int) -> np.ndarray:
+    """For each row of a period. With too few columns, a row that is never the last is sure of more than the others."""
+    if surplus >= 0 or period > _MOST_PHASES:
+        return np.array([surplus])
+    rows_after = (dims.mod(forms.rows - 1 - phase, period) for phase in range(period))
+    return np.array([max(surplus, forms.bounds(forms.columns - forms.rows + n)[0]) for n in rows_after])
 
 
 def _may_contribute(contraction: Contraction, estimates: dict[View, Estimate]) -> np.ndarray:

@@ -79,10 +79,7 @@ class Forms:
     @cached_property
     def _shortest(self) -> int:
         """A length below which the matrix is sure to be empty."""
-        side = dims.minimum(self.rows, self.columns)
-        last_empty = dims.last_not_negative(-side) or 0
-        always_empty = last_empty and dims.bounds(side, within={self.tracer.symbol: (1, last_empty)})[1] <= 0
-        return last_empty + 1 if always_empty else 1
+        return dims.first_above_zero(dims.minimum(self.rows, self.columns))
 
     def _derive(self, view: View) -> Form | None:
         if (sources := self._sources_of(view)) is None:
