@@ -18,6 +18,7 @@ _OGG_FIRST_PAGE, _OGG_LATER_PAGE = (
     re.compile(_OGG_PAGE + rb"[\0\1\4\5]"),
 )
 _FLAC_START = re.compile(rb"fLaC[\x00\x80]\0\0\x22")  # STREAMINFO, of 34 bytes, is always first
+_PCM_FILE_START = re.compile(rb"(?:RIF[FX]|RF64)....WAVE|FORM....AIF[FC]|\.snd\0\0", re.DOTALL)
 # What the first stream has, and what only a second one has after that. Ogg's simultaneous streams all begin first.
 _MARKS = {"OGG": (_OGG_LATER_PAGE, _OGG_FIRST_PAGE), "FLAC": (_FLAC_START, _FLAC_START)}
 
@@ -37,7 +38,7 @@ def holds_stream(rest: bytes, kind: str) -> bool:
     if kind == "OGG":
         return _OGG_PAGE in rest
     if kind != "MP3":
-        return kind == "FLAC" and bool(_FLAC_START.search(rest))
+        return bool((_FLAC_START if kind == "FLAC" else _PCM_FILE_START).search(rest))
     # Any bytes may look like a frame's header by chance, but a stream's headers agree in version, layer and rate.
     alike = Counter((header[1], header[2] & _MP3_RATE_BITS) for header in MP3_FRAME.findall(rest))
     return bool(_MP3_SUMMARY.search(rest)) or max(alike.values(), default=0) > _MP3_SPARE_HEADERS

@@ -131,12 +131,33 @@ def test_short_mp3_frames_with_no_summary_are_found(tmp_path):
         frames_in(tmp_path, "in.mp3", encoded("MP3") + encoded("MP3", frames=2000).replace(b"Xing", bytes(4)))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs named pipes")
+needs_pipes = pytest.mark.skipif(os.name != "posix", reason="needs named pipes")
+
+
+def frames_piped(path, content):
+    os.mkfifo(path)
+    threading.Thread(target=path.write_bytes, args=[content], daemon=True).start()
+    return frames_read(path)
+
+
+@needs_pipes
 def test_a_stale_header_is_found_in_a_pipe_too(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    threading.Thread(target=pipe.write_bytes, args=[with_data_size(64_000)], daemon=True).start()
     with pytest.raises(pulsejit.UsageError, match="too short a length"):
-        frames_read(pipe)
+        frames_piped(tmp_path / "pipe", with_data_size(64_000))
+
+
+@needs_pipes
+@pytest.mark.parametrize("kind", ["WAV", "WAVEX", "AIFF", "AU"])
+def test_a_tiny_second_file_is_found_in_a_pipe(tmp_path, kind):
+    assert frames_piped(tmp_path / "one", encoded(kind) + bytes(100)) == FRAMES
+    with pytest.raises(pulsejit.UsageError, match="files were joined"):
+        frames_piped(tmp_path / "two", encoded(kind) + encoded(kind, frames=1))
+
+
+@pytest.mark.parametrize("kind", ["RF64", "AU"])
+def test_a_tiny_second_file_is_not_taken_for_padding(tmp_path, kind):
+    with pytest.raises(pulsejit.UsageError, match="files were joined"):
+        frames_in(tmp_path, "in", encoded(kind) + encoded(kind, frames=1))
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.m4a", b"\0\0\0\x20ftypM4A "), ("a.webm", b"\x1aE\xdf\xa3")])
