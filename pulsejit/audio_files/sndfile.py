@@ -17,6 +17,7 @@ FORMATS = soundfile.available_formats().keys() - {"SD2", "PAF", "SDS"}
 
 _SUBTYPES = {"FLOAT": None, "PCM_24": "rounded to 24 bits", "PCM_16": "rounded to 16 bits"}
 _SMALL_FORMATS, _SMALL_BYTES = ("WAV", "WAVEX", "AIFF"), (1 << 32) - (1 << 16)  # their sizes are 32 bits
+_NOT_FROM_PIPES = ("CAF", "RF64")  # libsndfile skips all of CAF's audio there, and 8 bytes of RF64's
 _HIGHEST_RATE = (1 << 31) - 1
 _VORBIS_RATE, _VORBIS_CHANNELS = 200_000, 255  # past either, the encoder crashes
 _ENCODER_FRAMES = 1 << 15  # the Vorbis encoder puts a whole write on the stack
@@ -81,6 +82,8 @@ class Reader:
                 ) from error
             except TypeError as error:  # how soundfile asks for the format of a .raw file
                 raise UsageError(f"{name} has no header; pipe raw PCM in, with - as the input") from error
+            if (kind := self._file.format) in _NOT_FROM_PIPES and not self._raw.seekable():
+                raise UsageError(f"cannot read {name}: {kind} loses samples on a pipe; give a file, or WAV")
             self.channels, self.rate = self._file.channels, self._file.samplerate
             self.length = self._file.frames if self._file.frames < _UNKNOWN_LENGTH else None
             if self.length is not None and self._raw.seekable():  # found now, before any work is done

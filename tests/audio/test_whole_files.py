@@ -154,6 +154,13 @@ def test_a_tiny_second_file_is_found_in_a_pipe(tmp_path, kind):
         frames_piped(tmp_path / "two", encoded(kind) + encoded(kind, frames=1))
 
 
+@needs_pipes
+@pytest.mark.parametrize("kind", ["CAF", "RF64"])
+def test_a_format_that_loses_samples_in_a_pipe_is_refused_there(tmp_path, kind):
+    with pytest.raises(pulsejit.UsageError, match=f"{kind} loses samples on a pipe"):
+        frames_piped(tmp_path / "pipe", encoded(kind, frames=1000))
+
+
 @pytest.mark.parametrize("kind", ["RF64", "AU"])
 def test_a_tiny_second_file_is_not_taken_for_padding(tmp_path, kind):
     with pytest.raises(pulsejit.UsageError, match="files were joined"):
