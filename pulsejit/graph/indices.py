@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,14 @@ from pulsejit.graph.wires import Node, Wire
 
 if TYPE_CHECKING:
     from pulsejit.graph.graph import Graph
+
+
+class _Lookup(NamedTuple):
+    """A Take that is still to be checked: all the indices that it was given, and the size of its table."""
+
+    node: Node
+    indices: Wire
+    size: int
 
 
 def surely_inside(index: Wire, size: dims.Dim) -> bool:
@@ -82,7 +90,7 @@ def all_passed(graph: Graph, symbol: str, horizons: Sequence[Timing]) -> Wire:
 def only_if(graph: Graph, condition: Wire, branch: Sequence[Node], results: Sequence[Wire]) -> list[Wire]:
     """The `results` of the nodes of `branch`, rewired so that their indices count only if `condition` holds."""
     copies: dict[Wire, Wire] = {}
-    late_checks: list[Wire] = []
+    lookups: list[_Lookup] = []
     for node in branch:
         inputs = [copies.get(wire, wire) for wire in node.inputs]
         # Indices that are positions stay plain, for the passes that turn them into slices and limits on the length.
@@ -91,15 +99,15 @@ def only_if(graph: Graph, condition: Wire, branch: Sequence[Node], results: Sequ
         with graph.named(node.name, node.origin):
             if needs_guard and (all(wire.fact.concrete for wire in inputs) or not _needs_the_end(condition)):
                 copies.update(zip(node.outputs, guarded(graph, node.op, inputs, condition)))
-            elif needs_guard and isinstance(node.op, Take) and isinstance(inputs[0].shape[node.op.axis], int):
-                copies[node.outputs[0]] = clamped(graph, node.op, *inputs)
-                late_checks.append(
-                    _checked_at_the_end(graph, inputs[1], inputs[0].shape[node.op.axis], condition)
-                )
+            elif needs_guard:
+                copies.update(zip(node.outputs, _unchecked(graph, node, inputs, lookups)))
             elif not copies.keys().isdisjoint(node.inputs):
                 copies.update(zip(node.outputs, as_tuple(graph.add(node.op, *inputs))))
     rewired = [copies.get(wire, wire) for wire in results]
-    for check in late_checks:  # a check that no result reads would be dropped
+    for node, index, size in lookups:
+        with graph.named(node.name, node.origin):
+            check = _checked_at_the_end(graph, index, size, condition)
+        # A check that no result reads would be dropped.
         rewired = [graph.where(check, wire, 0) for wire in rewired]
     return rewired
 
@@ -108,6 +116,26 @@ def clamped(graph: Graph, op: Take, table: Wire, index: Wire) -> Wire:
     """A lookup that takes the nearest entry for an index outside the table, and so needs no check."""
     size = table.shape[op.axis]
     return graph.add(op, table, graph.clip(graph.cast(index, INT), -size, size - 1))
+
+
+def _unchecked(graph: Graph, node: Node, inputs: Sequence[Wire], lookups: list[_Lookup]) -> tuple[Wire, ...]:
+    """Wire a node with each lookup that may stray clamped, and add those to `lookups`.
+
+    A loop stacks the indices of its body's lookups as further outputs.
+    """
+    op = node.op
+    if isinstance(op, Scan) and may_stray(op, inputs):
+        inner: list[_Lookup] = []
+        body = op.body.rebuild(lambda body, step, operands: _unchecked(body, step, operands, inner))
+        results = [*body.outputs.values(), *(lookup.indices for lookup in inner)]
+        body.outputs = {f"out{number}": wire for number, wire in enumerate(results)}
+        outputs, count = graph.add(replace(op, body=body), *inputs), len(node.outputs)
+        lookups += [lookup._replace(indices=stack) for lookup, stack in zip(inner, outputs[count:])]
+        return outputs[:count]
+    if isinstance(op, Take) and may_stray(op, inputs) and isinstance(size := inputs[0].shape[op.axis], int):
+        lookups.append(_Lookup(node, inputs[1], size))
+        return (clamped(graph, op, *inputs),)
+    return graph.copy_node(node, inputs)
 
 
 def _checked_at_the_end(graph: Graph, index: Wire, size: dims.Dim, condition: Wire) -> Wire:

@@ -168,6 +168,39 @@ def test_a_branch_that_is_chosen_at_the_end_is_checked_at_the_end():
                 run(np.array(x))
 
 
+LOOKUP = "step (int64 i) => (float found) { found = Gather(table, i) }"
+LOOPS = {
+    "along time": f"all = Scan<num_scan_inputs = 1, body = {LOOKUP}>(x)",
+    "nested": f"""rows = Unsqueeze(x, one)
+        all = Scan<num_scan_inputs = 1, body = outer (int64[1] row) => (float[1] some) {{
+          some = Scan<num_scan_inputs = 1, body = {LOOKUP}>(row) }}>(rows)""",
+    "across time": """rows = Unsqueeze(x, zero)
+        all = Scan<num_scan_inputs = 1, body = step (int64[T] i) => (float[T] found) {
+          found = Gather(table, i) }>(rows)""",
+    "with a carry": """last, all = Scan<num_scan_inputs = 1,
+        body = step (int64 count, int64 i) => (int64 next, float found) {
+          next = Add(count, ten) place = Min(i, next) found = Gather(table, place) }>(ten, x)""",
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_loop_in_a_branch_that_is_chosen_at_the_end_is_checked_at_the_end(loop):
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18]>
+        g (int64[T] x) => (float y)
+        <float[3] table = {{10, 20, 30}}, int64 ten = {{10}}, int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+          top = ReduceMax<keepdims = 0>(x)
+          small = Less(top, ten)
+          y = If(small) <
+            then_branch = a () => (float p) {{ {LOOPS[loop]} p = ReduceSum<keepdims = 0>(all) }},
+            else_branch = b () => (float q) {{ q = Cast<to = 1>(top) }}> }}""")
+    program = pulsejit.compile(model, 2)
+    for run in (lambda x: streamed(program, [x]), pulsejit.load(model).run):
+        assert [run(np.array(x))[0].item() for x in ([0, -1, 1], [7, -9, 12])] == [60, 12]
+        for x in ([0, 3, 1], [0, -4, 1]):
+            with pytest.raises(pulsejit.Error, match="found"):
+                run(np.array(x))
+
+
 @pytest.mark.parametrize("name", ["loop", "final"])
 def test_format_1_checks_the_indices_of_loops_and_final_outputs(name):
     """With `i = x[3:] - 5`, one file carries `c = TABLE[c // 100 + i]`, and the other gives `TABLE[max(i)]`."""
