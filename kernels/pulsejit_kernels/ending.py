@@ -39,11 +39,17 @@ def signal_length(
 def first_misfit(
     input_frames: _OfLength, pulses: Array[int], fed: Array[int], inputs: int, length: int
 ) -> int:
-    """The first input that was not fed exactly the frames of a signal of this length, or NONE."""
+    """The first input that was not fed exactly the frames of a signal of this length, or NONE.
+
+    An empty signal always fits.
+    """
+    misfit, is_empty = NONE, True
     for number in range(inputs):
-        if pulses[number] and max(0, input_frames(number, length)) != fed[number]:
-            return number
-    return NONE
+        if pulses[number]:
+            is_empty &= fed[number] == 0
+            if misfit == NONE and max(0, input_frames(number, length)) != fed[number]:
+                misfit = number
+    return NONE if is_empty else misfit
 
 
 @kernel
@@ -53,6 +59,17 @@ def first_unmet(slack: _OfLength, requirements: int, length: int) -> int:
         if slack(number, length) < 0:
             return number
     return NONE
+
+
+@kernel
+def gives_nothing(
+    output_frames: _OfLength, outputs: int, has_finals: bool, short_signals_raise: bool, length: int
+) -> bool:
+    """Whether a signal that the model does not take is simply too short to give a frame."""
+    frames = 0
+    for number in range(outputs):
+        frames += output_frames(number, length)
+    return not has_finals and (length == 0 or not (short_signals_raise or frames > 0))
 
 
 @kernel
@@ -66,11 +83,12 @@ def end(
     stored_length: Array[int], steps_run: int, lead: int, endless: int,
     input_frames: _OfLength, pulses: Array[int], fed: Array[int], inputs: int,
     slack: _OfLength, requirements: int,
-    output_frames: _OfLength, due: Array[int], outputs: int, steps_in_all: _OfLength,
+    output_frames: _OfLength, due: Array[int], outputs: int, has_finals: bool, short_signals_raise: bool,
+    steps_in_all: _OfLength,
 ) -> int:  # fmt: skip
     """Store the length and the frames `due` on each output, and return the steps left. A refusal changes nothing.
 
-    The first `lead` steps ran before the signal. Returns NONE to refuse.
+    The first `lead` steps ran before the signal. Returns NONE to refuse, and 0 for a signal that `gives_nothing`.
     """
     if stored_length[0] != endless:
         return NONE
@@ -80,9 +98,10 @@ def end(
     length = signal_length(input_frames, pulses, fed, inputs, endless)
     if length == endless or first_misfit(input_frames, pulses, fed, inputs, length) != NONE:
         return NONE
-    if first_unmet(slack, requirements, length) != NONE:
+    is_taken = first_unmet(slack, requirements, length) == NONE
+    if not is_taken and not gives_nothing(output_frames, outputs, has_finals, short_signals_raise, length):
         return NONE
     stored_length[0] = length
     for number in range(outputs):
-        due[number] = output_frames(number, length)
-    return steps_left(steps_in_all(0, length), steps_run)
+        due[number] = output_frames(number, length) if is_taken else 0
+    return steps_left(steps_in_all(0, length), steps_run) if is_taken else 0

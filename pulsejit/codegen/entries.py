@@ -29,8 +29,9 @@ def _end(module: ir.Module, artifact: Artifact) -> None:
     taken = (by_number(module, [port.length or 0 for port in inputs]), pulses, fed, len(inputs))
     required = (by_number(module, slacks), len(slacks))
     given = (by_number(module, [port.total for port in outputs]), due, len(outputs))
+    if_short = (any(port.final for port in outputs), artifact.short_signals_raise)
     steps = by_number(module, [lengths.steps_in_all(artifact)])
-    b.ret(call_kernel(b, ending.end, *clock, *taken, *required, *given, steps))
+    b.ret(call_kernel(b, ending.end, *clock, *taken, *required, *given, *if_short, steps))
 
 
 def generate(plan: Plan, artifact: Artifact, timed: bool, flush: bool) -> ir.Module:

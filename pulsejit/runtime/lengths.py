@@ -41,11 +41,9 @@ def unmet(artifact: Artifact, length: int) -> str | None:
 
 def gives_nothing(artifact: Artifact, length: int) -> bool:
     """Whether a signal that the model does not take is simply too short to give a frame."""
-    if any(port.final for port in artifact.outputs):
-        return False
-    return length == 0 or not (
-        artifact.short_signals_raise or any(port.total_frames(length) for port in artifact.outputs)
-    )
+    ports = artifact.outputs
+    frames, has_finals = _by_number([port.total for port in ports]), any(port.final for port in ports)
+    return ending.gives_nothing(frames, len(ports), has_finals, artifact.short_signals_raise, length)
 
 
 def can_end(artifact: Artifact) -> bool:
@@ -61,7 +59,7 @@ def signal_length(artifact: Artifact, totals: Sequence[int]) -> int:
     frames, pulses = _by_number([port.length or 0 for port in ports]), [port.frames for port in ports]
     length = ending.signal_length(frames, pulses, [*totals], len(ports), formula.ENDLESS)
     misfit = ending.first_misfit(frames, pulses, [*totals], len(ports), length)
-    if misfit != ending.NONE and any(totals):
+    if misfit != ending.NONE:
         fed = ", ".join(f"{port.name!r} has {total}" for port, total in zip(ports, totals))
         needs = f"{ports[misfit].name!r} needs {ports[misfit].total_frames(length)}"
         raise UsageError(f"the inputs' frames ({fed}) are not one signal: {needs}")

@@ -194,9 +194,24 @@ def strided():
     return g
 
 
+def unpadded():
+    """The padding needs 6 frames, and the first output frame needs 7."""
+    g = Graph()
+    g.output("y", g.conv(g.pad(g.input("x", (1, 1, "T")), 2, 5, 0, "reflect"), np.ones((1, 1, 12))))
+    return g
+
+
+def summed():
+    """A final output has no empty form."""
+    g = Graph()
+    g.output("y", g.reduce("sum", g.call(unpadded(), g.input("x", (1, 1, "T")))[0], [2]))
+    return g
+
+
 @needs_cc
 @pytest.mark.parametrize(
-    ("model", "settle"), [(strided, None), (amp, 7), (many_ports, None), (table_limited, None)]
+    ("model", "settle"),
+    [(strided, None), (amp, 7), (many_ports, None), (table_limited, None), (unpadded, None), (summed, None)],
 )
 def test_end_agrees_with_flush_at_every_length(model, settle, tmp_path):
     program = pulsejit.compile(model(), 4, settle=settle)
@@ -204,7 +219,7 @@ def test_end_agrees_with_flush_at_every_length(model, settle, tmp_path):
     pulses, results = (
         [np.zeros(p.shape, p.dtype) for p in side] for side in (program.inputs, program.outputs)
     )
-    for length in range(1, 44):
+    for length in range(44):
         signals, stream, expected = signals_for(program, length), program.stream(), None
         with contextlib.suppress(UsageError):
             parts = zip(program.outputs, stream.push(*signals), stream.flush())
@@ -215,9 +230,8 @@ def test_end_agrees_with_flush_at_every_length(model, settle, tmp_path):
         for _ in range(length // 4):
             loaded.call("step", loaded.state, pulses, results)
         steps = loaded.call("end", loaded.state, np.array(totals), given)
-        if expected is None:
-            assert steps == -1
-        else:
+        assert (steps == -1) == (expected is None), length
+        if expected is not None:
             assert given.tolist() == expected
             assert (
                 length // 4 + steps

@@ -15,12 +15,12 @@ def input_frames(number, length):
 
 
 def ended(stored, fed, steps_run=0):
-    """For a model that needs a length of 4 to 10, and whose output is 2 frames shorter."""
+    """For a model that needs a length of 4 to 10, whose output is 2 frames shorter, and that has finals."""
     due, pulses = np.full(1, -1), np.array([3, 0, 1])
     steps = run(
         ending.end, stored, steps_run, 0, ENDLESS, input_frames, pulses, np.array(fed), 3,
         lambda number, length: (length - 4, 10 - length)[number], 2,
-        lambda _, length: length - 2, due, 1, lambda _, length: -(-length // 3),
+        lambda _, length: length - 2, due, 1, True, False, lambda _, length: -(-length // 3),
     )  # fmt: skip
     return steps, stored[0], due[0]
 

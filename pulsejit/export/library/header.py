@@ -113,8 +113,9 @@ _END = """
  * in port order, and `output_frames` receives each output's. Returns how many more steps bring everything
  * out: feed them what is left of the signal, then zeros. After the last, FINAL outputs have their values.
  * Returns -1 with nothing done if the signal has ended already, if more frames than these have been
- * stepped, or if the model has no output at this length. A host that uses process feeds zeros instead,
- * until each output has given its latency and then its total. */
+ * stepped, or if the model does not take this length. A signal that is merely too short to give a frame
+ * ends with totals of 0, and may need no step. A host that uses process feeds zeros instead, until each
+ * output has given its latency and then its total. */
 int64_t {name}_end(void *state, const int64_t *input_frames, int64_t *output_frames);
 """
 

@@ -10,8 +10,7 @@ from urllib.parse import quote
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Port
-from pulsejit.codegen.formulas import by_number
-from pulsejit.codegen.library import I64, POINTER, VOID, declare, define
+from pulsejit.codegen.library import POINTER, VOID, declare, define
 from pulsejit.export.library import linking
 from pulsejit.export.library.interface import PRIVATE, Interface
 from pulsejit.export.library.objects import object_file
@@ -65,10 +64,6 @@ def _interface(artifact: Artifact, stamp: str) -> str:
     b = define(module, f"{_NAME}_advance", VOID, [POINTER], "external")
     b.call(declare(module, PRIVATE + abi.STEP, VOID, [POINTER] * 2), [*b.function.args, interface.weights])
     b.ret_void()
-    if lengths.can_end(artifact):
-        frames = by_number(module, [port.total for port in artifact.inputs])
-        b = define(module, f"{_NAME}_input_frames", I64, [I64, I64], "external")  # of an input, at a length
-        b.ret(b.call(frames, b.function.args))
     define(module, stamp, VOID, [], "external").ret_void()
     return str(module)
 
@@ -76,7 +71,7 @@ def _interface(artifact: Artifact, stamp: str) -> str:
 def _exports(artifact: Artifact) -> list[str]:
     names = ["initial", "reset", "advance"]
     if lengths.can_end(artifact):
-        names += ["end", "input_frames"]
+        names.append("end")
     if artifact.streamed:
         names += [f"adapter_{name}" for name in _ADAPTER_FUNCTIONS]
     return [f"{_NAME}_{name}" for name in names]

@@ -1,6 +1,5 @@
 """What the loader must know about a program, as data that JSON can hold."""
 
-import bisect
 import math
 from collections.abc import Sequence
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from pulsejit.artifact import abi
 from pulsejit.artifact.artifact import Artifact, Port
-from pulsejit.artifact.formula import ENDLESS
 from pulsejit.errors import UsageError
 from pulsejit.runtime import lengths
 from pulsejit.runtime.audio_ports import holds_features, interleaving, is_audio, why_not_resampled
@@ -55,20 +53,12 @@ def describe(artifact: Artifact) -> dict[str, object]:
         "inputs": inputs,
         "outputs": _ports(artifact, artifact.outputs),
         "canEnd": lengths.can_end(artifact),
-        "tooShortBelow": _too_short_below(artifact),
         "requirements": [reason for _, _, reason in artifact.requirements],
         "limit": longest and longest[1],
         "faults": {abi.TOO_LONG: describe_fault(artifact, abi.TOO_LONG)},
         "indexChecks": artifact.index_checks,
         "whyNotResampled": why_not_resampled(artifact) if artifact.streamed else None,
     }
-
-
-def _too_short_below(artifact: Artifact) -> int:
-    """A signal under this length ends with no frames, rather than with an error."""
-    return bisect.bisect_left(
-        range(ENDLESS), True, key=lambda length: not lengths.gives_nothing(artifact, length)
-    )
 
 
 def _ports(artifact: Artifact, ports: Sequence[Port]) -> list[dict[str, object]]:

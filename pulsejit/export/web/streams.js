@@ -92,14 +92,14 @@ class Stream extends Signal {
     if (!MODEL.canEnd) throw new Error("this model was saved already pulsed, with no lengths, so it cannot be flushed");
     const totals = STREAMED.map((port, i) => this.#stepsRun * port.frames + this.#heldFrames(i));
     const { steps, due } = this.#end(totals);
-    if (steps < 0 && !this.#givesNothing(totals)) {
+    if (steps < 0) {
       const reasons = [...MODEL.requirements, ...(STREAMED.length > 1 ? ["the inputs must last equally long"] : [])];
       throw new RangeError(`a signal cannot end after ${totals[0]} frames: ${reasons.join("; ")}; push more, or reset`);
     }
     const signals = this.#waiting ?? STREAMED.map((port) => newArray(port, 0));
     this.#waiting = null;
     this.#flushed = true;
-    const results = this.#advance(signals, Math.max(steps, 0), due);
+    const results = this.#advance(signals, steps, due);
     return results.map((frames, i) => frames ?? this.#state.views.outputs[i].slice());
   }
 
@@ -131,16 +131,6 @@ class Stream extends Signal {
     STREAMED.forEach((port, i) => (words[port.index] = BigInt(totals[i])));
     const steps = Number(this.#native.web_end(address, table, table + 8 * count));
     return { steps, due: Array.from(words.subarray(count), Number) };
-  }
-
-  /** Whether inputs of these many frames are one signal, which is simply too short to give a frame. */
-  #givesNothing(totals) {
-    if (!totals.some(Boolean)) return MODEL.tooShortBelow > 0;
-    for (let length = 0; length < MODEL.tooShortBelow; length++) {
-      const frames = STREAMED.map((port) => Number(this.#native.web_input_frames(BigInt(port.index), BigInt(length))));
-      if (frames.every((count, i) => count >= totals[i])) return frames.every((count, i) => count === totals[i]);
-    }
-    return false;
   }
 
   /** Run on `signals`, with zeros after their end. Gives each output's real frames, up to those that are `due`. */
