@@ -35,4 +35,4 @@ if __name__ == "__main__":
     limited = np.concatenate([*parts, stream.flush()[0]], axis=-1)
 
     np.testing.assert_allclose(limited, graph.run(loud)[0], atol=1e-6)
-    print(f"peak {np.abs(limited).max():.2f}, latency {program.outputs[0].delay_ms} ms")
+    print(f"peak {np.abs(limited).max():.2f}, delay {program.outputs[0].delay_ms} ms")

@@ -57,7 +57,7 @@ def main(arguments: Namespace) -> None:
         ("model", f"{len(_DILATIONS)} dilated convolutions of {_CHANNELS} channels, then a centred filter"),
         ("check", f"ok: one second, pushed in uneven blocks, equals NumPy's whole-signal output ({found})"),
         ("pulse", display.duration(program.pulse, measuring.pulse_ms(program))),
-        ("latency", f"{display.duration(port.delay, port.delay_ms)}: how far the model looks ahead"),
+        ("delay", f"{display.duration(port.delay, port.delay_ms)}: how far the model looks ahead"),
         ("state", display.size(program.state_bytes)),
         *measuring.summary_rows(measuring.summary(program, measuring.step_times(program, 0.25))),
     ]

@@ -189,7 +189,7 @@ def _summary(found: Findings) -> str:
     for port in found["outputs"]:
         rows.append(("output", _described(port)))
         if port["axis"] is not None:
-            rows.append(("  latency", display.duration(port["delay"], port["delay_ms"])))
+            rows.append(("  delay", display.duration(port["delay"], port["delay_ms"])))
             for cause in port["causes"]:
                 rows.append(("", f"{display.duration(cause['frames'], cause['ms'])} from {cause['node']}"))
             rows += start_rows(port)

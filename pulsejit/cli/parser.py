@@ -180,7 +180,7 @@ def build_parser() -> argparse.ArgumentParser:
         description, parents = f"{help[0].upper()}{help[1:]}.", [model_flags] * model
         return commands.add_parser(name, help=help, description=description, parents=parents).add_argument
 
-    command("demo", "stream a small built-in model, check it and print its latency", model=False)
+    command("demo", "stream a small built-in model, check it and print its delay", model=False)
 
     flag = command("inspect", "describe a model: whether it streams, how late and why")
     flag("--transform", action="append", metavar="NAME", help="only print the graph after this transform")

@@ -1,4 +1,4 @@
-"""What `inspect` says of the latency that only the start of a signal needs."""
+"""What `inspect` says of the delay that only the start of a signal needs."""
 
 from contextlib import suppress
 from typing import Any

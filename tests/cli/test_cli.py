@@ -73,6 +73,12 @@ def test_inspect_answers_the_first_questions(cli):
     assert "8 frames (1 ms)" in printed and "from wide" in printed and "history=12" in printed
 
 
+@pytest.mark.parametrize(("line", "frames"), [("demo", 16), ("inspect fir.onnx --pulse 4", 8)])
+def test_the_delay_is_not_called_latency(cli, line, frames):
+    printed = cli(line)
+    assert re.search(f"^ *delay +{frames} frames", printed, re.MULTILINE) and "latency" not in printed
+
+
 def test_inspect_says_why_not(capsys):
     assert main(["inspect", "norm.onnx", "--json"]) == 1
     captured = capsys.readouterr()

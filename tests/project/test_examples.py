@@ -88,4 +88,4 @@ def test_the_vocoder_writes_its_whole_signal_output(example, tmp_path):
 
 
 def test_a_custom_op_streams(example):
-    assert example("custom_op.py") == "peak 0.50, latency 0.5 ms\n"
+    assert example("custom_op.py") == "peak 0.50, delay 0.5 ms\n"
