@@ -198,6 +198,21 @@ def concat(clock: Clock, node: Node[Concat], *pieces: Value) -> Value:
     return clock.bordered(x, Border(before, after, "given", 0, prefix, suffix))
 
 
+def _reshape_remedy(clock: Clock, source: Wire, result: Wire) -> str:
+    """A layer may merge channels with time and split them again. A cut between the two leaves a port merged."""
+    graph, remedy = (
+        source.graph,
+        "transpose so that time is outermost among the axes that are merged or split",
+    )
+    rows_before, rows_after = (dims.product(wire.shape[: clock.time_axis(wire)]) for wire in (source, result))
+    merges = rows_after < rows_before
+    merged, ports = (result, graph.outputs) if merges else (source, graph.inputs)
+    if all(port.shape != merged.shape for port in ports.values()):
+        return remedy
+    option, side = ("outputs=", "before") if merges else ("inputs=", "after")
+    return f"if {option} cuts inside a layer such as a group norm, cut {side} this node; otherwise {remedy}"
+
+
 def reshape(clock: Clock, node: Node[Reshape], x: Signal) -> Value:
     op, source, result = node.op, node.inputs[0], node.outputs[0]
     axis = clock.time_axis(result)
@@ -205,7 +220,7 @@ def reshape(clock: Clock, node: Node[Reshape], x: Signal) -> Value:
         refuse(
             node,
             f"reshaping {source.fact} to {result.fact} lays all of time out once per index of an outer axis",
-            "transpose so that time is outermost among the axes that are merged or split",
+            _reshape_remedy(clock, source, result),
         )
     inner = dims.product(source.shape[x.axis + 1 : op.axis + op.count])
     ratio = Fraction(inner, dims.product(result.shape[axis + 1 : op.axis + len(op.extents)]))

@@ -30,6 +30,14 @@ MODELS = {
         [skip] y = Add(d, x) }""",
     "knob": """(float[B, T] x, float[1] gain) => (float[B, T] y) { y = Mul(x, gain) }""",
     "norm": """(float[1, T] x) => (float[1, T] y) { [over_time] y = Softmax <axis = 1> (x) }""",
+    "group_norm": """(float[1, 4, T] x) => (float[1, 4, T] y)
+        <int64[3] groups = {0, 2, -1}, float[2] scale = {1, 1}, float[2] bias = {0, 0}> {
+        [squash] a = Tanh(x)
+        [merge] merged = Reshape(a, groups)
+        [norm] normed = InstanceNormalization(merged, scale, bias)
+        shape = Shape(a)
+        [split] split = Reshape(normed, shape)
+        y = Relu(split) }""",
     "cell": """(float[1, 8] x, float[1, 8] h) => (float[1, 8] y, float[1, 8] h_out) {
         [mix] a = Add(x, h)
         [squash] h_out = Tanh(a)
@@ -84,6 +92,19 @@ def test_inspect_says_why_not(capsys):
     captured = capsys.readouterr()
     assert json.loads(captured.out)["streams"] is False
     assert "cannot stream node 'over_time'" in captured.err
+
+
+@pytest.mark.parametrize(
+    ("inside", "remedy", "outside"),
+    [
+        ("--outputs merged", "'merge'.*group norm, cut before this node", "--outputs a"),
+        ("--outputs normed", "'merge'.*group norm, cut before this node", "--outputs a"),
+        ("--inputs normed", "'split'.*group norm, cut after this node", "--inputs split"),
+    ],
+)
+def test_a_cut_inside_a_group_norm_is_told_where_to_move(cli, inside, remedy, outside):
+    assert re.search(remedy, cli(f"inspect group_norm.onnx {inside}", 1))
+    assert json.loads(cli(f"inspect group_norm.onnx {outside} --json"))["streams"]
 
 
 def test_inspect_describes_a_file_that_it_cannot_import(capsys):
