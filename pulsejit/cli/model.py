@@ -1,6 +1,5 @@
 """The model that a command's flags describe."""
 
-import math
 import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -18,11 +17,9 @@ from pulsejit.compiler.snr.budget import Sample
 from pulsejit.errors import UsageError
 from pulsejit.inference.options import Options, assuming
 from pulsejit.program import Program
-from pulsejit.runtime.audio_ports import holds_features
 
 if TYPE_CHECKING:
     from pulsejit.compiler.user_graph import Graph
-    from pulsejit.graph import Wire
 
 _USUAL_BLOCK = 64
 
@@ -75,9 +72,7 @@ class Model:
         """As `fit_to_audio`, but a model of features or tokens keeps its smallest pulse."""
         self.options.setdefault("front_end", True)
         if self.pulse is None:
-            graph = self.load()
-            if any(_is_wave(wire, graph.rate) for wire in graph.inputs.values()):
-                self.fit_to_audio()
+            self.pulse = pulse_near(_USUAL_BLOCK, self.source, self.symbol, waves_only=True, **self.options)
 
     def compile(self, cpu: str | None = None, target: str | None = None) -> Program:
         with status() as show:
@@ -97,14 +92,6 @@ def _sample(path: str | None) -> Sample | None:
         return path
     arrays = load_arrays(path)
     return arrays.get("", arrays)
-
-
-def _is_wave(wire: "Wire", rate: float | None) -> bool:
-    """Whether an input has a time axis, and floats that are not features."""
-    fixed = [extent for extent in wire.shape if isinstance(extent, int)]
-    return (
-        wire.dtype.kind == "f" and len(fixed) < len(wire.shape) and not holds_features(math.prod(fixed), rate)
-    )
 
 
 def _array(path: str) -> np.ndarray:

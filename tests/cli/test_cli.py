@@ -19,6 +19,7 @@ import soundfile
 import pulsejit
 from pulsejit.cli import main, measuring
 from pulsejit.cli.parser import build_parser
+from pulsejit.compiler import loading
 from pulsejit.graph.compute import Map
 
 MODELS = {
@@ -332,6 +333,17 @@ def test_export(cli):
     assert "amp_step" in Path("amp.h").read_text()
     cli("export fir.onnx -o amp.onnx --pulse 4 --rate 8000")
     onnx.checker.check_model("amp.onnx")
+
+
+@pytest.mark.parametrize(("flags", "pulse"), [("fir.onnx", 64), ("knob.onnx --dims B=80", 1)])
+def test_the_pulse_for_the_web_costs_one_reading_which_is_remembered(cli, monkeypatch, flags, pulse):
+    readings, pulses, resolve = [], [], loading.resolve
+    monkeypatch.setattr(loading, "resolve", lambda *given: readings.append(given) or resolve(*given))
+    monkeypatch.setattr(pulsejit.Program, "export", lambda program, _: pulses.append(program.pulse))
+    cli(f"export {flags} -o amp.wasm")
+    assert len(readings) == 2  # to choose the pulse, and to compile
+    cli(f"export {flags} -o amp.wasm")
+    assert len(readings) == 2 and pulses == [pulse, pulse]
 
 
 def test_nnef_is_whole_signal_unless_a_pulse_is_asked_for(cli):
