@@ -19,6 +19,7 @@ import soundfile
 import pulsejit
 from pulsejit.cli import main, measuring
 from pulsejit.cli.parser import build_parser
+from pulsejit.compiler import loading
 from pulsejit.graph.compute import Map
 
 MODELS = {
@@ -30,6 +31,14 @@ MODELS = {
         [skip] y = Add(d, x) }""",
     "knob": """(float[B, T] x, float[1] gain) => (float[B, T] y) { y = Mul(x, gain) }""",
     "norm": """(float[1, T] x) => (float[1, T] y) { [over_time] y = Softmax <axis = 1> (x) }""",
+    "group_norm": """(float[1, 4, T] x) => (float[1, 4, T] y)
+        <int64[3] groups = {0, 2, -1}, float[2] scale = {1, 1}, float[2] bias = {0, 0}> {
+        [squash] a = Tanh(x)
+        [merge] merged = Reshape(a, groups)
+        [norm] normed = InstanceNormalization(merged, scale, bias)
+        shape = Shape(a)
+        [split] split = Reshape(normed, shape)
+        y = Relu(split) }""",
     "cell": """(float[1, 8] x, float[1, 8] h) => (float[1, 8] y, float[1, 8] h_out) {
         [mix] a = Add(x, h)
         [squash] h_out = Tanh(a)
@@ -73,11 +82,30 @@ def test_inspect_answers_the_first_questions(cli):
     assert "8 frames (1 ms)" in printed and "from wide" in printed and "history=12" in printed
 
 
+@pytest.mark.parametrize(("line", "frames"), [("demo", 16), ("inspect fir.onnx --pulse 4", 8)])
+def test_the_delay_is_not_called_latency(cli, line, frames):
+    printed = cli(line)
+    assert re.search(f"^ *delay +{frames} frames", printed, re.MULTILINE) and "latency" not in printed
+
+
 def test_inspect_says_why_not(capsys):
     assert main(["inspect", "norm.onnx", "--json"]) == 1
     captured = capsys.readouterr()
     assert json.loads(captured.out)["streams"] is False
     assert "cannot stream node 'over_time'" in captured.err
+
+
+@pytest.mark.parametrize(
+    ("inside", "remedy", "outside"),
+    [
+        ("--outputs merged", "'merge'.*group norm, cut before this node", "--outputs a"),
+        ("--outputs normed", "'merge'.*group norm, cut before this node", "--outputs a"),
+        ("--inputs normed", "'split'.*group norm, cut after this node", "--inputs split"),
+    ],
+)
+def test_a_cut_inside_a_group_norm_is_told_where_to_move(cli, inside, remedy, outside):
+    assert re.search(remedy, cli(f"inspect group_norm.onnx {inside}", 1))
+    assert json.loads(cli(f"inspect group_norm.onnx {outside} --json"))["streams"]
 
 
 def test_inspect_describes_a_file_that_it_cannot_import(capsys):
@@ -305,6 +333,17 @@ def test_export(cli):
     assert "amp_step" in Path("amp.h").read_text()
     cli("export fir.onnx -o amp.onnx --pulse 4 --rate 8000")
     onnx.checker.check_model("amp.onnx")
+
+
+@pytest.mark.parametrize(("flags", "pulse"), [("fir.onnx", 64), ("knob.onnx --dims B=80", 1)])
+def test_the_pulse_for_the_web_costs_one_reading_which_is_remembered(cli, monkeypatch, flags, pulse):
+    readings, pulses, resolve = [], [], loading.resolve
+    monkeypatch.setattr(loading, "resolve", lambda *given: readings.append(given) or resolve(*given))
+    monkeypatch.setattr(pulsejit.Program, "export", lambda program, _: pulses.append(program.pulse))
+    cli(f"export {flags} -o amp.wasm")
+    assert len(readings) == 2  # to choose the pulse, and to compile
+    cli(f"export {flags} -o amp.wasm")
+    assert len(readings) == 2 and pulses == [pulse, pulse]
 
 
 def test_nnef_is_whole_signal_unless_a_pulse_is_asked_for(cli):
