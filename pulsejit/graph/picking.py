@@ -20,7 +20,7 @@ from pulsejit.graph.elements import Elements, Index, replaced, source_index
 from pulsejit.graph.graph import Graph
 from pulsejit.graph.movement import REARRANGING, Concat, Pad
 from pulsejit.graph.op import BOOL
-from pulsejit.graph.wires import Wire
+from pulsejit.graph.wires import Node, Wire
 
 
 class Position(NamedTuple):
@@ -60,12 +60,14 @@ class Picker:
         low, high = self._bounds(value)
         if low > 0 or high <= 0:
             return self.graph.const(low > 0)
-        for term, factor in sympy.S(value).as_coefficients_dict().items():
-            if isinstance(term, dims.Least | dims.Most) and self._sizes_in(value):
-                a, b = (self.is_positive(value + factor * (side - term)) for side in term.args)
-                needs_both = isinstance(term, dims.Least) == bool(factor > 0)
-                return self._chosen(a, b, a) if needs_both else self._chosen(a, a, b)
-        return self._computed(value) > 0
+        factors = sympy.S(value).as_coefficients_dict()
+        clamps = [term for term in factors if isinstance(term, dims.Least | dims.Most)]
+        if not clamps or not self._sizes_in(value):
+            return self._computed(value) > 0
+        clamp = max(clamps, key=sympy.count_ops)  # the others may cancel against its sides
+        a, b = (self.is_positive(value + factors[clamp] * (side - clamp)) for side in clamp.args)
+        needs_both = isinstance(clamp, dims.Least) == bool(factors[clamp] > 0)
+        return self._chosen(a, b, a) if needs_both else self._chosen(a, a, b)
 
     def _pick(self, wire: Wire, index: Index) -> Wire:
         graph, op, inputs = self.graph, wire.op, wire.node.inputs
@@ -85,7 +87,7 @@ class Picker:
                 inside = self.at(inputs[0], replaced(index, op.axis, place))
                 inside = self._chosen(self.is_positive(inputs[0].shape[op.axis] - place), inside, fill)
                 return self._chosen(self.is_positive(-place), fill, inside)
-            case Map(function="less" | "less_equal") if (gap := self._gap(*inputs, index)) is not None:
+            case Map(function="less" | "less_equal") if (gap := self._gap(wire.node, index)) is not None:
                 return self.is_positive(gap + int(op.function == "less_equal"))
             case Map(function="where"):
                 return self._chosen(*(self.at(source, index) for source in inputs))
@@ -111,8 +113,9 @@ class Picker:
         later = self._from_pieces(others, axis, replaced(index, axis, beyond))
         return self._chosen(is_beyond, later, self.at(first, index))
 
-    def _gap(self, left: Wire, right: Wire, index: Index) -> Dim | None:
+    def _gap(self, comparison: Node, index: Index) -> Dim | None:
         """A dim with the sign of `right - left`, if both are plain arithmetic on positions."""
+        left, right = comparison.inputs
         sources = left.graph.ancestors([left, right])
         if any(isinstance(node.op, Concat | Pad) or node.outputs[0].dtype == BOOL for node in sources):
             return None

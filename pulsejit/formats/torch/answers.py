@@ -6,7 +6,7 @@ A graph has no branches, so it is right only where every answer is. `capture` se
 import math
 from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import sympy
@@ -17,7 +17,7 @@ from pulsejit.formats.torch import shadows, sites
 from pulsejit.formats.torch.counters import Counter
 from pulsejit.formats.torch.lengths import TIME, Length, Number, Ratio, at, moves, over, possible_outcomes
 from pulsejit.formats.torch.loops import Loops
-from pulsejit.formats.torch.readings import Reading
+from pulsejit.formats.torch.readings import Reading, Source
 from pulsejit.formats.torch.sites import Site
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.dims import Dim
@@ -47,8 +47,8 @@ class Leak:
     """A plain value that Python was given, although it depends on the signal's data or on its length."""
 
     site: Site | None
-    source: Literal["data", "length"]
-    turn: int = 0  # how often data has leaked at this site before
+    source: Source
+    turn: int = 0  # how often data, or a truth, has leaked at this site before
     probe: int = 0  # the wrong value to try: a near one, or for a number a huge, a tiny or a negative one
 
 
@@ -92,10 +92,19 @@ class Answers:
         shadows.require_shadows(comparing=False)
         return self.leak(value, "length") if self.has_signal else self.let_out(value)
 
-    def read(self, value: float | bool) -> Reading | bool:
-        """What Python is given for a number or a truth that depends on the data."""
+    def read(self, value: float | bool, source: Source = "data") -> Reading | bool:
+        """What Python is given for a number or a truth that has no formula."""
         self.has_readings = True
-        return self.leak(bool(value), "data") if isinstance(value, bool | np.bool_) else Reading(self, value)
+        return (
+            self.leak(bool(value), source)
+            if isinstance(value, bool | np.bool_)
+            else Reading(self, value, source)
+        )
+
+    def as_text(self, value: Plain, source: Source) -> Plain:
+        """A number that is about to be formatted. As a rule that is for a message, but text can be read back."""
+        site = sites.current_site()
+        return value if site is None or site.only_reports() else self.leak(value, source)
 
     def let_out(self, value: Plain) -> Plain:
         """A number that depends on the data, and that the trace cannot follow any further."""
@@ -119,10 +128,10 @@ class Answers:
         self.length = value + 1
         return self.number(dims.symbol(TIME) - 1, value)
 
-    def leak(self, value: Leaked, source: Literal["data", "length"]) -> Leaked:
+    def leak(self, value: Leaked, source: Source) -> Leaked:
         """`value` is a bool, a number, or a list of them."""
         site = sites.current_site()
-        self._turns[site] = turn = self._turns.get(site, -1) + (source == "data")
+        self._turns[site] = turn = self._turns.get(site, -1) + (source == "data" or isinstance(value, bool))
         leak = Leak(site, source, turn)
         repeated, self.leaks[leak] = leak in self.leaks, 1 if isinstance(value, bool) else _PROBES
         probe = next((n for n in range(_PROBES) if replace(leak, probe=n) in self.overruled), None)

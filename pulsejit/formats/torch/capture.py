@@ -25,7 +25,7 @@ from pulsejit.formats.torch.call import dtype_of
 from pulsejit.formats.torch.counters import with_fixed_sizes
 from pulsejit.formats.torch.examples import Subject, tensors_in
 from pulsejit.formats.torch.lengths import TIME, over
-from pulsejit.formats.torch.loops import Clamping
+from pulsejit.formats.torch.loops import Clamping, TooShort
 from pulsejit.formats.torch.memory import Parts
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.formats.torch.tracer import Result, Tracer
@@ -33,6 +33,7 @@ from pulsejit.graph import Graph, Wire, dims, dsp
 
 Overruled = Set[Site | Leak | None]
 _MOST_TRACES = 64  # for each of the three searches
+_MOST_DOUBLINGS = 5
 
 _LEAKS = {
     "data": (
@@ -64,7 +65,7 @@ class Capture:
         self._clamping: set[Site | None] = set()
 
     def general_trace(self) -> Trace:
-        trace = self._for_long_signals(self.trace(self.subject.length, frozenset()))
+        trace = self._for_long_signals(self._first_trace())
         trace = self._with_remainders(trace) if self.subject.length else trace
         self._require_no_leaks(trace)
         return trace
@@ -127,6 +128,17 @@ class Capture:
             wire = dsp.from_parts(value.real, value.imag) if isinstance(value, Parts) else value
             tracer.graph.output(name, wire)
 
+    def _first_trace(self) -> Trace:
+        """Of the example, repeated if that is too short for a loop."""
+        length = self.subject.length
+        for _ in range(_MOST_DOUBLINGS):
+            try:
+                return self.trace(length, frozenset())
+            except TooShort:
+                if not self.subject.runs(self.subject.at_length(length := 2 * length)):
+                    raise
+        return self.trace(length, frozenset())
+
     def _for_long_signals(self, trace: Trace) -> Trace:
         """Overrule each condition that the example is too short for, unless the module forbids long signals."""
         tried: set[Site | None] = set()
@@ -177,7 +189,7 @@ class Capture:
                 try:
                     other = self.trace(length, {*answers.overruled, replace(leak, probe=probe)})
                 except Refusal as refusal:
-                    if isinstance(refusal, Objection) and leak.source == "data":
+                    if isinstance(refusal, Objection) and (leak.source == "data" or answers.leaks[leak] == 1):
                         if leak.site and leak.site.leads_to(refusal.site):
                             assertions.add(leak.site)
                     elif not probe:  # the far values may well be ones that no length gives

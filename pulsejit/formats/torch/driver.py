@@ -38,10 +38,8 @@ def graph_of(
         elif not subject.length and time_axis is None and len(names) == 1:
             raise UsageError("the module lets no axis of the example grow: say which is time with time_axis=")
     try:
-        return _without_empty_ports(_checked(subject, names, output_names))
+        return _graph_of_call(subject, names, output_names)
     except ModelError as error:
-        if not subject.length and (step := steps.Step.of(subject, finding_states=False)).lengths:
-            return _graph_of_step(step, names, output_names)
         advice = _other_method(subject)
         if not advice and time_axis is None and subject.length and subject.has_another_growing_axis():
             guess = f"axis {subject.axes[0]} of {tuple(subject.tensors[0].shape)}"
@@ -49,6 +47,19 @@ def graph_of(
         if advice:
             raise ModelError(f"{error}{advice}") from error
         raise
+
+
+def _graph_of_call(subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
+    """Lengths are an input like any other, unless the module computes sizes from them."""
+    try:
+        return _without_empty_ports(_checked(subject, input_names, output_names))
+    except ModelError:
+        step = steps.Step.of(subject, finding_states=False)
+        if not (step.lengths_are_the_signals() if subject.length else step.lengths):
+            raise
+    if subject.length:
+        return _without_empty_ports(_checked(*step.with_signal_lengths(input_names), output_names))
+    return _graph_of_step(step, input_names, output_names)
 
 
 def _other_method(subject: Subject) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import itertools
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from pulsejit.graph import Wire
 
 TimeAxes = Sequence[int | None]
 _MOST_GUESSES = 32
+_LENGTHS = re.compile(r"(^|_)[a-z]?len(gth)?s?$")
 
 
 def mapped(function: Callable[[Any], object], value: Any) -> Any:
@@ -120,6 +122,15 @@ class Subject:
         unset = [each.name for each in named if each.default is None and port_names.is_memory(each.name)]
         return given | {name: None for name in unset if name not in given}
 
+    def lengths(self) -> dict[str, Tensor]:
+        """The arguments which say that each signal of the batch fills the first tensor, by name."""
+        return {
+            name: value
+            for name, value in self.arguments_by_name().items()
+            if _LENGTHS.search(name) and isinstance(value, Tensor) and not value.is_floating_point()
+            if value.ndim <= 1 and any(bool((value == extent).all()) for extent in self.tensors[0].shape)
+        }
+
     def call_by_name(self, arguments: Mapping[str, object]) -> object:
         return self._method(**arguments)
 
@@ -144,10 +155,18 @@ class Subject:
 
     def at_length(self, length: int) -> list[Tensor]:
         """The example, cut or repeated to another length."""
-        return [
-            x if axis is None else _repeated(x, axis, x.shape[axis] // self.length * length)
-            for x, axis in zip(self.tensors, self.axes)
-        ]
+        return self._resized(self.axes, lambda extent: extent // self.length * length)
+
+    def _resized(self, axes: TimeAxes, resize: Callable[[int], int]) -> list[Tensor]:
+        """The example with other extents along `axes`. Lengths that were the first tensor's stay so."""
+        pairs = zip(self.tensors, axes)
+        tensors = [x if axis is None else _repeated(x, axis, resize(x.shape[axis])) for x, axis in pairs]
+        if (axis := axes[0]) is not None:
+            lengths = {id(x) for x in self.lengths().values() if (x == self.tensors[0].shape[axis]).all()}
+            for place, x in enumerate(tensors_in(self.example)):
+                if id(x) in lengths:
+                    tensors[place] = torch.full_like(tensors[place], tensors[0].shape[axis])
+        return tensors
 
     def has_another_growing_axis(self) -> bool:
         """Whether the first tensor's time might be another axis than the one that was guessed."""
@@ -158,8 +177,7 @@ class Subject:
 
     def _lets_grow(self, axes: TimeAxes) -> bool:
         """Channels are fixed by weights, so time is among the axes along which the module runs when doubled."""
-        pairs = zip(self.tensors, axes)
-        return self.runs([x if axis is None else _repeated(x, axis, 2 * x.shape[axis]) for x, axis in pairs])
+        return self.runs(self._resized(axes, lambda extent: 2 * extent))
 
     def _first_that_grows(self, choices: Sequence[TimeAxes]) -> TimeAxes | None:
         """Of the ways to pick one of its `choices` for each tensor."""

@@ -73,7 +73,7 @@ def formula_of(number: object) -> sympy.Expr | None:
 def plain(number: object) -> Any:
     """A quantity's value for the signal being traced. Anything else is left as it is."""
     if isinstance(number, Reading):
-        return number.answers.let_out(number.value)
+        return number.plain()
     return number.value if isinstance(number, Quantity) else number
 
 
@@ -176,10 +176,10 @@ class Quantity:
         return float(self.frozen())
 
     def __format__(self, specification: str) -> str:
-        return format(self.value, specification)
+        return format(self.answers.as_text(self.value, "length"), specification)
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return repr(self.answers.as_text(self.value, "length"))
 
 
 Number: TypeAlias = int | float | Quantity

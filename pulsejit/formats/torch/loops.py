@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from pulsejit.errors import ModelError
 from pulsejit.formats.torch import shadows, sites
 from pulsejit.formats.torch.lengths import ITERATION, Length, in_iteration, moves, possible_outcomes
-from pulsejit.formats.torch.rolling import MOST_UNROLLED, Iteration, Roll, Test
+from pulsejit.formats.torch.rolling import LEAST_ROLLED, MOST_UNROLLED, Iteration, Roll, Test
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.builder import axis_of
@@ -46,6 +46,10 @@ _UNEVEN_WRITES = (
     "a loop over the signal must fill a tensor in order, in pieces of one size that do not overlap: "
     "append them to a list, and add them up with F.fold"
 )
+
+
+class TooShort(Refusal):
+    """A longer signal may be traced where this one is not."""
 
 
 class Clamping(BaseException):
@@ -104,6 +108,9 @@ class Loops:
         self._count, self._picked_a_side, self._sizes_move = count.formula, False, False
         self.note_frames()
         shadows.require_len(self.frames)
+        if count.value < LEAST_ROLLED:
+            reason = "this loop over the signal has too few iterations to trace: try a longer example"
+            raise TooShort(f"{_CANNOT_FOLLOW}: {reason}", self._site)
         try:
             yield from self._iterate(count, frame)
         except ModelError as error:
@@ -130,6 +137,11 @@ class Loops:
         self.number = None
         self._roll(count.formula, iterations)
         sys.settrace(self._note_helper)  # until the module returns
+
+    @property
+    def most_iterations(self) -> int:
+        """Of any loop that has ended."""
+        return max((len(roll.iterations) for roll in self._rolls), default=0)
 
     def note_frames(self) -> None:
         running = (frame for frame in sites.running_frames() if sites.is_the_modules(frame.f_code))
@@ -272,10 +284,6 @@ class Loops:
         return graph.concat([graph.slice(before, axis, 0, first), middle, rest], axis)
 
     def _roll(self, count: Dim, iterations: list[Iteration]) -> None:
-        if len(iterations) < 3:
-            raise ModelError(
-                "this loop over the signal has too few iterations to trace: try a longer example"
-            )
         if any(isinstance(node.op, Noise) for node in iterations[-1].nodes):
             raise ModelError("a loop over the signal draws noise: draw all of it before the loop")
         last = set(iterations[-1].wires)

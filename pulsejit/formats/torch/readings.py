@@ -3,6 +3,8 @@
 A graph cannot hold one, so it must be proved to change nothing. A `Reading` stays one through arithmetic, and
 it can be printed. Each comparison is a leak with two outcomes, and `capture` traces both. Any other use lets
 the number out of sight, and is refused.
+
+A number that follows from the length but has no formula, such as `math.sqrt(T)`, is a `Reading` too.
 """
 
 from __future__ import annotations
@@ -11,12 +13,14 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Literal, cast
 
 import torch
 
 if TYPE_CHECKING:
     from pulsejit.formats.torch.answers import Answers
+
+Source = Literal["data", "length"]
 
 
 def _following(
@@ -28,7 +32,9 @@ def _following(
         if not all(isinstance(other, numbers.Number) for other in others):
             return NotImplemented
         values = [x.value if isinstance(x, Reading) else x for x in (self, *others)]
-        return self.answers.read(operation(*(values[::-1] if reflected else values)))
+        has_data = any(isinstance(x, Reading) and x.source == "data" for x in (self, *others))
+        result = operation(*(values[::-1] if reflected else values))
+        return self.answers.read(result, "data" if has_data else "length")
 
     return method
 
@@ -47,8 +53,8 @@ def _both_ways(
 class Reading(torch.SymFloat):
     __class__ = property(lambda self: type(self.value))  # type: ignore[assignment]
 
-    def __init__(self, answers: Answers, value: float) -> None:
-        self.answers, self.value = answers, value
+    def __init__(self, answers: Answers, value: float, source: Source) -> None:
+        self.answers, self.value, self.source = answers, value, source
 
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
@@ -63,22 +69,26 @@ class Reading(torch.SymFloat):
     __lt__, __le__ = _test(operator.lt), _test(operator.le)
     __gt__, __ge__ = _test(operator.gt), _test(operator.ge)
 
+    def plain(self) -> float:
+        """The value, of which the trace then loses sight."""
+        return self.answers.let_out(self.value) if self.source == "data" else self.answers.freeze(self.value)
+
     def __float__(self) -> float:
-        return float(self.answers.let_out(self.value))
+        return float(self.plain())
 
     def __int__(self) -> int:
-        return int(self.answers.let_out(self.value))
+        return int(self.plain())
 
     __index__ = __int__
 
     def __hash__(self) -> int:
-        return hash(self.answers.let_out(self.value))
+        return hash(self.plain())
 
     def is_integer(self) -> bool:
         return bool(self % 1 == 0)
 
     def __format__(self, specification: str) -> str:
-        return format(self.value, specification)
+        return format(self.answers.as_text(self.value, self.source), specification)
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return repr(self.answers.as_text(self.value, self.source))

@@ -25,7 +25,7 @@ from pulsejit.graph.op import Op, as_tuple
 from pulsejit.graph.scan import Scan
 
 MOST_UNROLLED = 8
-_LEAST_ROLLED = 3  # iterations that must be seen to be alike
+LEAST_ROLLED = 3  # iterations that must be seen to be alike
 
 
 class Test(NamedTuple):
@@ -62,7 +62,7 @@ class Roll:
         self._copies: dict[Wire, Wire] = {}
         self._stacks: dict[Wire, Wire] = {}
         self._lasts: dict[Wire, Wire] = {}
-        for self.unrolled in range(min(MOST_UNROLLED, len(iterations) - _LEAST_ROLLED) + 1):
+        for self.unrolled in range(min(MOST_UNROLLED, len(iterations) - LEAST_ROLLED) + 1):
             if (
                 all(map(self._always_holds, self.body.tests))
                 and (initial := self._first_carries()) is not None

@@ -2,7 +2,8 @@
 
 `int(x.shape[-1] / 3)` must give a plain `int`, which would fix the length. So where a Python file is seen
 to apply one of these builtins to a length, the name is shadowed in that file's globals, and the trace starts
-again. So is `np.arange`. The shadows act as the builtins do on everything else, and are removed when the trace ends.
+again. So are `np.arange` and some of `math`. The shadows act as the builtins do on everything else, and are removed
+when the trace ends.
 """
 
 import math
@@ -24,7 +25,7 @@ from pulsejit.formats.torch.lengths import Length, Quantity, greater, lesser, pl
 from pulsejit.formats.torch.readings import Reading
 
 Namespace = dict[str, object]
-_LENGTH_OF: ContextVar[Callable[[Sized], int] | None] = ContextVar("length_of", default=None)
+_LENGTH_OF: ContextVar[Callable[[Sized], object] | None] = ContextVar("length_of", default=None)
 
 
 class Shadows(BaseException):
@@ -151,6 +152,26 @@ def _from_numpy(array: np.ndarray | torch.Tensor) -> torch.Tensor:
     return array if isinstance(array, torch.Tensor) else torch.from_numpy(array)
 
 
+def _irrational(function: Callable[..., float], *arguments: Any) -> object:
+    """One of `math`'s functions. Its result for a length has no formula, but each test of it is seen."""
+    followed = [x for x in arguments if isinstance(x, Quantity | Reading)]
+    has_data = any(isinstance(x, Reading) and x.source == "data" for x in followed)
+    if (
+        has_data
+        or not followed
+        or not followed[0].answers.has_signal
+        or followed[0].answers.loops.number is not None
+    ):
+        return function(*arguments)
+    values = (x.value if isinstance(x, Quantity | Reading) else x for x in arguments)
+    return followed[0].answers.read(function(*values), "length")
+
+
+_IRRATIONAL = {
+    name: partial(_irrational, getattr(math, name)) for name in ("sqrt", "log", "log2", "log10", "pow")
+}
+
+
 class _ModuleShadow:
     """A Python module, but for the given members."""
 
@@ -176,6 +197,11 @@ def require_shadows(comparing: bool) -> None:
             needed |= {
                 name: _ModuleShadow(module, **members) for name in namespace if namespace[name] is module
             }
+    if not comparing and _IRRATIONAL.keys() & names:
+        needed |= {name: _ModuleShadow(math, **_IRRATIONAL) for name in names if namespace.get(name) is math}
+        needed |= {
+            name: shadow for name, shadow in _IRRATIONAL.items() if namespace.get(name) is shadow.args[0]
+        }
     if needed:
         raise Shadows(namespace, needed)
 
@@ -205,7 +231,7 @@ def _replacing(namespace: Namespace, shadows: Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def shadowing(needed: Sequence[Shadows], length_of: Callable[[Sized], int]) -> Iterator[None]:
+def shadowing(needed: Sequence[Shadows], length_of: Callable[[Sized], object]) -> Iterator[None]:
     """Also runs each `@torch.jit.script` function as the Python that it was compiled from, to see inside it.
 
     `length_of` gives the length of each list that the module asks for.

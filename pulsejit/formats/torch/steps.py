@@ -8,7 +8,6 @@ Two habits of theirs have no place in a graph, so the module is put inside a fun
 """
 
 import inspect
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,7 +23,6 @@ from pulsejit.formats.torch.examples import Subject, mapped, tensors_in, with_te
 
 Place = int | str  # of an item in what the module returns
 _MOST_MISSES = 200  # in the search for a chunk
-_LENGTHS = re.compile(r"(^|_)[a-z]?len(gth)?s?$")
 
 
 @dataclass(frozen=True)
@@ -46,19 +44,17 @@ class Step:
     @classmethod
     def of(cls, subject: Subject, finding_states: bool) -> "Step":
         step = cls(subject, subject.arguments_by_name())
-        lengths = [name for name, value in step.arguments.items() if _is_lengths(name, value, subject)]
         unset = [name for name, value in step.arguments.items() if value is None and finding_states]
         states = [*filter(None, map(step._state, unset))]
         if len({state.place for state in states}) < len(states):
             raise _undecided(states[0].parameter)
-        return replace(step, lengths=lengths, states=states)
+        return replace(step, lengths=[*subject.lengths()], states=states)
 
     def as_subject(self, input_names: Sequence[str]) -> tuple[Subject, list[str], list[str]]:
         """With the names of its inputs, given those of the example's tensors, and of its last outputs."""
-        given = {name: value for name, value in self.arguments.items() if name not in self.lengths}
+        given, kept = self._without_lengths()
         lengths = [self.arguments[name] for name in self.lengths]
-        by_tensor = dict(zip(map(id, tensors_in(self.subject.example)), input_names))
-        kept_names = [by_tensor[id(tensor)] for tensor in tensors_in(given)]
+        kept_names = [input_names[place] for place in kept]
         zeros = [state.zeros for state in self.states]
 
         def call(given: Mapping[str, object], states: Sequence[object]) -> list[object]:
@@ -82,6 +78,33 @@ class Step:
             subject = self.subject.in_calls(both_ways, [given, zeros, torch.zeros(())])
         states = [f"state_{number}" for number in range(1, len(subject.tensors) - len(kept_names) + 1)]
         return subject, [*kept_names, *states], [f"next_{name}" for name in states]
+
+    def lengths_are_the_signals(self) -> bool:
+        signal, axis = self.subject.tensors[0], self.subject.axes[0]
+        lengths = tensors_in([self.arguments[name] for name in self.lengths])
+        return axis is not None and bool(lengths) and all((x == signal.shape[axis]).all() for x in lengths)
+
+    def with_signal_lengths(self, input_names: Sequence[str]) -> tuple[Subject, list[str]]:
+        """For a module of whole signals: its lengths become the signal's own. With the names of the other inputs."""
+        given, kept = self._without_lengths()
+        axis = self.subject.axes[0]
+        assert axis is not None
+
+        def call(given: Mapping[str, object]) -> object:
+            length = tensors_in(given)[0].shape[axis]
+            forms = {name: torch.as_tensor(self.arguments[name]) for name in self.lengths}
+            lengths = {name: torch.full(form.shape, length, dtype=form.dtype) for name, form in forms.items()}
+            return self.subject.call_by_name({**given, **lengths})
+
+        subject = self.subject.in_calls(call, [given])
+        subject.axes, subject.length = [self.subject.axes[place] for place in kept], self.subject.length
+        return subject, [input_names[place] for place in kept]
+
+    def _without_lengths(self) -> tuple[dict[str, object], list[int]]:
+        """The other arguments, and the places of their tensors among the example's."""
+        given = {name: value for name, value in self.arguments.items() if name not in self.lengths}
+        places = {id(tensor): place for place, tensor in enumerate(tensors_in(self.subject.example))}
+        return given, [places[id(tensor)] for tensor in tensors_in(given)]
 
     def output_names(self, given: Sequence[str]) -> list[str]:
         """Of the results that are not states."""
@@ -195,13 +218,6 @@ def _undecided(parameter: str) -> ModelError:
         f"the module does not show whether, or from which of its results, `{parameter}` is fed back as state: "
         "put its starting value in the example, in place of None, or give state={} if it is no state"
     )
-
-
-def _is_lengths(name: str, value: object, subject: Subject) -> bool:
-    """Whether an argument says that each signal of the batch fills the chunk."""
-    if not _LENGTHS.search(name) or not isinstance(value, Tensor) or value.is_floating_point():
-        return False
-    return value.ndim <= 1 and any(bool((value == extent).all()) for extent in subject.tensors[0].shape)
 
 
 def _items(returned: object) -> dict[Place, object]:

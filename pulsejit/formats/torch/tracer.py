@@ -28,6 +28,7 @@ from pulsejit.formats.torch.rules import scalars
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.formats.torch.spelling import Arguments, Keywords
 from pulsejit.graph import Wire
+from pulsejit.graph.elements import Elements
 
 Function = Callable[..., Any]
 
@@ -159,10 +160,10 @@ class Tracer(TorchFunctionMode):
         """Its value, as seen from outside any loop that made it and has ended."""
         return each_part(self.answers.loops.afterwards, self.value(tensor))
 
-    def length_of(self, items: Sized) -> int:
+    def length_of(self, items: Sized) -> object:
         """`len` of a list, which follows the signal's length if the list holds the results of a loop."""
         self.answers.loops.note(len(items))
-        return self.answers.freeze(len(items)) if self._holds_results(items) else len(items)
+        return self.answers.read(len(items), "length") if self._holds_results(items) else len(items)
 
     def require_no_later_cuts(self) -> None:
         for frame in self.answers.loops.frames:
@@ -216,7 +217,7 @@ class Tracer(TorchFunctionMode):
         """Python asks for a tensor's contents."""
         result, first = function(*arguments, **keywords), arguments[0]
         wire = self.memory.meaning(first) if len(arguments) == 1 else None
-        if isinstance(wire, Wire) and (number := self._numbers.get(wire)) is not None:
+        if isinstance(wire, Wire) and (number := self._number_in(wire, result)) is not None:
             if name in ("item", "tolist"):
                 return mapped(lambda _: number, result)
             return type(result)(number)
@@ -233,6 +234,15 @@ class Tracer(TorchFunctionMode):
         if name in ("item", "tolist") or isinstance(result, bool):
             return mapped(self.answers.read, result)
         return self.answers.let_out(result)
+
+    def _number_in(self, wire: Wire, value: object) -> Number | None:
+        """The one element of a wire, if that is a formula of the length, as in `lengths.max()`."""
+        if wire in self._numbers:
+            return self._numbers[wire]
+        if type(value) is not int or wire not in self.graph.data_free():
+            return None
+        formula = Elements().at(wire, [0] * wire.rank)
+        return None if formula is None else self.answers.number(formula, value)
 
     def _in_place(self, name: str, function: Function, arguments: Arguments, keywords: Keywords) -> object:
         """The op's meaning is found before PyTorch overwrites the operand that it needs."""

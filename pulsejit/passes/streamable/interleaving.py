@@ -13,7 +13,8 @@ joined wire, the copies are left dead. Otherwise the scheduler refuses the conca
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import product
+from dataclasses import replace
+from itertools import combinations, product
 from typing import NamedTuple
 
 from pulsejit.graph import Graph, Node, Wire, dims
@@ -64,13 +65,23 @@ class _Interleaver:
         if isinstance(op, Concat) and _joins_signals(node):
             if any(operand.layouts.keys() - {op.axis} for operand in operands):
                 return None
-            return self._joined([piece for each in operands for piece in self._pieces(each, op.axis)], op.axis)
-        if isinstance(op, Slice) and (layout := operands[0].layouts.get(op.axis)):
-            first, stop = (layout.piece_at(place) for place in (op.start, op.start + op.count))
-            if op.step != 1 or None in (first, stop) or first == stop or len(operands[0].layouts) > 1:
-                return None
-            return self._joined(self._pieces(operands[0], op.axis)[first:stop], op.axis)
+            return self._joined(
+                [piece for each in operands for piece in self._pieces(each, op.axis)], op.axis
+            )
+        if isinstance(op, Slice) and op.axis in operands[0].layouts:
+            return self._sliced(graph, op, operands[0]) if op.step == len(operands[0].layouts) == 1 else None
         return self._in_any_order(graph, node, operands) if len(node.outputs) == 1 else None
+
+    def _sliced(self, graph: Graph, op: Slice, twin: Twin) -> Twin | None:
+        """Whole pieces, or one piece less a few frames at its ends."""
+        edges, pieces = twin.layouts[op.axis].edges, self._pieces(twin, op.axis)
+        for first, stop in combinations(range(len(edges)), 2):
+            head, tail = dims.bounds(op.start - edges[first]), dims.bounds(edges[stop] - op.start - op.count)
+            if head == tail == (0, 0):
+                return self._joined(pieces[first:stop], op.axis)
+            if stop == first + 1 and all(0 <= low == high for low, high in (head, tail)):
+                return Twin(graph.add(replace(op, start=head[0]), pieces[first]), {})
+        return None
 
     def _joined(self, pieces: Sequence[Wire], axis: int) -> Twin | None:
         if len(pieces) == 1:
@@ -108,11 +119,16 @@ class _Interleaver:
         wires = []
         for old, operand, labels in zip(node.inputs, operands, axes.inputs):
             layouts = layouts_of(labels)
-            wire = operand.wire if layouts.keys() <= operand.layouts.keys() else self._mask(graph, old, layouts)
+            wire = (
+                operand.wire if layouts.keys() <= operand.layouts.keys() else self._mask(graph, old, layouts)
+            )
             if wire is None:
                 return None
             wires.append(wire)
-        return Twin(graph.add(op, *wires), operands[0].layouts if isinstance(op, Softmax) else layouts_of(axes.outputs[0]))
+        return Twin(
+            graph.add(op, *wires),
+            operands[0].layouts if isinstance(op, Softmax) else layouts_of(axes.outputs[0]),
+        )
 
     def _mask(self, graph: Graph, old: Wire, layouts: Mapping[int, Layout]) -> Wire | None:
         if (key := (old, tuple(layouts.items()))) not in self._masks:

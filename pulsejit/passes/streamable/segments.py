@@ -53,10 +53,6 @@ class Layout:
     def length(self) -> Dim:
         return self.edges[-1]
 
-    def piece_at(self, place: Dim) -> int | None:
-        """The number of the piece that starts there. One more than the last stands for the end."""
-        return next((number for number, edge in enumerate(self.edges) if dims.same(edge, place)), None)
-
     def fits(self) -> bool:
         """Whether each piece has just the frames that its slots hold, in every signal that has any."""
         in_last = self.length - (self.segments - 1) * self.period

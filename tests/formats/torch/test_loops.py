@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from itertools import islice
 
 import pytest
 
@@ -248,3 +249,52 @@ def a_count_of_the_results(x):
 def test_what_only_a_longer_list_of_results_would_show_is_refused(function):
     with pytest.raises(pulsejit.ModelError, match=r"(?s)(does not reach|plain number).*test_loops.py"):
         pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
+
+
+def a_narrow_test_of_the_count(x):
+    results = doubled_frames(x)
+    return x * 2 if len(results) == 77 else x
+
+
+def a_narrow_test_of_a_root(x):
+    return x * 2 if 8.5 < math.sqrt(x.shape[1]) < 9 else x
+
+
+def a_test_of_the_text(x):
+    return x * 2 if len(f"{x.shape[1]}") > 3 else x
+
+
+@pytest.mark.parametrize(
+    "function", [a_narrow_test_of_the_count, a_narrow_test_of_a_root, a_test_of_the_text]
+)
+def test_a_branch_that_no_nearby_length_takes_is_refused(function):
+    with pytest.raises(pulsejit.ModelError, match=r"(?s)plain number.*test_loops.py"):
+        pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
+
+
+@pytest.mark.parametrize(
+    "first", [lambda items: islice(items, 50), lambda items: (item for item, _ in zip(items, [0] * 50))]
+)
+def test_a_cut_that_is_no_slice_shows_in_a_long_signal(first):
+    module = Function(lambda x: torch.stack([*first(doubled_frames(x))], 1))
+    with pytest.raises(pulsejit.ModelError, match=r"\(1, 50, 4\) in the module"):
+        pulsejit.load_torch(module, noise(1, 18, 4), time_axis=1)
+
+
+def test_a_count_that_is_only_asserted_is_left_out():
+    def checked(x):
+        results = doubled_frames(x)
+        if len(results) == 0 or math.sqrt(x.shape[1]) > 1e6:
+            raise ValueError(f"{len(results)} frames")
+        return torch.stack(results, 1)
+
+    assert_streams_like(
+        Function(checked),
+        pulsejit.from_torch(Function(checked), noise(1, 18, 4), time_axis=1),
+        noise(1, 31, 4),
+    )
+
+
+def test_an_example_with_too_few_iterations_is_repeated():
+    module = Function(segments_that_overlap)
+    assert_streams_like(module, pulsejit.from_torch(module, noise(1, 5, 4), time_axis=1), noise(1, 31, 4))

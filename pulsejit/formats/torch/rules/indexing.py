@@ -25,6 +25,7 @@ from pulsejit.formats.torch.iterations import along
 from pulsejit.formats.torch.lengths import Number, Quantity, greater, lesser, moves
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.dims import Dim
+from pulsejit.graph.movement import Pad
 from pulsejit.graph.op import BOOL, INT
 
 _TO_THE_END = (1 << 31) - 1
@@ -192,7 +193,10 @@ def _laid_out(x: Wire, axis: int, run: Run, extent: Dim) -> Wire:
     graph = x.graph
     if run.step > 1:
         x = graph.merge_axes(graph.pad(graph.unsqueeze(x, axis + 1), axis + 1, 0, run.step - 1), axis)
-    return graph.pad(x, axis, run.start, extent - run.start - x.shape[axis])
+    after = dims.dim(extent - run.start - x.shape[axis])
+    if run.step == 1 and moves(after):  # `_run` has clamped it, so neither width is negative
+        return graph.add(Pad(axis, run.start, after), x)
+    return graph.pad(x, axis, run.start, after)
 
 
 def _pieces(x: Tensor, dim: int, cuts: Sequence[int]) -> list[Tensor]:

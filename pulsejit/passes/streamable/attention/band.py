@@ -51,10 +51,11 @@ class Contraction:
 
 
 def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
-    """The band, always holding the diagonal, that serves all of `contractions`; or a refusal."""
+    """The band that serves all of `contractions`, with each chunk's first diagonal element in it; or a refusal."""
     estimator = Estimator(forms, [view for contraction in contractions for view in contraction.factors])
     # If there are always this many more columns than rows, row i is sure to have those up to i + surplus.
     surplus = min(forms.bounds(forms.columns - forms.rows)[0], _WIDEST)
+    lag = max(-surplus, 0)  # with fewer columns than rows, each arrives that much after the row of its number
     surpluses = _surplus_by_phase(forms, surplus, estimator.pattern.period)
     pattern = estimator.pattern | Pattern(offsets=frozenset({(surplus, int(surpluses.max()))}))
     chosen = Representatives.of(pattern)
@@ -64,7 +65,7 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
         i = batch[:, None]
         j = np.hstack([np.tile(chosen.columns, (len(i), 1)), np.maximum(i + chosen.offsets, 0)])
         estimates = estimator.at(Values(forms, i, j))
-        needed = j == i
+        needed = j == np.maximum(i - lag, 0)
         for contraction in contractions:
             contributes = np.broadcast_to(_may_contribute(contraction, estimates), j.shape)
             offsets = (j - i)[contributes]
@@ -75,14 +76,14 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
                 _require_a_key(contraction, estimates, j <= np.maximum(i + surpluses[i % len(surpluses)], 0))
             needed |= contributes
         first.append(np.where(needed, j, i).min(1))
-        last.append(np.where(needed, j, i).max(1))
+        last.append(np.where(needed, j, i - lag).max(1))
         if (evaluated := evaluated + j.size) > _MOST_COORDINATES:
             reason = "its mask is so irregular that pulsejit cannot prove it bounded"
             raise refusal(contractions[0].node, reason, "use a sliding window, or shorter chunks")
     starts, ends = np.concatenate(first), np.concatenate(last)
     if (widest := int((ends - starts).max())) > _WIDEST:
         raise refusal(contractions[0].node, f"its window of {widest:,} frames is past the limit", "narrow it")
-    return _in_chunks(pattern, rows, starts, ends)
+    return _in_chunks(pattern, rows, starts, ends, lag)
 
 
 def _surplus_by_phase(forms: Forms, surplus: int, period: int) -> np.ndarray:
@@ -160,10 +161,10 @@ def _is_masked_again(tracer: Tracer, node: Node) -> bool:
     )
 
 
-def _in_chunks(pattern: Pattern, rows: np.ndarray, first: np.ndarray, last: np.ndarray) -> Band:
+def _in_chunks(pattern: Pattern, rows: np.ndarray, first: np.ndarray, last: np.ndarray, lag: int) -> Band:
     """The largest chunks that wait for no frame which single rows would not wait for."""
-    look_ahead = int((last - rows).max())
-    for size in range(look_ahead + 1, 1, -1):
+    look_ahead = max(int((last - rows).max()), 0)
+    for size in range(look_ahead + 1 + lag, 1, -1):
         starts = rows // size * size
         if (pattern.period % size == 0 or pattern.limit < np.inf) and (last - starts).max() <= look_ahead:
             return Band(size, int((first - starts).min()), look_ahead)

@@ -1,0 +1,117 @@
+"""Attention whose masks are built in Python loops, and whose extra tokens are joined to the signal end to end."""
+
+import math
+
+import pytest
+
+import pulsejit
+
+torch = pytest.importorskip("torch")
+from helpers.torch_support import Function, assert_streams_like, noise  # noqa: E402
+
+nn, F = torch.nn, torch.nn.functional
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def attend(queries, keys, visible):
+    return (queries @ keys.mT).masked_fill(~visible, -1e8).softmax(-1) @ keys
+
+
+def ones_between(start, stop, width, rows):
+    return torch.cat(
+        [torch.zeros(rows, start), torch.ones(rows, stop - start), torch.zeros(rows, width - stop)], 1
+    )
+
+
+class Blocks(nn.Module):
+    """A segment sees `back` earlier frames, a copy of the next `ahead`, and the summaries of `memory` segments."""
+
+    def __init__(self, size, back, ahead, memory):
+        super().__init__()
+        torch.manual_seed(0)
+        self.size, self.back, self.ahead, self.memory = size, back, ahead, memory
+        self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
+
+    def rows(self, segment, count, frames, segments):
+        size, ahead = self.size, self.ahead
+        blocks = [
+            ones_between(max(segment - self.memory, 0), segment, segments - 1, count),
+            ones_between(segment * ahead, (segment + 1) * ahead, segments * ahead, count),
+            ones_between(
+                max(segment * size - self.back, 0), min((segment + 1) * size, frames), frames, count
+            ),
+        ]
+        return torch.cat(blocks if self.memory else blocks[1:], 1)
+
+    def forward(self, x, lengths):
+        size, ahead, frames = self.size, self.ahead, int(lengths.max()) - self.ahead
+        segments = math.ceil(frames / size)
+        copies = torch.cat(
+            [x[:, n * size : n * size + ahead] for n in range(1, segments)] + [x[:, frames:]], 1
+        )
+        heights = [lambda n: ahead, lambda n: min(size, frames - n * size), lambda n: 1][
+            : 3 if self.memory else 2
+        ]
+        masks = [
+            torch.cat([self.rows(n, height(n), frames, segments) for n in range(segments)])
+            for height in heights
+        ]
+        visible, x = torch.cat(masks) > 0, x[:, :frames]
+        summaries = [F.avg_pool1d(x.mT, size, ceil_mode=True).mT] if self.memory else []
+        for layer in self.layers:
+            keys = torch.cat([*(each[:, :-1] for each in summaries), copies, x], 1)
+            queries = torch.cat([copies, x, *summaries], 1)
+            y = queries + attend(layer(queries), keys.tanh(), visible)
+            first, stop = copies.shape[1], copies.shape[1] + frames
+            copies, x, summaries = y[:, :first], y[:, first:stop], [y[:, stop:] for _ in summaries]
+        return x
+
+
+@pytest.mark.parametrize(("back", "ahead", "memory"), [(5, 0, 0), (8, 1, 0), (0, 0, 2), (6, 2, 3)])
+def test_segments_stream_with_the_delay_of_their_look_ahead_alone(back, ahead, memory):
+    module = Blocks(4, back, ahead, memory)
+    program = pulsejit.from_torch(module, (noise(2, 23, 4), torch.tensor([23, 23])))
+    assert [port.name for port in program.inputs] == ["input"]
+    assert (program.pulse, program.outputs[0].delay) == (4, 4 if ahead else 0)
+    whole = Function(lambda blocks, x: blocks(x, torch.full([2], x.shape[1])), module)
+    for length in (ahead + 1, 7, 40, 41, 42, 43):
+        assert_streams_like(whole, program, noise(2, length, 4))
+
+
+def assigned_row_by_row(x):
+    length = x.shape[1]
+    visible = torch.zeros(length, length, dtype=torch.bool)
+    for row in range(length):
+        chunk = row // 4
+        visible[row, max(4 * chunk - 8, 0) : min(4 * chunk + 4, length)] = True
+    return attend(x, x, visible)
+
+
+def stacked_rows(x):
+    places = torch.arange(x.shape[1])
+    return attend(x, x, torch.stack([(places <= t + 1) & (places > t - 100) for t in range(x.shape[1])]))
+
+
+@pytest.mark.parametrize("function", [assigned_row_by_row, stacked_rows])
+def test_a_mask_from_a_loop_streams(function):
+    module = Function(function)
+    program = pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1)
+    for length in (1, 19, 130):
+        assert_streams_like(module, program, noise(1, length, 4))
+
+
+def rows_that_hand_on(x):
+    row, rows = torch.arange(x.shape[1]) == 0, []
+    for _ in range(x.shape[1]):
+        rows.append(row := row | row.roll(1))
+    return attend(x, x, torch.stack(rows))
+
+
+def rows_of_growing_height(x):
+    return x + torch.cat([torch.ones(t + 1) for t in range(x.shape[1])]).mean()
+
+
+@pytest.mark.parametrize("function", [rows_that_hand_on, rows_of_growing_height])
+def test_a_table_that_is_no_formula_of_the_iteration_is_refused(function):
+    with pytest.raises(pulsejit.ModelError, match=r"(?s)loop over the signal.*test_block_attention.py"):
+        pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
