@@ -75,9 +75,21 @@ def build(
     report("generating code")
     generated = entries.generate(plan, artifact, timed, flush=not needs_denormals(graph))
     report("optimising code")
-    module = backend.optimized(generated, machine)
-    artifact = replace(artifact, bitcode=module.as_bitcode(), code=backend.object_code(module, machine))
+    bitcode, code = _compiled(str(generated), machine)
+    artifact = replace(artifact, bitcode=bitcode, code=code)
     return _settled(artifact, pulsed) if schedule.lead else artifact
+
+
+def _compiled(generated: str, machine: Machine) -> tuple[bytes, bytes]:
+    """Bitcode and an object. They hold no weights, so a retrained model finds its own in the cache."""
+    key = cache.key("code", machine, generated)
+    if entry := cache.read(key):
+        _, blobs = entry
+        return bytes(blobs["bitcode"]), bytes(blobs["code"])
+    module = backend.optimized(generated, machine)
+    bitcode, code = module.as_bitcode(), backend.object_code(module, machine)
+    cache.write(key, None, {"bitcode": bitcode, "code": code})
+    return bitcode, code
 
 
 def _initial(plan: Plan, graph: Graph, inputs: tuple[Port, ...]) -> np.ndarray:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -33,6 +33,21 @@ class NodeError(ModelError):
     """An error that already names its node."""
 
 
+class _Scope:
+    """The block of `Network.named`. Passes enter one for every node, so it is a class: a generator is slower."""
+
+    def __init__(self, graph: Network, name: str, origin: str) -> None:
+        self.graph, self.name, self.origin = graph, name, origin
+
+    def __enter__(self) -> None:
+        self.outer, self.graph._scope = self.graph._scope, (self.name, self.origin)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.graph._scope = self.outer
+        if isinstance(error, ModelError) and not isinstance(error, StreamError | NodeError):
+            raise NodeError(f"node {self.origin!r}: {error}") from error
+
+
 class Network(Requiring, Described):
     """The lowest layer of `Graph`. Nodes are in evaluation order, and never change once wired."""
 
@@ -51,8 +66,7 @@ class Network(Requiring, Described):
         self._data_free: set[Wire] = set()
         self._scope: tuple[str, str] | None = None
 
-    @contextmanager
-    def named(self, name: str, origin: str | None = None) -> Iterator[None]:
+    def named(self, name: str, origin: str | None = None) -> AbstractContextManager[None]:
         """Call the nodes wired in this block `name`, `name.1` and so on. Errors blame `origin`, or else `name`.
 
         Example:
@@ -60,15 +74,7 @@ class Network(Requiring, Described):
             with graph.named("gain"):
                 y = 2 * x
         """
-        outer, self._scope = self._scope, (name, origin or name)
-        try:
-            yield
-        except (StreamError, NodeError):
-            raise
-        except ModelError as error:
-            raise NodeError(f"node {origin or name!r}: {error}") from error
-        finally:
-            self._scope = outer
+        return _Scope(self, name, origin or name)
 
     @property
     def blamed(self) -> str:
@@ -104,7 +110,7 @@ class Network(Requiring, Described):
             is_operand = isinstance(op, Const) and not stem.endswith("const")
             name = self._unused_name(f"{stem}.const" if is_operand else stem)
         node = Node(name, origin or name, op, tuple(inputs))
-        node.outputs = tuple(Wire(cast("Graph", self), node, fact) for fact in facts)
+        node.outputs = tuple([Wire(cast("Graph", self), node, fact) for fact in facts])
         self.register(node)
         return node.outputs
 
@@ -220,10 +226,13 @@ class Network(Requiring, Described):
 
     def copy_node(self, node: Node, inputs: Sequence[Wire]) -> tuple[Wire, ...]:
         """Wire another graph's node here, skipping inference where its inputs' facts are the same."""
-        unchanged = all(new.fact == old.fact and new.value is None for new, old in zip(inputs, node.inputs))
-        if inputs and unchanged:
-            return self._append(node.op, inputs, [wire.fact for wire in node.outputs], None)
-        return as_tuple(self.add(node.op, *inputs))
+        op = node.op
+        if isinstance(op, Const):
+            if op in self._constants:
+                return (self._constants[op],)
+        elif not inputs or not all(map(_is_as_before, inputs, node.inputs)):
+            return as_tuple(self.add(op, *inputs))
+        return self._append(op, inputs, [wire.fact for wire in node.outputs], None)
 
     def replay(
         self, source: Network, wires: dict[Wire, Wire], translate: Translate | None = None, prefix: str = ""
@@ -282,6 +291,11 @@ class Network(Requiring, Described):
         if any(isinstance(op, Source) or op.stateful or op.symbols() for op in ops):
             return None
         return self.evaluator([wire], {})({})[0]
+
+
+def _is_as_before(new: Wire, old: Wire) -> bool:
+    """A wire that has become a constant is not, since its reader may now be worked out at once."""
+    return new.fact is old.fact or (new.fact.value is None and new.fact == old.fact)
 
 
 def _check_fact(fact: Fact) -> None:

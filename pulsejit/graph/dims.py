@@ -160,7 +160,12 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def symbols(*dims: Dim) -> set[str]:
-    return {s.name for d in dims if not isinstance(d, int) for s in d.free_symbols}
+    return {name for d in dims if not isinstance(d, int) for name in _names_in(d)}
+
+
+@lru_cache(maxsize=4096)
+def _names_in(value: sympy.Expr) -> tuple[str, ...]:
+    return tuple(symbol.name for symbol in value.free_symbols)
 
 
 @lru_cache(maxsize=4096)

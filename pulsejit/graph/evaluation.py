@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Evaluator:
         self._references = _references(nodes, targets, values)
         self._last_reader = {wire: node for node in nodes for wire in node.inputs if wire not in targets}
 
+    @np.errstate(all="ignore")
     def __call__(self, given: Mapping[Wire, np.ndarray]) -> list[np.ndarray]:
         arrays = dict(given)
         for node, reference in self._references.items():
@@ -54,9 +56,10 @@ def _references(
     its formula gives none. From there on the arrays decide. A later op that holds a formula itself may have it from
     the wrong shape, so if there is one, that raises.
     """
-    shapes = {
-        wire: [dims.substitute(d, values) for d in wire.shape] for node in nodes for wire in node.outputs
-    }
+    if not values:  # as in the body of a loop
+        return {node: node.op.evaluate for node in nodes}
+    bound = cache(lambda extent: dims.substitute(extent, values))
+    shapes = {wire: [*map(bound, wire.shape)] for node in nodes for wire in node.outputs}
 
     def least_extent(wire: Wire) -> int:
         return min((d for d in shapes.get(wire, ()) if isinstance(d, int)), default=1)
@@ -78,7 +81,7 @@ def _references(
             decided_by_arrays.update(node.outputs)
             references[node] = _or_empty(node.op.evaluate, expected)
             continue
-        if values and not after_a_slice and all(least_extent(wire) <= 0 for wire in node.outputs):
+        if not after_a_slice and all(least_extent(wire) <= 0 for wire in node.outputs):
             references[node] = _giving_zeros(expected)
             empty.add(node)
             continue
@@ -146,11 +149,11 @@ def no_frames(outputs: Iterable[Wire], values: Mapping[str, int]) -> list[np.nda
 def _results(
     reference: Reference, operands: Sequence[np.ndarray | None], outputs: Sequence[Fact | Wire]
 ) -> list[np.ndarray]:
-    with np.errstate(all="ignore"):
-        results = as_tuple(reference(*operands))
-        return [np.asarray(result, output.dtype) for result, output in zip(results, outputs)]
+    results = as_tuple(reference(*operands))
+    return [np.asarray(result, output.dtype) for result, output in zip(results, outputs)]
 
 
+@np.errstate(all="ignore")
 def fold(op: Op, inputs: Sequence[Wire], facts: Sequence[Fact]) -> list[np.ndarray] | None:
     """The outputs of `op` on constant inputs; None if it cannot be evaluated yet."""
     if op.symbols():

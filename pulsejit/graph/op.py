@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -119,7 +119,7 @@ class Op:
         return dataclasses.replace(self, **changes) if changes else self
 
     def _fields(self) -> dict[str, object]:
-        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in _field_names(type(self))}
 
     def __str__(self) -> str:
         defaults = {f.name: f.default for f in dataclasses.fields(self) if f.repr}
@@ -129,6 +129,11 @@ class Op:
             if name in defaults and not isinstance(value, np.ndarray) and value != defaults[name]
         )
         return f"{type(self).__name__}({listed})" if listed else type(self).__name__
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(f.name for f in dataclasses.fields(kind))
 
 
 def as_tuple(result: _Result | Sequence[_Result]) -> tuple[_Result, ...]:

@@ -20,6 +20,8 @@ def _unary_operator(function: str) -> Callable[[_Operand], _Operand]:
 class Operators:
     """Gives a class the arithmetic, bitwise and ordering operators. `==` is left alone."""
 
+    __slots__ = ()
+
     def pointwise(self, function: str, *operands: Any) -> Self:
         """Apply an entry of `pointwise.FUNCTIONS` to `operands`, among which is `self`."""
         raise NotImplementedError

@@ -24,7 +24,7 @@ else:
     OpKind = TypeVar("OpKind", bound=Op, covariant=True)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Wire(Operators):
     """One output of a node. Arithmetic on wires adds nodes to their graph; `==` is identity."""
 
@@ -75,7 +75,7 @@ class Wire(Operators):
 WireLike: TypeAlias = Wire | ArrayLike  # an array or a number becomes a constant
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Node(Generic[OpKind]):
     """An op and its wires. Code for one kind of op takes, say, a `Node[Slice]`."""
 

@@ -11,8 +11,9 @@ A tile seldom divides the nest, so a nest is up to four regions, and each is one
 
 import hashlib
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from pulsejit.lower.expressions import (
     Buffer,
     Expression,
     Fold,
+    Literal,
     Load,
     Shift,
     arithmetic,
@@ -37,6 +39,8 @@ from pulsejit.lower.statements import Nest
 from pulsejit.lower.storage import Storage
 from pulsejit.lower.tensors import dense_strides
 from pulsejit.lower.tiling import Kind, Tiling, vector_count
+
+_TYPED_DIGITS = 3
 
 
 @dataclass(frozen=True)
@@ -235,6 +239,12 @@ def _ordered_loops(nest: Nest, choice: Tiling, across: _Run, down: _Run) -> list
     return sorted((loop for loop in loops if loop.extent > 1), key=position)
 
 
+def _looks_trained(number: float) -> bool:
+    """Whether a float32 has more digits than people type. A power of two stays, as LLVM divides by it cheaply."""
+    is_short = np.float32(f"{number:.{_TYPED_DIGITS}g}") == number
+    return math.isfinite(number) and not is_short and abs(math.frexp(number)[0]) != 0.5
+
+
 class _Region:
     """The part of a nest that tiles of one size cover."""
 
@@ -270,7 +280,7 @@ class _Region:
         def as_it_lies(load: Load) -> Access:
             return self._access(load, pack=False)
 
-        values = rewritten(self.nest.values, packed, as_it_lies, self._fold)
+        values = rewritten(self.nest.values, packed, as_it_lies, self._fold, partial(self._number, packed))
         targets = tuple(map(as_it_lies, self.nest.targets))
         kernel = Kernel(
             kind=self.choice.kind,
@@ -290,6 +300,17 @@ class _Region:
             per_lane=tuple(p.buffer.data is None for p in self.pointers) if self.shared else None,
         )
         return Call(kernel, list(self.pointers))
+
+    def _number(self, access: Callable[[Load], Access], number: Literal) -> Access | Literal:
+        """One that looks trained, such as a PReLU's slope, lies among the weights and not in the code.
+
+        Layers that differ only in it then share a kernel, and a retrained model has the same code as before.
+        """
+        if number.dtype != FLOAT or not _looks_trained(number.value):
+            return number
+        buffer = Buffer(FLOAT, 1, data=np.frombuffer(number.bits, FLOAT))
+        depth = (0,) * len(self.nest.fold.extents) if self.nest.fold else ()
+        return access(Load(buffer, FLOAT, 0, (0,) * len(self.nest.extents), depth))
 
     def _access(
         self, load: Load, pack: bool, depth: Sequence[_Axis] = (), tile: Sequence[_Axis] = ()
@@ -354,7 +375,8 @@ class _Region:
             results = _Axis(self.elements, load.stride(self.choice.vector_axis))
             return self._access(load, pack, depth, [results, _Axis(self.chunk, by_term)])
 
-        (operand,) = rewritten([fold.operand], access, lambda table: access(table, pack=False))
+        number = None if fold.packing else partial(self._number, access)
+        (operand,) = rewritten([fold.operand], access, lambda table: access(table, pack=False), None, number)
         return Fold(fold.function, (*outer_extents, iterations), operand, fold.neutral)
 
     def _rows_per_finish(self) -> int:

@@ -11,6 +11,7 @@ from pulsejit.graph import Graph
 from pulsejit.lower import costs, tiling
 from pulsejit.lower.calls import TiledNest, Weights, tiled
 from pulsejit.lower.emitter import Emitter
+from pulsejit.lower.estimates import Estimates
 from pulsejit.lower.expressions import arithmetic
 from pulsejit.lower.fusion import fuse
 from pulsejit.lower.memory_plan import OVERREACH, lay_out, place_scratch
@@ -22,9 +23,9 @@ from pulsejit.passes.optimize.convolution_costs import weights_are_cached
 
 def lower(graph: Graph, machine: Machine, pooled: bool = False) -> Plan:
     """Plan an optimized, pulsed graph. With `pooled`, products get a second form that many lanes share."""
-    attempts = []
+    attempts, estimates = [], Estimates(machine)
     for trial in costs.LAYOUT_TRIALS:
-        emitter = Emitter(machine, trial.channel_bias)
+        emitter = Emitter(estimates, trial.channel_bias)
         walk = Walk(emitter, graph)
         statements = fuse(emitter.statements, machine)
         attempts.append((_cycles(statements, machine) * trial.handicap, walk, statements))

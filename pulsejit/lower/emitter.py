@@ -10,9 +10,18 @@ from typing import Concatenate, ParamSpec
 import numpy as np
 
 from pulsejit import limits
-from pulsejit.artifact.machine import Machine
 from pulsejit.lower import costs, tiling
-from pulsejit.lower.expressions import Buffer, Load, LoopIndex, fold_in, loads, parts, rewritten, with_loads
+from pulsejit.lower.estimates import Estimates
+from pulsejit.lower.expressions import (
+    Buffer,
+    Load,
+    LoopIndex,
+    fold_in,
+    loads,
+    parts,
+    rewritten,
+    with_loads,
+)
 from pulsejit.lower.statements import MOST_NESTING, Loop, Nest, OverlapAdding, Padding, Scanning, Statement
 from pulsejit.lower.tensors import Joined, Lazy, Padded, Tensor, common_factors, dense_strides, uniform, view
 
@@ -22,8 +31,8 @@ _Arguments = ParamSpec("_Arguments")
 class Emitter:
     """Collects `statements`, each named after the current `origins`. See `costs.LayoutTrial` for the bias."""
 
-    def __init__(self, machine: Machine, channel_bias: float) -> None:
-        self.machine, self.channel_bias = machine, channel_bias
+    def __init__(self, estimates: Estimates, channel_bias: float) -> None:
+        self.machine, self.estimates, self.channel_bias = estimates.machine, estimates, channel_bias
         self.statements: list[Statement[Nest]] = []
         self.origins: tuple[str, ...] = ()
         self._nesting = 0
@@ -115,11 +124,15 @@ class Emitter:
             return orders[0] if orders else natural
         weights = [load for load in loads([tensor.expression]) if load.packable]
 
+        known = self.estimates.of(tensor)
+
         def cost(order: list[int]) -> float:
-            inner = shape[order[-1]]
-            vectors = tiling.vector_count(inner, self.machine.width)
-            cycles, _ = self._arranged(self._nest([self.scratch(shape, tensor.dtype, order)], tensor))
-            cycles += costs.LATER_READS_CYCLES * math.prod(shape) / inner * vectors
+            if (axis := order[-1]) not in known:
+                inner = shape[axis]
+                vectors = tiling.vector_count(inner, self.machine.width)
+                cycles, _ = self._arranged(self._nest([self.scratch(shape, tensor.dtype, order)], tensor))
+                known[axis] = cycles + costs.LATER_READS_CYCLES * math.prod(shape) / inner * vectors
+            cycles = known[axis]
             innermost_factor = tensor.first_factor(order[-1] + 1) - 1
             along_channels = any(load.strides[innermost_factor] for load in weights)
             return cycles if along_channels else cycles * self.channel_bias

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from typing import Generic, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
@@ -167,7 +168,7 @@ class Fold(Generic[Leaf]):
         """Of the words that it multiplies, if it does."""
         return DOTS.get(self.term.function) if isinstance(self.term, Apply) else None
 
-    @property
+    @cached_property
     def sides(self) -> tuple[Leaf, ...]:
         """The two factors of a sum of products of float32 or of words, which the contraction kernel takes."""
         term = self.term
@@ -194,22 +195,22 @@ def apply(function: str, dtype: np.dtype, *operands: Expression[Leaf]) -> Apply[
 def parts(roots: Iterable[Expression[Leaf]], folded: bool = True) -> list[Expression[Leaf]]:
     """Every distinct subexpression, operands first; those inside a Fold only if `folded`."""
     found: dict[Expression[Leaf], None] = {}
+    for root in roots:
+        _gather(root, folded, found)
+    return list(found)
 
-    def visit(expression: Expression[Leaf]) -> None:
+
+def _gather(expression: Expression[Leaf], folded: bool, found: dict[Expression[Leaf], None]) -> None:
+    if isinstance(expression, Apply):
         if expression in found:
             return
-        if isinstance(expression, Apply):
-            for operand in expression.operands:
-                visit(operand)
-        elif isinstance(expression, Lookup):
-            visit(expression.index)
-        elif isinstance(expression, Fold) and folded:
-            visit(expression.operand)
-        found[expression] = None
-
-    for root in roots:
-        visit(root)
-    return list(found)
+        for operand in expression.operands:
+            _gather(operand, folded, found)
+    elif isinstance(expression, Lookup):
+        _gather(expression.index, folded, found)
+    elif isinstance(expression, Fold) and folded:
+        _gather(expression.operand, folded, found)
+    found[expression] = None
 
 
 def loads(roots: Iterable[Expression[Load]]) -> list[Load]:
@@ -237,8 +238,9 @@ def rewritten(
     load: Callable[[Load], Expression[NewLeaf]],
     table: Callable[[Load], NewLeaf],
     fold: Callable[[Fold[Load]], Fold[NewLeaf]] | None = None,
+    number: Callable[[Literal], Expression[NewLeaf]] | None = None,
 ) -> tuple[Expression[NewLeaf], ...]:
-    """Replace each Load, and each table of a Lookup. With `fold`, a Fold is replaced as a whole."""
+    """Replace each Load, each table of a Lookup, and with `number` each Literal. `fold` replaces a Fold as a whole."""
     roots = list(roots)
     new: dict[Expression[Load], Expression[NewLeaf]] = {}
     for part in parts(roots, folded=fold is None):
@@ -246,7 +248,7 @@ def rewritten(
             case Load():
                 new[part] = load(part)
             case Literal():
-                new[part] = part
+                new[part] = number(part) if number else part
             case Apply():
                 new[part] = apply(part.function, part.dtype, *(new[operand] for operand in part.operands))
             case Lookup():
@@ -260,4 +262,4 @@ def rewritten(
 
 def with_loads(root: Expression[Load], change: Callable[[Load], Load]) -> Expression[Load]:
     """The expression with every Load changed, tables included."""
-    return rewritten([root], change, change)[0]
+    return change(root) if isinstance(root, Load) else rewritten([root], change, change)[0]

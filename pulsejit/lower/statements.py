@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeAlias, TypeVar
 
 from pulsejit import limits
 from pulsejit.artifact.formula import Formula
-from pulsejit.lower.expressions import Buffer, Expression, Fold, Load, fold_in, loads, rewritten
+from pulsejit.lower.expressions import Buffer, Expression, Fold, Load, arithmetic, loads, parts, rewritten
 
 MOST_NESTING = limits.NESTING + 2  # a model's own loops, and a pad and an overlap-add inside them
 
@@ -36,8 +36,17 @@ class Nest:
         return 1 if axis is None else self.extents[axis]
 
     @cached_property
+    def outer_parts(self) -> list[Expression[Load]]:
+        """Those outside the Fold, with the Fold itself."""
+        return parts(self.values, folded=False)
+
+    @cached_property
+    def arithmetic(self) -> int:
+        return arithmetic(self.values)
+
+    @cached_property
     def fold(self) -> Fold[Load] | None:
-        return fold_in(self.values)
+        return next((part for part in self.outer_parts if isinstance(part, Fold)), None)
 
     @property
     def sides(self) -> tuple[Load, ...]:

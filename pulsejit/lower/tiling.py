@@ -99,8 +99,8 @@ def _pointwise_cycles(nest: Nest, axis: int | None, width: int, row_axis: int | 
     """For all that a nest does outside its Fold. What is contiguous along `row_axis` is transposed by the tile."""
     extent = nest.extent(axis)
     elements = min(width, extent)
-    cycles = arithmetic(nest.values) / costs.INSTRUCTIONS_PER_CYCLE
-    for part in parts(nest.values, folded=False):
+    cycles = nest.arithmetic / costs.INSTRUCTIONS_PER_CYCLE
+    for part in nest.outer_parts:
         if isinstance(part, Load):
             cycles += _load_cycles(
                 0 if part.packable else part.stride(axis), elements, part.stride(row_axis) == 1
@@ -124,7 +124,7 @@ def _even_tile(extent: int, width: int, most: int) -> int:
 
 
 def _sweeps(nest: Nest, width: int) -> Iterator[Tiling]:
-    if arithmetic(nest.values) > costs.HEAVY_MAP_INSTRUCTIONS:
+    if nest.arithmetic > costs.HEAVY_MAP_INSTRUCTIONS:
         least_vectors = most_vectors = costs.HEAVY_MAP_VECTORS
     else:
         least_vectors, most_vectors = costs.LIGHT_MAP_VECTORS, costs.MOST_VECTORS

@@ -71,12 +71,14 @@ class _Checker:
     def __init__(self, capture: Capture, trace: Trace) -> None:
         self.capture, self.subject, self.trace, self.graph = capture, capture.subject, trace, trace.graph
         self.compared: list[int] = []
+        self.tried: set[bytes] = set()  # the lengths of conditions, which every layer repeats
         self.shortest = 0  # the least length that the graph has been made to require
 
     def try_other_way(self, condition: Condition) -> None:
         lengths = condition.contrary[condition.contrary >= self.shortest]
-        if not lengths.size or np.isin(lengths, self.compared).any():
+        if not lengths.size or np.isin(lengths, self.compared).any() or lengths.tobytes() in self.tried:
             return
+        self.tried.add(lengths.tobytes())
         if condition.when_long == condition.outcome and _too_short(self.graph, longest := int(lengths[-1])):
             # The other branch is for signals that do not fill the first frame, and a stream refuses those.
             if any(output.size for output in self._expected(longest, self.subject.at_length(longest)) or ()):

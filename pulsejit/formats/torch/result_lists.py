@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from numbers import Integral
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TypeGuard
 
 from torch import Tensor
@@ -29,9 +29,8 @@ _UNKNOWN = object()
 def require_no_later_cuts(frame: FrameType, holds_results: Callable[[object], bool]) -> None:
     """Of the lists that the function in `frame` can name."""
     code = frame.f_code
-    lines = {line for *_, line in code.co_lines()}
-    for node in filter(_is_cut, _nodes_in(frame)):
-        if node.lineno in lines and _cuts_later(node, frame, holds_results):
+    for node in _cuts_in(code, _source(frame)):
+        if _cuts_later(node, frame, holds_results):
             raise Refusal(_CUT_LATER, Site(code, frame.f_lasti, node.lineno))
     for items in frame.f_locals.values():
         if isinstance(items, deque) and len(items) < (items.maxlen or 0) and holds_results(items):
@@ -41,7 +40,7 @@ def require_no_later_cuts(frame: FrameType, holds_results: Callable[[object], bo
 def require_no_unnamed_cut(frame: FrameType, count: int) -> None:
     """Of the `count` results that `frame` is joining now, in case it never names their list: `stack(run(x)[:50])`."""
     running = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-    for node in _nodes_in(frame):
+    for node in _parsed(_source(frame)):
         if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == running[1::2]:
             for cut in filter(_is_cut, node.args[:1]):
                 if any(_is_beyond(bound, count) for bound in _bounds(cut, frame)):
@@ -86,9 +85,15 @@ def _value(node: ast.expr, frame: FrameType) -> object:
         return _UNKNOWN
 
 
-def _nodes_in(frame: FrameType) -> list[ast.Subscript | ast.Call]:
-    """The subscripts and calls of its whole file. There are none for a function that was typed at a prompt."""
-    return _parsed("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+def _source(frame: FrameType) -> str:
+    """Its whole file. There is none for a function that was typed at a prompt."""
+    return "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+
+
+@lru_cache(maxsize=256)
+def _cuts_in(code: CodeType, source: str) -> list[ast.Subscript]:
+    lines = {line for *_, line in code.co_lines()}
+    return [node for node in _parsed(source) if _is_cut(node) and node.lineno in lines]
 
 
 @lru_cache(maxsize=16)
