@@ -1,7 +1,7 @@
 """Seconds from a retrained PyTorch module to a running stream: `python -m bench.retraining`.
 
 Each module is compiled once, as it would have been before the training. Its weights then change, so that
-no finished program is found in the cache.
+no finished program is found in the cache, but only its code.
 """
 
 import time
@@ -42,6 +42,35 @@ class Amplifier(nn.Module):
         return self.last(x)
 
 
+class Deep(nn.Module):
+    """Twelve small blocks on a spectrum, each with norms, trained slopes and a GRU: many layers, but few weights."""
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.ZeroPad2d((1, 1, 2 * n, 0)),
+                nn.Conv2d(16, 16, 3, dilation=(n, 1), groups=16),
+                nn.BatchNorm2d(16),
+                nn.PReLU(),
+                nn.Conv2d(16, 16, 1),
+                nn.LayerNorm(33),
+            )
+            for n in range(1, 13)
+        )
+        self.gates = nn.ModuleList(nn.GRU(16, 16, batch_first=True) for _ in self.blocks)
+
+    def forward(self, x):
+        for block, gate in zip(self.blocks, self.gates):
+            x = x + block(x) * gate(x.square().mean(-1).mT)[0].sigmoid().mT[..., None]
+        return x
+
+
+def train(module):
+    for weight in module.parameters():
+        weight.data += 0.01 * torch.randn_like(weight)
+
+
 def seconds_to_stream(module, example):
     start = time.perf_counter()
     pulsejit.from_torch(module, example).stream().push(*(x.numpy() for x in example))
@@ -49,11 +78,15 @@ def seconds_to_stream(module, example):
 
 
 def main():
-    cases = [(Denoiser(), (torch.randn(1, 16000), torch.ones(1))), (Amplifier(), (torch.randn(1, 1, 4000),))]
+    cases = [
+        (Denoiser(), (torch.randn(1, 16000), torch.ones(1))),
+        (Amplifier(), (torch.randn(1, 1, 4000),)),
+        (Deep(), (torch.randn(1, 16, 40, 33),)),
+    ]
     for module, example in cases:
+        train(module)
         first = seconds_to_stream(module, example)
-        for weight in module.parameters():
-            weight.data += 0.01 * torch.randn_like(weight)
+        train(module)
         print(
             f"{type(module).__name__}: {first:.2f} s at first, {seconds_to_stream(module, example):.2f} s retrained"
         )

@@ -119,7 +119,7 @@ class Op:
         return dataclasses.replace(self, **changes) if changes else self
 
     def _fields(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in _field_names(type(self))}
+        return {name: getattr(self, name) for name in _field_names(type(self))}  # type: ignore[arg-type]
 
     def __str__(self) -> str:
         defaults = {f.name: f.default for f in dataclasses.fields(self) if f.repr}
@@ -132,7 +132,7 @@ class Op:
 
 
 @cache
-def _field_names(kind: type) -> tuple[str, ...]:
+def _field_names(kind: type[Op]) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(kind))
 
 

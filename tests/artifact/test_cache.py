@@ -11,12 +11,13 @@ import numba
 import numpy as np
 import onnx
 import pytest
+from helpers.support import assert_law, streamed
 from onnx import helper, numpy_helper
 
 import pulsejit
 from pulsejit.artifact import cache
 from pulsejit.artifact.machine import select
-from pulsejit.codegen import library
+from pulsejit.codegen import backend, library
 from pulsejit.compiler import build as compiler
 
 
@@ -55,6 +56,19 @@ def test_one_path_with_other_weights_or_ops(tmp_path, builds):
     assert len(builds) == 3
 
 
+def test_retrained_weights_keep_their_code(monkeypatch):
+    runs, optimized = [], backend.optimized
+    monkeypatch.setattr(backend, "optimized", lambda *arguments: runs.append(1) or optimized(*arguments))
+    for seed in range(3):
+        rng, graph = np.random.default_rng(seed), pulsejit.Graph()
+        weights, slope, signal = rng.normal(size=(5, 20)), rng.uniform(), rng.normal(size=(9, 5))
+        y = graph.matmul(graph.input("x", ("T", 5)), weights)
+        graph.output("y", graph.reduce("sum", graph.where(y > 0, y, slope * y), [1]))
+        expected = np.maximum(signal @ weights, slope * signal @ weights).sum(1, keepdims=True)
+        assert_law(streamed(pulsejit.compile(graph, 2), [signal]), [expected])
+    assert len(runs) == 1
+
+
 def test_external_weights_count(tmp_path):
     for weight in (2, 3):
         (tmp_path / "w.bin").unlink(missing_ok=True)
@@ -69,8 +83,8 @@ def test_external_weights_count(tmp_path):
 )
 def test_a_corrupt_entry_is_rebuilt(tmp_path, folder, builds, damage):
     answer(save(tmp_path / "m.onnx"))
-    (entry,) = folder.iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
+    for entry in folder.iterdir():
+        entry.write_bytes(damage(entry.read_bytes()))
     assert answer(tmp_path / "m.onnx") == answer(tmp_path / "m.onnx") == [2, 0]
     assert len(builds) == 2
 
@@ -105,20 +119,21 @@ def test_a_full_or_unusable_disk(tmp_path, folder, monkeypatch):
 @pytest.mark.skipif(os.name != "posix", reason="checks POSIX permissions")
 def test_it_is_private(tmp_path, folder, builds):
     answer(save(tmp_path / "m.onnx"))
-    (entry,) = folder.iterdir()
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, entry)] == [0o700, 0o600]
-    entry.chmod(0o666)
+    program, code = folder.iterdir()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, program, code)] == [0o700, 0o600, 0o600]
+    for entry in (program, code):
+        entry.chmod(0o666)
     answer(tmp_path / "m.onnx")
     assert len(builds) == 2
 
 
 def test_it_is_bounded_and_clears_only_its_own_files(tmp_path, folder, monkeypatch):
     answer(save(tmp_path / "m.onnx"))
-    monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * cache.entries()[0].stat().st_size)
+    monkeypatch.setattr(cache, "MOST_BYTES", 2.2 * sum(entry.stat().st_size for entry in cache.entries()))
     (folder / "notes.txt").write_text("mine")
     for weight in range(3, 8):
         answer(save(tmp_path / "m.onnx", weight))
-    assert len(cache.entries()) == 2
+    assert len(cache.entries()) == 4  # the last two programs, and the code of each
     cache.clear()
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 

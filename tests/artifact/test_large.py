@@ -37,9 +37,14 @@ def model():
     return graph
 
 
+def programs_entry(folder):
+    """The other one holds only its code."""
+    return max(folder.iterdir(), key=lambda path: path.stat().st_size)
+
+
 def test_an_entry_holds_the_weights_once_and_still_gives_the_graph(folder):
     program = pulsejit.compile(model(), 3)
-    (entry,) = folder.iterdir()
+    entry = programs_entry(folder)
     assert len(program.artifact.graph) + len(program.artifact.whole) < 20_000
     assert entry.stat().st_size < 1.3 * 4 * (301 * 130 * 3 + 301 * 517)
     if os.name == "posix":  # Windows does not remove a mapped file
@@ -74,7 +79,7 @@ def test_mapped_weights_outlive_their_entry(folder):
         assert isinstance(program.artifact.weights.obj, mmap.mmap)
         assert np.shares_memory(program.native.weights, np.frombuffer(program.artifact.weights, np.uint8))
         assert program.native.weights_address % 64 == 0
-    (entry,) = folder.iterdir()
+    entry = programs_entry(folder)
     cache.write(entry.stem, None, {})
     assert_law(streamed(warm, [X]), model().run(X))
     cache.clear()
