@@ -74,6 +74,8 @@ def _derived(wire: Wire, range_of: Callable[[Wire], Interval]) -> Interval:
 def _of_floats(function: str, operands: Sequence[Interval], dtype: np.dtype) -> Interval:
     if function == "abs":
         return 0.0, max(map(abs, operands[0]))
+    if function in ("sin", "cos"):
+        return -1.0, 1.0
     if function in ("sqrt", "log"):  # NaN below zero
         operands = [(max(0.0, operands[0][0]), operands[0][1])]
     elif not (function in _MONOTONIC or (function == "div" and not operands[1][0] <= 0 <= operands[1][1])):

@@ -72,7 +72,12 @@ def _translate_node(
         return [_frame_by_frame(clock, node, operands)]
     if type(op) not in _RULES or final:
         reason = f"pulsejit knows no bound on how far {op} reaches along time"
-        refuse(node, reason, "use a convolution, pool or slice instead")
+        remedy = "use a convolution, pool or slice instead"
+        if isinstance(op, Take):
+            remedy += (
+                ". If it is a moving delay, clamp it, pad by as much, and subtract it from integer positions"
+            )
+        refuse(node, reason, remedy)
     return as_tuple(_RULES[type(op)](clock, node, *operands))
 
 

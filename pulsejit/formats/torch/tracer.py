@@ -338,7 +338,8 @@ class Tracer(TorchFunctionMode):
                 lambda x: wire_of(x) if isinstance(x, Tensor) else x, [arguments, keywords]
             )
             if is_complex and name in LINEAR:
-                return [Parts(*(_on_part(call, arguments, keywords, part) for part in range(2)))]
+                real, imaginary = (_on_part(call, arguments, keywords, part) for part in range(2))
+                return [real and Parts(real, imaginary)]  # None for a constant, such as `x.new_zeros(3)`
             if (number := scalars.computed(call, arguments, keywords)) is not None:
                 return [scalars.as_tensor(call, number)]
             values = RULES[name](call, *arguments, **keywords)

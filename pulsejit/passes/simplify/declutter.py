@@ -13,14 +13,14 @@ from pulsejit.graph.compute import Cast, Map, Range, Reduce
 from pulsejit.graph.movement import REARRANGING, Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
 from pulsejit.graph.scan import Scan
 from pulsejit.passes.rewriting import Rewrites, apply, rewrite
-from pulsejit.passes.simplify import comparisons, counts, gathers, loops, scatters
+from pulsejit.passes.simplify import comparisons, counts, delay_lines, gathers, loops, scatters
 
 REWRITES: Rewrites = {
     CumSum: [counts.count_periodic],
     Map: [comparisons.decided_comparison],
     Scan: [loops.inline_single_iteration, loops.shed_ports, loops.hoist],
     Scatter: [scatters.scatter_as_views],
-    Take: [gathers.take_as_view],
+    Take: [gathers.take_as_view, delay_lines.read_delay_line],
 }
 
 _UNITS = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1, "and": True, "or": False}

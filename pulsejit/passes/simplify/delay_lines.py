@@ -1,0 +1,80 @@
+"""Gathers along time by a delay that the signal or a knob moves, as in a chorus or a vibrato.
+
+    y[n] = x[n - delay[n]]
+
+If interval arithmetic bounds the delay, each frame reads from a window of that many, and so the gather streams.
+"""
+
+from typing import NamedTuple
+
+from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph.compute import Cast, Map
+from pulsejit.graph.dims import Dim
+from pulsejit.graph.elements import Elements
+from pulsejit.graph.movement import Broadcast, Take
+from pulsejit.graph.op import INT
+from pulsejit.graph.ranges import value_range
+from pulsejit.passes.simplify.strides import positions
+
+_LONGEST_LINE = 1 << 20
+_MOST_TERMS = 16
+_SIGNS = {Map("add"): (1, 1), Map("sub"): (1, -1), Map("neg"): (-1,)}
+
+
+class _Term(NamedTuple):
+    sign: int
+    wire: Wire
+
+
+def read_delay_line(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None:
+    """The rewrite."""
+    axis, extent, count = op.axis, x.shape[op.axis], index.shape[op.axis]
+    if graph.schedule or index in graph.data_free() or not (dims.grows(extent) and dims.grows(count)):
+        return None
+    unclamped, clamps = _without_clamps(graph, index, extent)
+    terms, places = _terms(unclamped), positions(index.shape)
+    formulas = {term: Elements().at(term.wire, places) for term in terms}
+    moving = [term for term in terms if formulas[term] is None]
+    position = sum(term.sign * formula for term in terms if (formula := formulas[term]) is not None)
+    if not moving or not isinstance(offset := dims.dim(position - places[axis]), int):
+        return None
+    shift = sum(sign * graph.cast(wire, INT) for sign, wire in moving)
+    assert isinstance(shift, Wire)
+    least, most = map(int, value_range(shift))
+    before, after = -(offset + least), dims.dim(count + offset + most - extent)
+    stays_inside = (before <= 0 or "max" in clamps) and (dims.bounds(after)[1] <= 0 or "min" in clamps)
+    if most - least >= _LONGEST_LINE or dims.grows(after) or not stays_inside:
+        return None
+    windows = graph.window(graph.pad(x, axis, before, after, "edge"), axis, most - least + 1)
+    picked = graph.squeeze(graph.take(windows, graph.unsqueeze(shift - least, axis + 1), axis + 1), axis + 1)
+    return graph.broadcast(picked, op.infer(x.fact, index.fact).shape)
+
+
+def _without_clamps(graph: Graph, index: Wire, extent: Dim) -> tuple[Wire, set[str]]:
+    """The index before it is kept to the signal's first frame by "max", and to its last by "min"; and which it is."""
+    ends, clamps = {"max": 0, "min": dims.dim(extent - 1)}, set()
+    while isinstance(op := (index := index.behind(Broadcast)).op, Map) and op.function in ends:
+        inner, bound = sorted(index.node.inputs, key=graph.data_free().__contains__)
+        if Elements().at(bound, positions(bound.shape)) != ends[op.function]:
+            break
+        index = inner
+        clamps.add(op.function)
+    return index, clamps
+
+
+def _terms(index: Wire) -> list[_Term]:
+    """The integers that an index is the sum of. A part that no data goes into is left whole."""
+    pending, terms = [_Term(1, index)], []
+    while pending and len(terms) + len(pending) < _MOST_TERMS:
+        sign, wire = pending.pop()
+        op, inputs = wire.op, wire.node.inputs
+        is_widened = isinstance(op, Cast) and inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4
+        if wire in wire.graph.data_free() or wire.dtype.itemsize < 4:
+            terms.append(_Term(sign, wire))
+        elif isinstance(op, Broadcast) or is_widened:
+            pending.append(_Term(sign, inputs[0]))
+        elif isinstance(op, Map) and op in _SIGNS:
+            pending += [_Term(sign * own, part) for own, part in zip(_SIGNS[op], inputs)]
+        else:
+            terms.append(_Term(sign, wire))
+    return terms + pending
