@@ -64,7 +64,7 @@ def _without_clamps(graph: Graph, index: Wire, extent: Dim) -> tuple[Wire, set[s
 
 def _terms(index: Wire) -> list[_Term]:
     """The integers that an index is the sum of. A part that no data goes into is left whole."""
-    pending, terms = [_Term(1, index)], []
+    pending, terms = [_Term(1, index)], list[_Term]()
     while pending and len(terms) + len(pending) < _MOST_TERMS:
         sign, wire = pending.pop()
         op, inputs = wire.op, wire.node.inputs
