@@ -21,6 +21,17 @@ def test_pieces_that_drift_apart_by_more_than_a_segment_have_no_layout():
     assert layout_of((T, dims.dim(T - 9))) is None
 
 
+@pytest.mark.parametrize("length", [1, 2, 3])
+def test_a_signal_with_frames_but_no_segment_is_refused(length):
+    graph = pulsejit.Graph()
+    x = graph.input("x", ("T", 1))
+    pieces = [graph.slice(x, 0, 0, T - 3), graph.slice(3 * x, 0, 0, dims.maximum(T - 3, 1))]
+    with graph.named("join"):
+        graph.output("y", graph.reduce("sum", graph.concat(pieces, 0), [0]))
+    with pytest.raises(pulsejit.UsageError, match="'join'"):
+        streamed(pulsejit.compile(graph), [np.ones((length, 1), np.float32)])
+
+
 def joined(finish):
     graph = pulsejit.Graph()
     x = graph.input("x", ("T", 2))

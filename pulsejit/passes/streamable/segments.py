@@ -54,7 +54,7 @@ class Layout:
         return self.edges[-1]
 
     def fits(self) -> bool:
-        """Whether each piece has just the frames that its slots hold, in every signal that has any."""
+        """Whether each piece has just the frames that its slots hold, in every signal that has a segment."""
         in_last = self.length - (self.segments - 1) * self.period
         within = dict.fromkeys(dims.symbols(self.length), (dims.first_above_zero(self.segments), ENDLESS))
         for first, width, length in self.slots:
@@ -64,12 +64,14 @@ class Layout:
         return True
 
     def joined(self, pieces: Sequence[Wire], axis: int) -> Wire:
-        """A piece that the last segment never reaches, such as a summary for later segments, is late.
+        """The pieces as one signal, in this order.
 
-        Its frames exist only once the next segment does. So it is built as the start of that one, and its own
-        segment need not wait for it.
+        A piece that the last segment never reaches, such as a summary for later segments, is late: its frames exist
+        only once the next segment does. So it is built as the start of that one, and its own segment need not wait.
         """
-        graph = pieces[0].graph
+        graph, shortest = pieces[0].graph, dims.first_above_zero(self.segments)
+        if any(dims.first_above_zero(slot.length) < shortest for slot in self.slots):
+            graph.require(self.segments - 1, f"{graph.blamed} needs a signal of one segment at least")
         late: list[Wire] = []
         others: list[Wire] = []
         for slot, piece in sorted(zip(self.slots, pieces), key=lambda pair: pair[0].first):
@@ -81,6 +83,7 @@ class Layout:
         return _cut(frames, axis, sum(piece.shape[axis + 1] for piece in late), self.length)
 
     def pieces(self, whole: Wire, axis: int) -> list[Wire]:
+        """The inverse of `joined`."""
         graph = whole.graph
         padded = graph.pad(whole, axis, 0, self.segments * self.period - self.length)
         segments = graph.split_axis(padded, axis, self.segments, self.period)
@@ -97,7 +100,7 @@ def _cut(x: Wire, axis: int, start: int, count: Dim) -> Wire:
 
 @lru_cache(maxsize=256)
 def layout_of(lengths: tuple[Dim, ...]) -> Layout | None:
-    """One with the shortest segments, for pieces of these lengths."""
+    """The layout with the shortest segments that fits pieces of these lengths; None if none is found."""
     if len(lengths) > _MOST_PIECES or len(names := dims.symbols(*lengths)) != 1:
         return None
     (time,) = names
