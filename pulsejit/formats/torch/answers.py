@@ -48,7 +48,8 @@ class Leak:
 
     site: Site | None
     source: Source
-    turn: int = 0  # how often data, or a truth, has leaked at this site before
+    is_truth: bool  # it has only one wrong value, so every outcome can be traced
+    turn: int = 0  # how many truths have leaked at this site before
     probe: int = 0  # the wrong value to try: a near one, or for a number a huge, a tiny or a negative one
 
 
@@ -131,9 +132,9 @@ class Answers:
     def leak(self, value: Leaked, source: Source) -> Leaked:
         """`value` is a bool, a number, or a list of them."""
         site = sites.current_site()
-        self._turns[site] = turn = self._turns.get(site, -1) + (source == "data" or isinstance(value, bool))
-        leak = Leak(site, source, turn)
-        repeated, self.leaks[leak] = leak in self.leaks, 1 if isinstance(value, bool) else _PROBES
+        leak = Leak(site, source, isinstance(value, bool), self._turns.get(site, 0))
+        self._turns[site] = leak.turn + leak.is_truth
+        repeated, self.leaks[leak] = leak in self.leaks, 1 if leak.is_truth else _PROBES
         probe = next((n for n in range(_PROBES) if replace(leak, probe=n) in self.overruled), None)
         return value if probe is None or repeated else cast(Leaked, _other_than(value, probe))
 

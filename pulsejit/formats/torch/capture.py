@@ -176,7 +176,7 @@ class Capture:
         return trace
 
     def _require_no_leaks(self, trace: Trace) -> None:
-        """A leak is harmless if it only feeds a message or an assertion. Every path that data can take is traced."""
+        """A leak is harmless if it only feeds a message or an assertion. Truths are tried in every combination."""
         length = trace.answers.length if self.subject.length else 0
         pending = [(leak, trace.answers) for leak in trace.answers.leaks]
         fingerprint = trace.graph.fingerprint() if pending else None
@@ -189,7 +189,7 @@ class Capture:
                 try:
                     other = self.trace(length, {*answers.overruled, replace(leak, probe=probe)})
                 except Refusal as refusal:
-                    if isinstance(refusal, Objection) and (leak.source == "data" or answers.leaks[leak] == 1):
+                    if isinstance(refusal, Objection) and (leak.source == "data" or leak.is_truth):
                         if leak.site and leak.site.leads_to(refusal.site):
                             assertions.add(leak.site)
                     elif not probe:  # the far values may well be ones that no length gives
@@ -202,7 +202,7 @@ class Capture:
                 pending += [
                     (new, other.answers)
                     for new in later
-                    if new not in answers.leaks or new.source == leak.source == "data"
+                    if new not in answers.leaks or (new.is_truth and leak.is_truth)
                 ]
 
 

@@ -260,12 +260,24 @@ def a_narrow_test_of_a_root(x):
     return x * 2 if 8.5 < math.sqrt(x.shape[1]) < 9 else x
 
 
+def two_tests_that_act_only_together(x):
+    results = doubled_frames(x)
+    is_long, is_longer = len(results) > 70, len(results) > 80
+    return x * 2 if is_long and is_longer else x
+
+
 def a_test_of_the_text(x):
     return x * 2 if len(f"{x.shape[1]}") > 3 else x
 
 
 @pytest.mark.parametrize(
-    "function", [a_narrow_test_of_the_count, a_narrow_test_of_a_root, a_test_of_the_text]
+    "function",
+    [
+        a_narrow_test_of_the_count,
+        a_narrow_test_of_a_root,
+        two_tests_that_act_only_together,
+        a_test_of_the_text,
+    ],
 )
 def test_a_branch_that_no_nearby_length_takes_is_refused(function):
     with pytest.raises(pulsejit.ModelError, match=r"(?s)plain number.*test_loops.py"):

@@ -1,5 +1,6 @@
 """Whole modules: what streams as it is written, and what is refused at its line."""
 
+import logging
 import math
 import re
 import runpy
@@ -99,6 +100,14 @@ def with_assertions_and_messages(x):
     return x
 
 
+def with_a_log_in_every_layer(x):
+    for layer in range(6):
+        x = x.tanh()
+        message = f"layer {layer} has a peak of {x.max().item():.1f}"
+        logging.getLogger(__name__).debug(message)
+    return x
+
+
 def emphasised_in_place(x):
     x = x.clone()
     x[:, 1:] -= 0.9 * x[:, :-1].clone()
@@ -121,7 +130,8 @@ def snake(x):
 
 STREAMING = [
     padded_if_needed, padded_and_cropped_if_needed, halved_twice, padded_by_builtins, padded_by_tensors,
-    with_assertions_and_messages, emphasised_in_place, counted_in_numpy, unfolded_over_all_of_time, snake,
+    with_assertions_and_messages, with_a_log_in_every_layer, emphasised_in_place, counted_in_numpy,
+    unfolded_over_all_of_time, snake,
 ]  # fmt: skip
 
 
