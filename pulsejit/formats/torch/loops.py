@@ -20,7 +20,7 @@ from pulsejit.formats.torch import shadows, sites
 from pulsejit.formats.torch.lengths import ITERATION, Length, in_iteration, moves, possible_outcomes
 from pulsejit.formats.torch.rolling import LEAST_ROLLED, MOST_UNROLLED, Iteration, Roll, Test
 from pulsejit.formats.torch.sites import Refusal, Site
-from pulsejit.graph import Graph, Wire, dims
+from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.builder import axis_of
 from pulsejit.graph.composite.noise import Noise
 from pulsejit.graph.dims import Dim
@@ -127,7 +127,7 @@ class Loops:
             yield Length(self.answers, ITERATION, self.number)
             nodes = [node for node in self.graph.nodes[first:] if not isinstance(node.op, Const)]
             iterations.append(Iteration(nodes, self._tests))
-            if self._picked_a_side and self._sizes_move:
+            if self._picked_a_side and (self._sizes_move or self._builds_a_table(nodes)):
                 raise Clamping(self._site)
             previous, latest = latest, _variables(frame)
             if self.number >= max(2, min(MOST_UNROLLED + 1, total - 1)):
@@ -137,6 +137,11 @@ class Loops:
         self.number = None
         self._roll(count.formula, iterations)
         sys.settrace(self._note_helper)  # until the module returns
+
+    def _builds_a_table(self, nodes: Sequence[Node]) -> bool:
+        """Whether an iteration reads no data, and makes a tensor that follows the length, such as a row of a mask."""
+        wires = {wire for node in nodes for wire in node.outputs}
+        return wires <= self.graph.data_free() and not all(wire.fact.concrete for wire in wires)
 
     @property
     def most_iterations(self) -> int:

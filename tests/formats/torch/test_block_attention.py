@@ -92,7 +92,21 @@ def stacked_rows(x):
     return attend(x, x, torch.stack([(places <= t + 1) & (places > t - 100) for t in range(x.shape[1])]))
 
 
-@pytest.mark.parametrize("function", [assigned_row_by_row, stacked_rows])
+def a_short_window_row_by_row(x):
+    visible = torch.zeros(x.shape[1], x.shape[1], dtype=torch.bool)
+    for row in range(x.shape[1]):
+        visible[row, max(row - 3, 0) : row + 1] = True
+    return attend(x, x, visible)
+
+
+def stacked_rows_of_a_short_window(x):
+    places = torch.arange(x.shape[1])
+    return attend(x, x, torch.stack([(places <= t) & (places >= max(t - 3, 0)) for t in range(x.shape[1])]))
+
+
+@pytest.mark.parametrize(
+    "function", [assigned_row_by_row, stacked_rows, a_short_window_row_by_row, stacked_rows_of_a_short_window]
+)
 def test_a_mask_from_a_loop_streams(function):
     module = Function(function)
     program = pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1)
