@@ -83,6 +83,8 @@ class Subject:
         self.tensors = [tensor.detach().cpu() for tensor in tensors_in(self.example)]
         if not self.tensors:
             raise UsageError("the example holds no tensor")
+        # A tensor that is given twice becomes two, so that each argument is known by its identity.
+        self.example = with_tensors(self.example, self.tensors)
         try:
             self.run(self.tensors)
         except Exception as error:  # a module may raise anything

@@ -78,6 +78,16 @@ def test_segments_stream_with_the_delay_of_their_look_ahead_alone(back, ahead, m
         assert_streams_like(whole, program, noise(2, length, 4))
 
 
+def test_one_tensor_may_be_the_example_of_two_signals_beside_their_lengths():
+    class Mix(nn.Module):
+        def forward(self, near, far, lengths):
+            return (near - 2 * far)[:, : int(lengths.max())]
+
+    signal = noise(1, 9, 4)
+    program = pulsejit.from_torch(Mix(), (signal, signal, torch.tensor([9])))
+    assert [port.name for port in program.inputs] == ["input", "input1"]
+
+
 def assigned_row_by_row(x):
     length = x.shape[1]
     visible = torch.zeros(length, length, dtype=torch.bool)
