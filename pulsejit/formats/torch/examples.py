@@ -114,7 +114,11 @@ class Subject:
 
     def arguments_by_name(self) -> dict[str, object]:
         """The example, and None for each state that it leaves at that default. Empty if they have no names."""
-        parameters = inspect.signature(self.module.forward if self._method is self.module else self._method)
+        method = self.module.forward if self._method is self.module else self._method
+        try:
+            parameters = inspect.signature(method)
+        except ValueError:  # one of PyTorch's built-in functions
+            return {}
         named = parameters.parameters.values()
         if any(each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in named):
             return {}
@@ -167,7 +171,7 @@ class Subject:
             lengths = {id(x) for x in self.lengths().values() if (x == self.tensors[0].shape[axis]).all()}
             for place, x in enumerate(tensors_in(self.example)):
                 if id(x) in lengths:
-                    tensors[place] = torch.full_like(tensors[place], tensors[0].shape[axis])
+                    tensors[place] = torch.full(x.shape, tensors[0].shape[axis]).to(x.dtype)
         return tensors
 
     def has_another_growing_axis(self) -> bool:

@@ -424,3 +424,18 @@ def test_the_manual_runs():
     assert namespace["clean"].shape[1] > 15000
     exec(code_of("docs/pytorch.md", "class Follower"), namespace)
     assert_streams_like(namespace["Follower"](), namespace["follower"], noise(1, 200))
+
+
+def test_a_forward_that_has_no_signature_streams():
+    module = nn.Identity()
+    module.forward = torch.tanh
+    assert_streams_like(module, pulsejit.from_torch(module, noise(1, 9, 4)), noise(1, 31, 4))
+
+
+def test_lengths_may_be_of_a_type_that_holds_no_longer_signal():
+    class Scaled(nn.Module):
+        def forward(self, x, lengths):
+            return x / lengths
+
+    program = pulsejit.from_torch(Scaled(), (noise(1, 100), torch.tensor([100], dtype=torch.int8)))
+    assert [port.axis for port in program.inputs] == [1, None]
