@@ -8,7 +8,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.torch.lengths import ITERATION, in_iteration, moves
 from pulsejit.graph import Wire, dims
 from pulsejit.graph.dims import Dim
-from pulsejit.graph.picking import Picker, Position, bounds_inside, coordinates
+from pulsejit.graph.picking import NoElements, Picker, Position, bounds_inside, coordinates
 
 
 def table_of(piece: Wire, axis: int, first: int, count: Dim) -> Wire:
@@ -32,4 +32,7 @@ def table_of(piece: Wire, axis: int, first: int, count: Dim) -> Wire:
     positions = {at.name: Position(place, size) for at, place, size in zip(index, places, shape)}
     positions[index[axis].name] = Position(dims.mod(places[axis], height), height)
     positions[ITERATION.name] = Position(first + dims.floordiv(places[axis], height), count)
-    return graph.broadcast(Picker(graph, shape, positions).at(piece, index), shape)
+    try:
+        return graph.broadcast(Picker(graph, shape, positions).at(piece, index), shape)
+    except NoElements as error:
+        raise ModelError(f"{error}: compute them outside the loop, for all positions at once") from None

@@ -139,3 +139,10 @@ def rows_of_growing_height(x):
 def test_a_table_that_is_no_formula_of_the_iteration_is_refused(function):
     with pytest.raises(pulsejit.ModelError, match=r"(?s)loop over the signal.*test_block_attention.py"):
         pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
+
+
+def test_a_table_of_an_op_that_cannot_be_picked_is_refused_with_a_remedy():
+    table = noise(8, 4)
+    module = Function(lambda x: x + torch.cat([table[torch.tensor([t % 8])] for t in range(x.shape[1])]))
+    with pytest.raises(pulsejit.ModelError, match="for all positions at once"):
+        pulsejit.load_torch(module, noise(1, 18, 4), time_axis=1)
