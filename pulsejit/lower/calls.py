@@ -302,7 +302,7 @@ class _Region:
         return Call(kernel, list(self.pointers))
 
     def _number(self, access: Callable[[Load], Access], number: Literal) -> Access | Literal:
-        """One that looks trained, such as a PReLU's slope, lies among the weights and not in the code.
+        """A number that looks trained, such as a PReLU's slope, lies among the weights and not in the code.
 
         Layers that differ only in it then share a kernel, and a retrained model has the same code as before.
         """

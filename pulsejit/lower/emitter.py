@@ -12,16 +12,7 @@ import numpy as np
 from pulsejit import limits
 from pulsejit.lower import costs, tiling
 from pulsejit.lower.estimates import Estimates
-from pulsejit.lower.expressions import (
-    Buffer,
-    Load,
-    LoopIndex,
-    fold_in,
-    loads,
-    parts,
-    rewritten,
-    with_loads,
-)
+from pulsejit.lower.expressions import Buffer, Load, LoopIndex, fold_in, loads, parts, rewritten, with_loads
 from pulsejit.lower.statements import MOST_NESTING, Loop, Nest, OverlapAdding, Padding, Scanning, Statement
 from pulsejit.lower.tensors import Joined, Lazy, Padded, Tensor, common_factors, dense_strides, uniform, view
 

@@ -200,10 +200,8 @@ def concat(clock: Clock, node: Node[Concat], *pieces: Value) -> Value:
 
 def _reshape_remedy(clock: Clock, source: Wire, result: Wire) -> str:
     """A layer may merge channels with time and split them again. A cut between the two leaves a port merged."""
-    graph, remedy = (
-        source.graph,
-        "transpose so that time is outermost among the axes that are merged or split",
-    )
+    graph = source.graph
+    remedy = "transpose so that time is outermost among the axes that are merged or split"
     rows_before, rows_after = (dims.product(wire.shape[: clock.time_axis(wire)]) for wire in (source, result))
     merges = rows_after < rows_before
     merged, ports = (result, graph.outputs) if merges else (source, graph.inputs)

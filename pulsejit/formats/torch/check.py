@@ -71,7 +71,7 @@ class _Checker:
     def __init__(self, capture: Capture, trace: Trace) -> None:
         self.capture, self.subject, self.trace, self.graph = capture, capture.subject, trace, trace.graph
         self.compared: list[int] = []
-        self.tried: set[bytes] = set()  # the lengths of conditions, which every layer repeats
+        self.tried: set[bytes] = set()  # the contrary lengths of each condition, since layers repeat theirs
         self.shortest = 0  # the least length that the graph has been made to require
 
     def try_other_way(self, condition: Condition) -> None:

@@ -25,10 +25,8 @@ def table_of(piece: Wire, axis: int, first: int, count: Dim) -> Wire:
     if not height:
         return graph.full(shape, 0, piece.dtype)
 
-    places, index = (
-        coordinates(piece.rank),
-        [dims.position(f"in a piece, on axis {at}") for at in range(piece.rank)],
-    )
+    places = coordinates(piece.rank)
+    index = [dims.position(f"in a piece, on axis {at}") for at in range(piece.rank)]
     positions = {at.name: Position(place, size) for at, place, size in zip(index, places, shape)}
     positions[index[axis].name] = Position(dims.mod(places[axis], height), height)
     positions[ITERATION.name] = Position(first + dims.floordiv(places[axis], height), count)

@@ -26,6 +26,8 @@ from pulsejit.passes.streamable.segments import Layout, layout_of
 
 
 class Twin(NamedTuple):
+    """A wire of the new graph, interleaved along each axis that has a layout. With none, it is in the model's order."""
+
     wire: Wire
     layouts: Mapping[int, Layout]  # by axis
 

@@ -87,7 +87,10 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
 
 
 def _surplus_by_phase(forms: Forms, surplus: int, period: int) -> np.ndarray:
-    """For each row of a period. With too few columns, a row that is never the last is sure of more than the others."""
+    """For each phase of a period: row i is sure to have the columns up to i plus this many.
+
+    With fewer columns than rows, that is more than `surplus` for a row that is never the last.
+    """
     if surplus >= 0 or period > _MOST_PHASES:
         return np.array([surplus])
     rows_after = (dims.mod(forms.rows - 1 - phase, period) for phase in range(period))
