@@ -78,6 +78,16 @@ def test_segments_stream_with_the_delay_of_their_look_ahead_alone(back, ahead, m
         assert_streams_like(whole, program, noise(2, length, 4))
 
 
+def test_one_tensor_may_be_the_example_of_two_signals_beside_their_lengths():
+    class Mix(nn.Module):
+        def forward(self, near, far, lengths):
+            return (near - 2 * far)[:, : int(lengths.max())]
+
+    signal = noise(1, 9, 4)
+    program = pulsejit.from_torch(Mix(), (signal, signal, torch.tensor([9])))
+    assert [port.name for port in program.inputs] == ["input", "input1"]
+
+
 def assigned_row_by_row(x):
     length = x.shape[1]
     visible = torch.zeros(length, length, dtype=torch.bool)
@@ -92,7 +102,21 @@ def stacked_rows(x):
     return attend(x, x, torch.stack([(places <= t + 1) & (places > t - 100) for t in range(x.shape[1])]))
 
 
-@pytest.mark.parametrize("function", [assigned_row_by_row, stacked_rows])
+def a_short_window_row_by_row(x):
+    visible = torch.zeros(x.shape[1], x.shape[1], dtype=torch.bool)
+    for row in range(x.shape[1]):
+        visible[row, max(row - 3, 0) : row + 1] = True
+    return attend(x, x, visible)
+
+
+def stacked_rows_of_a_short_window(x):
+    places = torch.arange(x.shape[1])
+    return attend(x, x, torch.stack([(places <= t) & (places >= max(t - 3, 0)) for t in range(x.shape[1])]))
+
+
+@pytest.mark.parametrize(
+    "function", [assigned_row_by_row, stacked_rows, a_short_window_row_by_row, stacked_rows_of_a_short_window]
+)
 def test_a_mask_from_a_loop_streams(function):
     module = Function(function)
     program = pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1)
@@ -115,3 +139,10 @@ def rows_of_growing_height(x):
 def test_a_table_that_is_no_formula_of_the_iteration_is_refused(function):
     with pytest.raises(pulsejit.ModelError, match=r"(?s)loop over the signal.*test_block_attention.py"):
         pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
+
+
+def test_a_table_of_an_op_that_cannot_be_picked_is_refused_with_a_remedy():
+    table = noise(8, 4)
+    module = Function(lambda x: x + torch.cat([table[torch.tensor([t % 8])] for t in range(x.shape[1])]))
+    with pytest.raises(pulsejit.ModelError, match="for all positions at once"):
+        pulsejit.load_torch(module, noise(1, 18, 4), time_axis=1)
