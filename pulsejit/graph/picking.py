@@ -19,7 +19,6 @@ from pulsejit.graph.dims import Dim
 from pulsejit.graph.elements import Elements, Index, replaced, source_index
 from pulsejit.graph.graph import Graph
 from pulsejit.graph.movement import REARRANGING, Concat, Pad
-from pulsejit.graph.op import BOOL
 from pulsejit.graph.wires import Node, Wire
 
 
@@ -114,10 +113,12 @@ class Picker:
         return self._chosen(is_beyond, later, self.at(first, index))
 
     def _gap(self, comparison: Node, index: Index) -> Dim | None:
-        """A dim with the sign of `right - left`, if both are plain arithmetic on positions."""
+        """A dim with the sign of `right - left`, if both are plain arithmetic on whole numbers."""
         left, right = comparison.inputs
         sources = left.graph.ancestors([left, right])
-        if any(isinstance(node.op, Concat | Pad) or node.outputs[0].dtype == BOOL for node in sources):
+        if any(
+            isinstance(node.op, Concat | Pad) or node.outputs[0].dtype.kind not in "iu" for node in sources
+        ):
             return None
         a, b = self._elements.at(left, index), self._elements.at(right, index)
         return None if a is None or b is None else exact.signed_like(b - a)

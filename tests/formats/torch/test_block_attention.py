@@ -146,3 +146,30 @@ def test_a_table_of_an_op_that_cannot_be_picked_is_refused_with_a_remedy():
     module = Function(lambda x: x + torch.cat([table[torch.tensor([t % 8])] for t in range(x.shape[1])]))
     with pytest.raises(pulsejit.ModelError, match="for all positions at once"):
         pulsejit.load_torch(module, noise(1, 18, 4), time_axis=1)
+
+
+def within_seconds(limit):
+    def attention(x):
+        seconds = 0.02 * torch.arange(x.shape[1])
+        ago = seconds[:, None] - seconds
+        return attend(x, x, (ago >= 0) & (ago <= limit))
+
+    return Function(attention)
+
+
+def test_a_window_in_seconds_streams_unless_its_edge_is_a_tie():
+    module = within_seconds(0.51)
+    assert_streams_like(module, pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1), noise(1, 500, 4))
+    with pytest.raises(pulsejit.StreamError, match="tie between rounded numbers"):
+        pulsejit.from_torch(within_seconds(0.5), noise(1, 18, 4), time_axis=1)
+
+
+def test_a_tie_in_a_mask_from_a_loop_is_refused():
+    def attention(x):
+        places = torch.arange(x.shape[1])
+        return attend(
+            x, x, torch.stack([(places <= t) & (places * 0.1 > (t - 4) / 10) for t in range(x.shape[1])])
+        )
+
+    with pytest.raises(pulsejit.ModelError, match="tie between rounded numbers"):
+        pulsejit.from_torch(Function(attention), noise(1, 5, 4), time_axis=1)

@@ -26,6 +26,8 @@ _COORDINATES_AT_ONCE = 1 << 18
 _MOST_COORDINATES = 1 << 29
 _WIDEST = 1 << 20
 _MOST_PHASES = 1 << 10
+_ROWS_FOR_ROUNDING = 1 << 12
+_MASKS_APART = 0.5  # more than a bias moves by rounding, and less than a mask does
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Contraction:
 def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
     """The band that serves all of `contractions`, with each chunk's first diagonal element in it; or a refusal."""
     estimator = Estimator(forms, [view for contraction in contractions for view in contraction.factors])
+    for view in estimator.views:
+        _require_steady_rounding(forms, view)
     # If there are always this many more columns than rows, row i is sure to have those up to i + surplus.
     surplus = min(forms.bounds(forms.columns - forms.rows)[0], _WIDEST)
     lag = max(-surplus, 0)  # with fewer columns than rows, each arrives that much after the row of its number
@@ -84,6 +88,24 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
     if (widest := int((ends - starts).max())) > _WIDEST:
         raise refusal(contractions[0].node, f"its window of {widest:,} frames is past the limit", "narrow it")
     return _in_chunks(pattern, rows, starts, ends, lag)
+
+
+def _require_steady_rounding(forms: Forms, view: View) -> None:
+    """Patterns are those of exact arithmetic. With `t = 0.02 * arange(T)`, `t[i] - t[j] <= 0.5` is a tie 25 frames
+    from the diagonal, which float32 decides anew in each row.
+    """
+    form = forms.of(view) if view.is_matrix and view.wire in forms.inexact else None
+    if not (form and form.is_decided and form.pattern.offsets) or form.pattern.limit < np.inf:
+        return
+    chosen = Representatives.of(form.pattern)
+    offsets = np.unique([end + step for ends in form.pattern.offsets for end in ends for step in (-1, 0, 1)])
+    i = chosen.rows[-1] + np.arange(_ROWS_FOR_ROUNDING)[:, None]
+    now, later = (Values(forms, rows, rows + offsets).of(view) for rows in (i, i + form.pattern.period))
+    if not np.allclose(now, later, atol=_MASKS_APART, equal_nan=True):
+        reason = (
+            "an edge of its mask is a tie between rounded numbers, which falls differently from row to row"
+        )
+        raise refusal(view.wire.node, reason, "compare whole numbers of frames")
 
 
 def _surplus_by_phase(forms: Forms, surplus: int, period: int) -> np.ndarray:
