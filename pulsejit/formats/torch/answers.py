@@ -16,7 +16,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.torch import shadows, sites
 from pulsejit.formats.torch.counters import Counter
 from pulsejit.formats.torch.lengths import TIME, Length, Number, Ratio, at, moves, over, possible_outcomes
-from pulsejit.formats.torch.loops import Loops
+from pulsejit.formats.torch.loops import Lessons, Loops
 from pulsejit.formats.torch.readings import Reading, Source
 from pulsejit.formats.torch.sites import Site
 from pulsejit.graph import Graph, Wire, dims
@@ -57,7 +57,7 @@ class Answers:
     """At the `overruled` places, a condition goes as for long signals, and a leak gets a wrong value."""
 
     def __init__(
-        self, graph: Graph, length: int, overruled: Set[Site | Leak | None], clamping: Set[Site | None]
+        self, graph: Graph, length: int, overruled: Set[Site | Leak | None], lessons: Lessons
     ) -> None:
         self.length, self.overruled = length, overruled
         self.conditions: list[Condition] = []
@@ -65,7 +65,7 @@ class Answers:
         self.let_out_at: list[Site | None] = []  # where a number from the data became a plain one
         self.has_readings = False
         self._turns: dict[Site | None, int] = {}
-        self.loops = Loops(graph, self, clamping)
+        self.loops = Loops(graph, self, lessons)
         self.counters: list[Counter] = []
         self.has_signal = bool(length)  # if not, T stands for the latest of the counters, plus one
         self._paddings: dict[Dim, Dim] = {}

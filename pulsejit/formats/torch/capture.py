@@ -10,8 +10,10 @@ One trace follows one path through the module's Python. What it was told on the 
 """
 
 import dis
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 
@@ -25,7 +27,7 @@ from pulsejit.formats.torch.call import dtype_of
 from pulsejit.formats.torch.counters import with_fixed_sizes
 from pulsejit.formats.torch.examples import Subject, tensors_in
 from pulsejit.formats.torch.lengths import TIME, over
-from pulsejit.formats.torch.loops import Clamping, TooShort
+from pulsejit.formats.torch.loops import Clamping, Lessons, TooLong, TooShort
 from pulsejit.formats.torch.memory import Parts
 from pulsejit.formats.torch.sites import Refusal, Site
 from pulsejit.formats.torch.tracer import Result, Tracer
@@ -34,6 +36,7 @@ from pulsejit.graph import Graph, Wire, dims, dsp
 Overruled = Set[Site | Leak | None]
 _MOST_TRACES = 64  # for each of the three searches
 _MOST_DOUBLINGS = 5
+_ENOUGH_ITERATIONS, _MOST_ITERATIONS = 24, 64
 
 _LEAKS = {
     "data": (
@@ -62,10 +65,24 @@ class Capture:
     def __init__(self, subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> None:
         self.subject, self._input_names, self._output_names = subject, input_names, output_names
         self._shadowed: list[shadows.Shadows] = []
-        self._clamping: set[Site | None] = set()
+        self._lessons = Lessons()
 
     def general_trace(self) -> Trace:
-        trace = self._for_long_signals(self._first_trace())
+        """Where a loop has many iterations, a part of the example is traced, unless that is refused."""
+        self._lessons.most_iterations = _MOST_ITERATIONS
+        try:
+            return self._general_from(self.subject.length)
+        except TooLong as loop:
+            shorter = self.subject.length * _ENOUGH_ITERATIONS // loop.iterations + 1
+        finally:
+            self._lessons.most_iterations = math.inf
+        if self.subject.length:
+            with suppress(Refusal):
+                return self._general_from(shorter)
+        return self._general_from(self.subject.length)
+
+    def _general_from(self, length: int) -> Trace:
+        trace = self._for_long_signals(self._first_trace(length))
         trace = self._with_remainders(trace) if self.subject.length else trace
         self._require_no_leaks(trace)
         return trace
@@ -79,7 +96,7 @@ class Capture:
     ) -> Trace:
         """On `tensors`, which are by default the example at that length. Fills `results` if it is given."""
         while True:
-            tracer = Tracer(self.subject.module, Answers(Graph(), length, overruled, self._clamping), results)
+            tracer = Tracer(self.subject.module, Answers(Graph(), length, overruled, self._lessons), results)
             try:
                 with self.subject.prepared(tensors or self.subject.at_length(length)) as (inputs, call):
                     self._declare_inputs(tracer, inputs)
@@ -90,7 +107,7 @@ class Capture:
             except shadows.Shadows as needed:
                 self._shadowed.append(needed.with_traceback(None))
             except Clamping as loop:
-                self._clamping.add(loop.site)
+                self._lessons.clamping.add(loop.site)
 
     def _run(self, tracer: Tracer, call: Callable[[], object]) -> object:
         loops, debugger = tracer.answers.loops, sys.gettrace()
@@ -128,9 +145,8 @@ class Capture:
             wire = dsp.from_parts(value.real, value.imag) if isinstance(value, Parts) else value
             tracer.graph.output(name, wire)
 
-    def _first_trace(self) -> Trace:
-        """Of the example, repeated if that is too short for a loop."""
-        length = self.subject.length
+    def _first_trace(self, length: int) -> Trace:
+        """At that length, or at a multiple if it is too short for a loop."""
         for _ in range(_MOST_DOUBLINGS):
             try:
                 return self.trace(length, frozenset())

@@ -33,7 +33,7 @@ _NUDGES = 3  # how often a signal is changed to see how rounding shows in the ou
 _NUDGE = 1e-6  # and by how much
 _SLACK = 10  # how much further off than those nudged outputs the graph's may be
 _MOST_ITERATIONS = 1000  # of all loops together, for a signal whose length is free to choose
-_LONG_LOOP = 300  # iterations
+_LONG_LOOP, _LONG_SIGNAL = 300, 1 << 17  # in iterations, and in elements
 _COUNTS = (1, 2, 5, 12, 27, 5000)  # for the counters in a state
 _MOST_TRIES = 4  # to find a length that the module runs at
 
@@ -55,9 +55,10 @@ def check(capture: Capture, trace: Trace) -> None:
     checker.compare_at_one_of([(usual + usual // 4 + 2) | 1, 2 * length, 3 * length])
     # What Python does with the list of a loop's results is not all seen, and a cut shows only in a longer list.
     traced = trace.answers.loops.most_iterations
-    if 0 < traced < _LONG_LOOP and not any(map(_has_matrix, trace.graph.live_nodes())):
-        times = math.ceil(_LONG_LOOP / traced)
-        checker.compare_at_one_of([times * trace.answers.length])
+    if traced and not any(map(_has_matrix, trace.graph.live_nodes())):
+        affordable = _LONG_SIGNAL * length // capture.subject.tensors[0].numel()
+        if (longer := min(math.ceil(_LONG_LOOP / traced) * trace.answers.length, affordable)) > length:
+            checker.compare_at_one_of([longer])
     for condition in sorted(trace.answers.conditions, key=lambda c: c.contrary.max(initial=0), reverse=True):
         checker.try_other_way(condition)
 

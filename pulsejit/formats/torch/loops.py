@@ -7,10 +7,11 @@ frame by frame, into one wire.
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -52,6 +53,13 @@ class TooShort(Refusal):
     """A longer signal may be traced where this one is not."""
 
 
+class TooLong(BaseException):
+    """Abandons a trace for one of a shorter signal, since every iteration is traced."""
+
+    def __init__(self, iterations: int) -> None:
+        self.iterations = iterations
+
+
 class Clamping(BaseException):
     """Abandons a trace. In the next, the loop at `site` keeps its `min`s and `max`es as formulas.
 
@@ -61,6 +69,14 @@ class Clamping(BaseException):
 
     def __init__(self, site: Site | None) -> None:
         self.site = site
+
+
+@dataclass
+class Lessons:
+    """What earlier traces of a module have shown about its loops."""
+
+    clamping: set[Site | None] = field(default_factory=set)
+    most_iterations: float = math.inf  # that a loop may have before it raises `TooLong`
 
 
 @dataclass(frozen=True)
@@ -87,8 +103,8 @@ class _Filling:
 
 
 class Loops:
-    def __init__(self, graph: Graph, answers: Answers, clamping: Set[Site | None]) -> None:
-        self.graph, self.answers, self._clamping = graph, answers, clamping
+    def __init__(self, graph: Graph, answers: Answers, lessons: Lessons) -> None:
+        self.graph, self.answers, self._lessons = graph, answers, lessons
         self.number: int | None = None  # of the iteration that is running
         self.frames: list[FrameType] = []  # of the functions that may hold the results of a loop
         self._site: Site | None = None
@@ -108,6 +124,8 @@ class Loops:
         self._count, self._picked_a_side, self._sizes_move = count.formula, False, False
         self.note_frames()
         shadows.require_len(self.frames)
+        if count.value > self._lessons.most_iterations:
+            raise TooLong(int(count.value))
         if count.value < LEAST_ROLLED:
             reason = "this loop over the signal has too few iterations to trace: try a longer example"
             raise TooShort(f"{_CANNOT_FOLLOW}: {reason}", self._site)
@@ -167,6 +185,19 @@ class Loops:
             for roll in self._rolls
         )
 
+    def count_of(self, wires: Sequence[Wire | None]) -> Dim | None:
+        """The length of a list for any signal, if it has one result after another from each rolled iteration."""
+        for roll in self._rolls:
+            rolled = [*range(roll.unrolled, len(roll.iterations))]
+            numbers = [roll.numbers.get(wire, -1) if wire else -1 for wire in wires]
+            if roll.unrolled in numbers and numbers[numbers.index(roll.unrolled) :][: len(rolled)] == rolled:
+                others = [wire for wire, number in zip(wires, numbers) if wire and number < roll.unrolled]
+                if sum(number >= roll.unrolled for number in numbers) == len(
+                    rolled
+                ) and not self.spans_a_loop(others):
+                    return dims.dim(len(wires) + roll.count - len(roll.iterations))
+        return None
+
     def refusal(self, reason: str) -> Refusal:
         return Refusal(f"{_CANNOT_FOLLOW}: {reason}. {_REMEDY}", sites.current_site() or self._site)
 
@@ -187,7 +218,7 @@ class Loops:
         """Whether a `min` or `max` of two numbers that are `gap` apart is to stay a formula."""
         if self.number is None or self._is_decided(gap, operator.ge):
             return False
-        if self._site in self._clamping:
+        if self._site in self._lessons.clamping:
             return True
         self._picked_a_side = True
         return False

@@ -8,7 +8,7 @@ when the trace ends.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
@@ -25,7 +25,7 @@ from pulsejit.formats.torch.lengths import Length, Quantity, greater, lesser, pl
 from pulsejit.formats.torch.readings import Reading
 
 Namespace = dict[str, object]
-_LENGTH_OF: ContextVar[Callable[[Sized], object] | None] = ContextVar("length_of", default=None)
+_LENGTH_OF: ContextVar[Callable[[Collection[object]], object] | None] = ContextVar("length_of", default=None)
 
 
 class Shadows(BaseException):
@@ -231,7 +231,7 @@ def _replacing(namespace: Namespace, shadows: Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def shadowing(needed: Sequence[Shadows], length_of: Callable[[Sized], object]) -> Iterator[None]:
+def shadowing(needed: Sequence[Shadows], length_of: Callable[[Collection[object]], object]) -> Iterator[None]:
     """Also runs each `@torch.jit.script` function as the Python that it was compiled from, to see inside it.
 
     `length_of` gives the length of each list that the module asks for.

@@ -6,7 +6,7 @@ thus becomes a constant, whatever ops made it. Every other call also goes to its
 
 import inspect
 import types
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Collection, Sized
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -160,10 +160,17 @@ class Tracer(TorchFunctionMode):
         """Its value, as seen from outside any loop that made it and has ended."""
         return each_part(self.answers.loops.afterwards, self.value(tensor))
 
-    def length_of(self, items: Sized) -> object:
+    def length_of(self, items: Collection[object]) -> object:
         """`len` of a list, which follows the signal's length if the list holds the results of a loop."""
         self.answers.loops.note(len(items))
-        return self.answers.read(len(items), "length") if self._holds_results(items) else len(items)
+        if not self._holds_results(items):
+            return len(items)
+        count = self.answers.loops.count_of([next(iter(self._wires_in(item)), None) for item in items])
+        return (
+            self.answers.read(len(items), "length")
+            if count is None
+            else self.answers.number(count, len(items))
+        )
 
     def require_no_later_cuts(self) -> None:
         for frame in self.answers.loops.frames:
@@ -176,12 +183,14 @@ class Tracer(TorchFunctionMode):
             result_lists.require_no_unnamed_cut(frame, len(items))
 
     def _holds_results(self, items: object) -> bool:
-        if not self.answers.loops.frames:
-            return False
+        return bool(self.answers.loops.frames) and self.answers.loops.spans_a_loop(self._wires_in(items))
+
+    def _wires_in(self, items: object) -> list[Wire]:
+        """One for each tensor that the signal feeds."""
         with torch._C.DisableTorchFunction():
             meanings = [self.memory.meaning(tensor) for tensor in tensors_in(items)]
         wires = [meaning.real if isinstance(meaning, Parts) else meaning for meaning in meanings]
-        return self.answers.loops.spans_a_loop([wire for wire in wires if isinstance(wire, Wire)])
+        return [wire for wire in wires if isinstance(wire, Wire)]
 
     def _cut(self, name: str, arguments: Arguments, keywords: Keywords) -> object:
         _, arguments, keywords = spelling.usual(name, arguments, keywords)

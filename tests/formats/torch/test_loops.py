@@ -247,7 +247,9 @@ def a_count_of_the_results(x):
     ],
 )  # fmt: skip
 def test_what_only_a_longer_list_of_results_would_show_is_refused(function):
-    with pytest.raises(pulsejit.ModelError, match=r"(?s)(does not reach|plain number).*test_loops.py"):
+    with pytest.raises(
+        pulsejit.ModelError, match=r"(?s)(does not reach|tests the signal's length).*test_loops.py"
+    ):
         pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
 
 
@@ -280,7 +282,9 @@ def a_test_of_the_text(x):
     ],
 )
 def test_a_branch_that_no_nearby_length_takes_is_refused(function):
-    with pytest.raises(pulsejit.ModelError, match=r"(?s)plain number.*test_loops.py"):
+    with pytest.raises(
+        pulsejit.ModelError, match=r"(?s)(plain number|tests the signal's length).*test_loops.py"
+    ):
         pulsejit.load_torch(Function(function), noise(1, 18, 4), time_axis=1)
 
 
@@ -310,3 +314,39 @@ def test_a_count_that_is_only_asserted_is_left_out():
 def test_an_example_with_too_few_iterations_is_repeated():
     module = Function(segments_that_overlap)
     assert_streams_like(module, pulsejit.from_torch(module, noise(1, 5, 4), time_axis=1), noise(1, 31, 4))
+
+
+def test_a_shortcut_for_a_single_result_streams():
+    def joined(x):
+        results = [x[:, :1], *(2 * frame for frame in x[:, 1:].split(1, 1))]
+        return results[0] if len(results) == 1 else torch.cat(results, 1)
+
+    program = pulsejit.from_torch(Function(joined), noise(1, 18, 4), time_axis=1)
+    for length in (2, 31):
+        assert_streams_like(Function(joined), program, noise(1, length, 4))
+
+
+def test_only_a_part_of_a_long_example_is_traced():
+    traced = []
+    note = traced.append
+
+    def noting(x):
+        for frame in x.unbind(1):
+            note(type(x.shape[1]) is not int)
+            yield 2 * frame
+
+    module = Function(lambda x: torch.stack([*noting(x)], 1))
+    assert_streams_like(module, pulsejit.from_torch(module, noise(1, 900, 4), time_axis=1), noise(1, 31, 4))
+    assert 0 < sum(traced) < 100
+
+
+def test_a_complex_state_of_fixed_size_starts_a_loop():
+    def rotating(x):
+        z = torch.complex(x, -x)
+        state, outputs = z.new_zeros(1, 4), []
+        for frame in z.unbind(1):
+            outputs.append(state := 0.5j * state + frame)
+        return torch.stack(outputs, 1)
+
+    module = Function(rotating)
+    assert_streams_like(module, pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1), noise(1, 31, 4))
