@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pulsejit.errors import UsageError
+from pulsejit.graph import dims
 from pulsejit.graph.graph import Graph
 from pulsejit.graph.wires import Wire
 
@@ -31,4 +32,12 @@ def cut(
     source.nodes, source.feedback, source.outputs = graph.nodes, graph.feedback, dict(outputs)
     part.replay(source, wires)
     part.outputs = {name: wires[wire] for name, wire in outputs.items()}
+    # A requirement names the node that it is for. One whose node is cut off goes with it.
+    gone = {node.origin for node in graph.nodes} - {node.origin for node in needed}
+    part.adopt_requirements(
+        each
+        for each in graph.requirements
+        if dims.symbols(each.slack) <= part.symbols()
+        and not any(repr(origin) in each.reason for origin in gone)
+    )
     return part

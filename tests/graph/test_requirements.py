@@ -113,3 +113,16 @@ def test_a_clamped_slice_of_another_tool_is_required_too(tmp_path):
 def test_a_model_whose_output_is_always_empty_compiles():
     program = pulsejit.compile(graph_of(("T",), lambda g, x: g.slice(x, 0, 0, 0)))
     assert streamed(program, [noise(5)])[0].shape == (0,)
+
+
+def test_a_cut_keeps_the_requirements_of_the_nodes_that_it_keeps():
+    graph = pulsejit.Graph()
+    y = graph.input("x", ("T",)) * graph.input("gain", ())
+    for name, least in (("first", 3), ("second", 5)):
+        with graph.named(name):
+            graph.require(y.shape[0] - least, f"{graph.blamed} needs {least} frames")
+            graph.output(name, y := y + 1)
+    part = pulsejit.load(graph, outputs=["first"], constants={"gain": 2})
+    assert part.run(np.ones(3))[0].tolist() == [3, 3, 3]
+    with pytest.raises(pulsejit.UsageError, match="'first' needs 3 frames"):
+        part.run(np.ones(2))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 
+import numpy as np
 import torch
 
 from pulsejit.errors import Error, ModelError, UsageError
@@ -12,6 +13,9 @@ from pulsejit.formats.torch.check import check
 from pulsejit.formats.torch.examples import Subject, TimeAxes
 from pulsejit.formats.torch.rolling import without_unread_stacks
 from pulsejit.graph import Graph
+from pulsejit.graph.compute import Cast, Map
+from pulsejit.graph.cutting import cut
+from pulsejit.graph.movement import REARRANGING
 
 
 def graph_of(
@@ -52,7 +56,10 @@ def graph_of(
 def _graph_of_call(subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
     """Lengths are an input like any other, unless the module computes sizes from them."""
     try:
-        return _without_empty_ports(_checked(subject, input_names, output_names))
+        graph = _checked(subject, input_names, output_names)
+        return _without_empty_ports(
+            _with_whole_shares(graph, [input_names[n] for n in subject.relative_lengths()])
+        )
     except ModelError:
         step = steps.Step.of(subject, finding_states=False)
         if not (step.lengths_are_the_signals() if subject.length else step.lengths):
@@ -60,6 +67,21 @@ def _graph_of_call(subject: Subject, input_names: Sequence[str], output_names: S
     if subject.length:
         return _without_empty_ports(_checked(*step.with_signal_lengths(input_names), output_names))
     return _graph_of_step(step, input_names, output_names)
+
+
+def _with_whole_shares(graph: Graph, shares: Sequence[str]) -> Graph:
+    """A stream cannot know where a share of its length ends, so an input that scales the length is fixed at 1."""
+    if not shares:
+        return graph
+    products = [node.inputs for node in graph.live_nodes() if node.op == Map("mul")]
+    scales = {
+        factor.behind(Cast, *REARRANGING)
+        for factor, other in (*products, *(pair[::-1] for pair in products))
+        if other in graph.data_free() and other.fact.concrete and graph.constant_value(other) is None
+    }
+    pinned = {wire: np.ones(wire.shape) for name in shares if (wire := graph.inputs[name]) in scales}
+    free = {name: wire for name, wire in graph.inputs.items() if wire not in pinned}
+    return cut(graph, free, graph.outputs, pinned) if pinned else graph
 
 
 def _other_method(subject: Subject) -> str:

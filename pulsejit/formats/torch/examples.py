@@ -137,6 +137,15 @@ class Subject:
             if value.ndim <= 1 and any(bool((value == extent).all()) for extent in self.tensors[0].shape)
         }
 
+    def relative_lengths(self) -> list[int]:
+        """The places of the tensors which say the same as shares of the length, as SpeechBrain's `wav_lens` do."""
+        named = {id(value) for name, value in self.arguments_by_name().items() if _LENGTHS.search(name)}
+        return [
+            place
+            for place, x in enumerate(tensors_in(self.example))
+            if id(x) in named and x.is_floating_point() and x.ndim <= 1 and bool((x == 1).all())
+        ]
+
     def call_by_name(self, arguments: Mapping[str, object]) -> object:
         return self._method(**arguments)
 

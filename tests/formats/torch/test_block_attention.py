@@ -173,3 +173,16 @@ def test_a_tie_in_a_mask_from_a_loop_is_refused():
 
     with pytest.raises(pulsejit.ModelError, match="tie between rounded numbers"):
         pulsejit.from_torch(Function(attention), noise(1, 5, 4), time_axis=1)
+
+
+def test_a_relative_length_is_the_whole_signal_but_a_knob_of_that_name_stays():
+    class Masked(nn.Module):
+        def forward(self, x, wav_lens, tail_length):
+            is_padding = torch.arange(x.shape[1]) >= torch.round(wav_lens * x.shape[1])[:, None]
+            return x.masked_fill(is_padding, 0).cumsum(1) * tail_length
+
+    program = pulsejit.from_torch(Masked(), (noise(2, 18), torch.ones(2), torch.ones(1)))
+    assert [port.name for port in program.inputs] == ["input", "input2"]
+    assert_streams_like(
+        Function(lambda x, gain: x.cumsum(1) * gain), program, noise(2, 31), torch.tensor([0.5])
+    )
