@@ -8,7 +8,7 @@ import pytest
 import pulsejit
 
 torch = pytest.importorskip("torch")
-from helpers.torch_support import Function, noise, outputs_of  # noqa: E402
+from helpers.torch_support import Function, assert_streams_like, noise, outputs_of  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -358,3 +358,16 @@ def test_the_angle_of_each_axis_and_of_the_origin():
     )
     (actual,) = pulsejit.compile(pulsejit.load_torch(module, noise(9, 2))).stream().push(points.numpy())
     np.testing.assert_allclose(actual, outputs_of(module, points)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (2, 3)])
+def test_a_filter_for_each_frame_streams(inputs, outputs):
+    def filtered(x):
+        batch, frames, _ = x.shape
+        taps = x[..., : 3 * inputs * outputs].tanh().reshape(-1, inputs, 3)
+        groups = x.reshape(1, batch * frames * inputs, -1)
+        y = F.conv1d(groups, taps, taps[:, 0, 0], stride=2, padding=1, dilation=2, groups=batch * frames)
+        return y.view(batch, frames, -1)
+
+    module = Function(filtered)
+    assert_streams_like(module, pulsejit.from_torch(module, noise(2, 7, 20), time_axis=1), noise(2, 31, 20))

@@ -8,6 +8,7 @@ from pulsejit.errors import ModelError
 from pulsejit.formats.torch.call import Call, Counts, Operand, Sizes, linear_rule, per_axis, rule
 from pulsejit.formats.torch.lengths import formula_of
 from pulsejit.graph import Wire, dims, exact
+from pulsejit.graph.dims import Dim
 from pulsejit.graph.resampling import Interpolation, resize
 
 
@@ -44,8 +45,20 @@ def conv(
         pads = [(total // 2, total - total // 2) for total in totals]
     else:
         pads = [(width, width) for width in _settings(call, padding)[0]]
+    if dims.symbols(count := call.dim(groups)) and input.rank == 3:
+        y = _filtered_by_groups(call.graph.pad(input, 2, *pads[0]), weight, count, *strides, *dilations)
+        return y + call.graph.unsqueeze(bias, 1) if bias else y
     return call.graph.conv(
         input, weight, bias, strides=strides, dilations=dilations, pads=pads, groups=call.fixed(groups)
+    )
+
+
+def _filtered_by_groups(x: Wire, weights: Wire, groups: Dim, stride: int, dilation: int) -> Wire:
+    """A convolution with a group for each frame, which is how models give every frame a filter of its own."""
+    graph = x.graph
+    windows = graph.window(graph.split_axis(x, 1, groups, -1), 3, weights.shape[2], stride, dilation)
+    return graph.merge_axes(
+        graph.einsum("bgipt,goit->bgop", windows, graph.split_axis(weights, 0, groups, -1)), 1
     )
 
 
