@@ -43,3 +43,13 @@ def test_a_bounded_delay_streams(centre, front, clamp, pulse):
 def test_a_delay_that_is_unbounded_or_may_leave_the_signal_is_refused(delay_of, front):
     with pytest.raises(pulsejit.StreamError, match=r"'tap'.*clamp"):
         pulsejit.compile(line(delay_of, front, clamp=False))
+
+
+def test_positions_that_are_rounded_are_not_taken_for_their_formula():
+    graph = pulsejit.Graph()
+    x = graph.input("x", ("T",))
+    position = graph.cast(graph.cast(graph.range(0, x.shape[0]), np.float32) / 49 * 49, np.int64)
+    delay = graph.cast(graph.clip(x, 0, 4), np.int64)
+    graph.output("y", graph.take(graph.pad(x, 0, 4, 0), position + 4 - delay, 0))
+    with pytest.raises(pulsejit.StreamError, match="integer positions"):
+        pulsejit.compile(graph)

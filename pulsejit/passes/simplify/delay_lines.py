@@ -33,7 +33,7 @@ def read_delay_line(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None
         return None
     unclamped, clamps = _without_clamps(graph, index, extent)
     terms, places = _terms(unclamped), positions(index.shape)
-    formulas = {term: Elements().at(term.wire, places) for term in terms}
+    formulas = {term: None if _is_rounded(term.wire) else Elements().at(term.wire, places) for term in terms}
     moving = [term for term in terms if formulas[term] is None]
     position = sum(term.sign * formula for term in terms if (formula := formulas[term]) is not None)
     if not moving or not isinstance(offset := dims.dim(position - places[axis]), int):
@@ -48,6 +48,14 @@ def read_delay_line(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None
     windows = graph.window(graph.pad(x, axis, before, after, "edge"), axis, most - least + 1)
     picked = graph.squeeze(graph.take(windows, graph.unsqueeze(shift - least, axis + 1), axis + 1), axis + 1)
     return graph.broadcast(picked, op.infer(x.fact, index.fact).shape)
+
+
+def _is_rounded(wire: Wire) -> bool:
+    """Whether floats are computed on the way. `floor(n / 49 * 49)` has the formula n, but is n - 1 for some n."""
+    return any(
+        isinstance(node.op, Map) and node.outputs[0].dtype.kind == "f" and not node.outputs[0].fact.concrete
+        for node in wire.graph.ancestors([wire])
+    )
 
 
 def _without_clamps(graph: Graph, index: Wire, extent: Dim) -> tuple[Wire, set[str]]:
