@@ -41,7 +41,7 @@ def _is_rounded(value: np.ndarray | None) -> bool:
     return bool((np.frexp(value[np.isfinite(value)])[0] * (1 << _EXACT_BITS) % 1).any())
 
 
-def _is_discontinuous(node: Node) -> bool:
+def is_discontinuous(node: Node) -> bool:
     return node.op in _DISCONTINUOUS or (isinstance(node.op, Cast) and node.op.dtype.kind != "f")
 
 
@@ -54,7 +54,7 @@ def widen_positions(graph: Graph) -> Graph:
     def widened(target: Graph, node: Node, old: Wire, new: Wire) -> Wire:
         if old not in wide:
             return target.cast(new, DOUBLE) if new.dtype == FLOAT else new
-        if old in inexact and _is_discontinuous(node):
+        if old in inexact and is_discontinuous(node):
             # floor(10 * 0.7) is 7 only because float32 rounds the product up, so that rounding is kept.
             fine = target.map("abs", wide[old]) < _FINE
             return target.where(fine, target.cast(literal[old], DOUBLE), wide[old])

@@ -164,6 +164,20 @@ def test_a_window_in_seconds_streams_unless_its_edge_is_a_tie():
         pulsejit.from_torch(within_seconds(0.5), noise(1, 18, 4), time_axis=1)
 
 
+@pytest.mark.parametrize(
+    ("seconds_of", "weight"),
+    [(lambda n: n / 50, 1), (lambda n: 0.02 * n.double(), 1), (lambda n: 0.02 * n, 0.1)],
+    ids=["divided", "float64", "faint"],
+)
+def test_a_tie_is_refused_however_it_is_rounded_or_weighted(seconds_of, weight):
+    def attention(x):
+        seconds = seconds_of(torch.arange(x.shape[1]))
+        return (x @ x.mT * (weight * ((seconds[:, None] - seconds).abs() <= 0.5))) @ x
+
+    with pytest.raises(pulsejit.StreamError, match="tie between rounded numbers"):
+        pulsejit.from_torch(Function(attention), noise(1, 18, 4), time_axis=1)
+
+
 def test_a_tie_in_a_mask_from_a_loop_is_refused():
     def attention(x):
         places = torch.arange(x.shape[1])

@@ -21,12 +21,13 @@ from pulsejit.passes.streamable.attention.estimates import (
 from pulsejit.passes.streamable.attention.forms import Forms
 from pulsejit.passes.streamable.attention.patterns import Pattern
 from pulsejit.passes.streamable.attention.views import Tracer, View, refusal
+from pulsejit.passes.streamable.precision import is_discontinuous
 
 _COORDINATES_AT_ONCE = 1 << 18
 _MOST_COORDINATES = 1 << 29
 _WIDEST = 1 << 20
 _MOST_PHASES = 1 << 10
-_ROWS_FOR_ROUNDING = 1 << 12
+_ROWS_FOR_ROUNDING = 1 << 12  # in which a tie is looked for
 _MASKS_APART = 0.5  # more than a bias moves by rounding, and less than a mask does
 
 
@@ -91,17 +92,28 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
 
 
 def _require_steady_rounding(forms: Forms, view: View) -> None:
-    """Patterns are those of exact arithmetic. With `t = 0.02 * arange(T)`, `t[i] - t[j] <= 0.5` is a tie 25 frames
-    from the diagonal, which float32 decides anew in each row.
+    """Refuse a mask or a bias that repeats along the diagonal in exact arithmetic, but not as the model rounds it.
+
+    With `t = 0.02 * arange(T)`, `t[i] - t[j] <= 0.5` is a tie 25 frames from the diagonal, which float32 decides
+    anew in each row.
     """
-    form = forms.of(view) if view.is_matrix and view.wire in forms.inexact else None
+    form = forms.of(view) if view.is_matrix else None
     if not (form and form.is_decided and form.pattern.offsets) or form.pattern.limit < np.inf:
         return
-    chosen = Representatives.of(form.pattern)
+    tracer = forms.tracer
+    sources = tracer.upstream([view], lambda x: found.sources if (found := tracer.derivation(x)) else ())
+    of_floats = [x for x in sources if any(wire.dtype.kind == "f" for wire in x.wire.node.inputs)]
+    if not of_floats:
+        return
     offsets = np.unique([end + step for ends in form.pattern.offsets for end in ends for step in (-1, 0, 1)])
-    i = chosen.rows[-1] + np.arange(_ROWS_FOR_ROUNDING)[:, None]
-    now, later = (Values(forms, rows, rows + offsets).of(view) for rows in (i, i + form.pattern.period))
-    if not np.allclose(now, later, atol=_MASKS_APART, equal_nan=True):
+    i = Representatives.of(form.pattern).rows[-1] + np.arange(_ROWS_FOR_ROUNDING)[:, None]
+    now, later = (Values(forms, rows, rows + offsets) for rows in (i, i + form.pattern.period))
+
+    def moves(x: View, by: float = 0) -> np.ndarray:
+        return in_any_channel(x, ~np.isclose(now.of(x), later.of(x), atol=by, equal_nan=True))
+
+    steps = [x for x in of_floats if x.is_matrix and is_discontinuous(x.wire.node)]
+    if moves(view, _MASKS_APART).any() or any((moves(step) & moves(view)).any() for step in steps):
         reason = (
             "an edge of its mask is a tie between rounded numbers, which falls differently from row to row"
         )

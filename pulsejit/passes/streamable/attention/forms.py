@@ -142,7 +142,7 @@ class Forms:
         if formulas is None:
             return None
         # float32 holds 1/41 as a little less, so floor(i * (1/41)) does not repeat as its formula does.
-        if wire in self.inexact and any(dims.period(value) > 1 for value in formulas):
+        if wire in self._inexact and any(dims.period(value) > 1 for value in formulas):
             return None
         forms = [
             form for value in formulas if (form := (form_of_sign if is_comparison else form_of_value)(value))
@@ -181,7 +181,7 @@ class Forms:
         return formulas
 
     @cached_property
-    def inexact(self) -> set[Wire]:
+    def _inexact(self) -> set[Wire]:
         return fed_by_rounded_constants(self.tracer.graph, self.tracer.data_free)
 
     def _constant(self, wire: Wire) -> np.ndarray | None:
