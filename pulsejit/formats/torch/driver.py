@@ -42,7 +42,7 @@ def graph_of(
         elif not subject.length and time_axis is None and len(names) == 1:
             raise UsageError("the module lets no axis of the example grow: say which is time with time_axis=")
     try:
-        return _graph_of_call(subject, names, output_names)
+        graph = _graph_of_call(subject, names, output_names)
     except ModelError as error:
         advice = _other_method(subject)
         if not advice and time_axis is None and subject.length and subject.has_another_growing_axis():
@@ -51,15 +51,15 @@ def graph_of(
         if advice:
             raise ModelError(f"{error}{advice}") from error
         raise
+    if "constants" in options:  # which may name a relative length, so that must still be an input
+        return graph
+    return _with_full_relative_lengths(graph, {names[place] for place in subject.relative_lengths()})
 
 
 def _graph_of_call(subject: Subject, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
     """Lengths are an input like any other, unless the module computes sizes from them."""
     try:
-        graph = _checked(subject, input_names, output_names)
-        return _without_empty_ports(
-            _with_whole_shares(graph, [input_names[n] for n in subject.relative_lengths()])
-        )
+        return _without_empty_ports(_checked(subject, input_names, output_names))
     except ModelError:
         step = steps.Step.of(subject, finding_states=False)
         if not (step.lengths_are_the_signals() if subject.length else step.lengths):
@@ -69,17 +69,22 @@ def _graph_of_call(subject: Subject, input_names: Sequence[str], output_names: S
     return _graph_of_step(step, input_names, output_names)
 
 
-def _with_whole_shares(graph: Graph, shares: Sequence[str]) -> Graph:
-    """A stream cannot know where a share of its length ends, so an input that scales the length is fixed at 1."""
-    if not shares:
+def _with_full_relative_lengths(graph: Graph, names: Set[str]) -> Graph:
+    """Fix at 1 each of these inputs whose product with the length is needed frame by frame, as in a padding mask.
+
+    A stream cannot know that product in time. One that only feeds a final output streams as it is.
+    """
+    if not names:
         return graph
-    products = [node.inputs for node in graph.live_nodes() if node.op == Map("mul")]
+    signals = [wire for node in graph.live_nodes() for wire in node.outputs if not wire.fact.concrete]
+    products = [node.inputs for node in graph.ancestors(signals) if node.op == Map("mul")]
     scales = {
         factor.behind(Cast, *REARRANGING)
         for factor, other in (*products, *(pair[::-1] for pair in products))
         if other in graph.data_free() and other.fact.concrete and graph.constant_value(other) is None
     }
-    pinned = {wire: np.ones(wire.shape) for name in shares if (wire := graph.inputs[name]) in scales}
+    knobs = [wire for name, wire in graph.inputs.items() if name in names and wire.fact.concrete]
+    pinned = {wire: np.ones(wire.shape) for wire in knobs if wire in scales}
     free = {name: wire for name, wire in graph.inputs.items() if wire not in pinned}
     return cut(graph, free, graph.outputs, pinned) if pinned else graph
 

@@ -138,7 +138,7 @@ class Subject:
         }
 
     def relative_lengths(self) -> list[int]:
-        """The places of the tensors which say the same as shares of the length, as SpeechBrain's `wav_lens` do."""
+        """The places in `tensors` of the floats that are named like lengths and are 1, as SpeechBrain's `wav_lens`."""
         named = {id(value) for name, value in self.arguments_by_name().items() if _LENGTHS.search(name)}
         return [
             place

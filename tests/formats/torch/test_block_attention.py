@@ -200,3 +200,26 @@ def test_a_relative_length_is_the_whole_signal_but_a_knob_of_that_name_stays():
     assert_streams_like(
         Function(lambda x, gain: x.cumsum(1) * gain), program, noise(2, 31), torch.tensor([0.5])
     )
+
+
+def test_a_relative_length_stays_an_input_where_it_streams_or_is_given_as_a_constant():
+    class Mean(nn.Module):
+        def forward(self, x, wav_lens):
+            return x.sum(1) / (wav_lens * x.shape[1])
+
+    class Scaled(nn.Module):
+        def forward(self, x, wav_lens):
+            return x * (torch.arange(x.shape[1]) < wav_lens * x.shape[1])
+
+    example = (noise(1, 18), torch.ones(1))
+    assert_streams_like(Mean(), pulsejit.from_torch(Mean(), example), noise(1, 31), torch.tensor([0.5]))
+    program = pulsejit.from_torch(Scaled(), example, constants={"input1": [1.0]})
+    assert_streams_like(Function(lambda x: x), program, noise(1, 31))
+
+
+def test_a_signal_of_ones_that_is_named_like_lengths_stays_an_input():
+    class Durations(nn.Module):
+        def forward(self, lengths):
+            return lengths * lengths.shape[0]
+
+    assert pulsejit.load_torch(Durations(), torch.ones(18)).run(torch.ones(2).numpy())[0].tolist() == [2, 2]
