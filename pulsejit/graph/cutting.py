@@ -32,8 +32,9 @@ def cut(
     source.nodes, source.feedback, source.outputs = graph.nodes, graph.feedback, dict(outputs)
     part.replay(source, wires)
     part.outputs = {name: wires[wire] for name, wire in outputs.items()}
-    # A requirement names the node that it is for. One whose node is cut off goes with it.
-    gone = {node.origin for node in graph.nodes} - {node.origin for node in needed}
+    # A requirement's reason names its node, and it is dropped only if the cut removes that node. A node that no
+    # output needed in the first place, such as the test of an If that the reader decided, may bear on any part.
+    gone = {node.origin for node in graph.live_nodes()} - {node.origin for node in needed}
     part.adopt_requirements(
         each
         for each in graph.requirements

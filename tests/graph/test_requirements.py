@@ -126,3 +126,14 @@ def test_a_cut_keeps_the_requirements_of_the_nodes_that_it_keeps():
     assert part.run(np.ones(3))[0].tolist() == [3, 3, 3]
     with pytest.raises(pulsejit.UsageError, match="'first' needs 3 frames"):
         part.run(np.ones(2))
+
+
+def test_a_cut_keeps_the_requirement_of_a_test_that_was_decided():
+    graph = pulsejit.Graph()
+    x = graph.input("x", ("T",))
+    with graph.named("if"):
+        graph.dim_value(x.shape[0])
+        graph.require(x.shape[0] - 3, f"{graph.blamed} takes another branch")
+    graph.output("y", x * graph.input("gain", ()))
+    with pytest.raises(pulsejit.UsageError, match="'if' takes another branch"):
+        pulsejit.load(graph, constants={"gain": 2}).run(np.ones(2))
