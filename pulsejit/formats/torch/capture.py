@@ -114,6 +114,7 @@ class Capture:
         try:
             with shadows.shadowing(self._shadowed, tracer.length_of), tracer:
                 returned = call()
+                shadows.require_len(loops.frames)  # now with the functions that were given the results
             loops.require_none_running()
             tracer.require_no_later_cuts()
             return returned

@@ -350,3 +350,11 @@ def test_a_complex_state_of_fixed_size_starts_a_loop():
 
     module = Function(rotating)
     assert_streams_like(module, pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1), noise(1, 31, 4))
+
+
+def test_a_helper_that_counts_the_results_is_followed():
+    def mean(results):
+        return torch.stack(results).sum(0) / len(results)
+
+    module = Function(lambda x: mean([2 * frame for frame in x.unbind(1)]))
+    assert_streams_like(module, pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1), noise(1, 31, 4))
