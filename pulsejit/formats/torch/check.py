@@ -56,7 +56,8 @@ def check(capture: Capture, trace: Trace) -> None:
     # What Python does with the list of a loop's results is not all seen, and a cut shows only in a longer list.
     traced = trace.answers.loops.most_iterations
     if traced and not any(map(_has_matrix, trace.graph.live_nodes())):
-        affordable = _LONG_SIGNAL * length // capture.subject.tensors[0].numel()
+        signals = zip(capture.subject.tensors, capture.subject.axes)
+        affordable = _LONG_SIGNAL * length // max(1, *(x.numel() for x, axis in signals if axis is not None))
         if (longer := min(math.ceil(_LONG_LOOP / traced) * trace.answers.length, affordable)) > length:
             checker.compare_at_one_of([longer])
     for condition in sorted(trace.answers.conditions, key=lambda c: c.contrary.max(initial=0), reverse=True):

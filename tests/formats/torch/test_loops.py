@@ -358,3 +358,9 @@ def test_a_helper_that_counts_the_results_is_followed():
 
     module = Function(lambda x: mean([2 * frame for frame in x.unbind(1)]))
     assert_streams_like(module, pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1), noise(1, 31, 4))
+
+
+def test_a_loop_is_checked_when_the_first_argument_is_empty():
+    module = Function(lambda unused, x: torch.stack([2 * frame for frame in x.unbind(1)], 1))
+    program = pulsejit.from_torch(module, (torch.zeros(0), noise(1, 18, 4)), time_axis=[None, 1])
+    assert_streams_like(Function(lambda x: 2 * x), program, noise(1, 31, 4))
