@@ -36,7 +36,8 @@ from pulsejit.graph import Graph, Wire, dims, dsp
 Overruled = Set[Site | Leak | None]
 _MOST_TRACES = 64  # for each of the three searches
 _MOST_DOUBLINGS = 5
-_ENOUGH_ITERATIONS, _MOST_ITERATIONS = 24, 64
+_MOST_ITERATIONS = 64  # an example that gives a loop more is cut
+_ENOUGH_ITERATIONS = 24  # to about this many
 
 _LEAKS = {
     "data": (

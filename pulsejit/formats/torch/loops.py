@@ -186,16 +186,19 @@ class Loops:
         )
 
     def count_of(self, wires: Sequence[Wire | None]) -> Dim | None:
-        """The length of a list for any signal, if it has one result after another from each rolled iteration."""
+        """The length of a list as a formula, if it holds one result of each rolled iteration of one loop, in a row.
+
+        `wires` has one for each item, or None for an item that the signal does not feed.
+        """
         for roll in self._rolls:
             rolled = [*range(roll.unrolled, len(roll.iterations))]
             numbers = [roll.numbers.get(wire, -1) if wire else -1 for wire in wires]
-            if roll.unrolled in numbers and numbers[numbers.index(roll.unrolled) :][: len(rolled)] == rolled:
-                others = [wire for wire, number in zip(wires, numbers) if wire and number < roll.unrolled]
-                if sum(number >= roll.unrolled for number in numbers) == len(
-                    rolled
-                ) and not self.spans_a_loop(others):
-                    return dims.dim(len(wires) + roll.count - len(roll.iterations))
+            if not rolled or [number for number in numbers if number >= roll.unrolled] != rolled:
+                continue
+            is_in_a_row = numbers.index(rolled[-1]) - numbers.index(rolled[0]) == len(rolled) - 1
+            others = [wire for wire, number in zip(wires, numbers) if wire and number < roll.unrolled]
+            if is_in_a_row and not self.spans_a_loop(others):
+                return dims.dim(len(wires) + roll.count - len(roll.iterations))
         return None
 
     def refusal(self, reason: str) -> Refusal:

@@ -2,7 +2,7 @@
 
     y[n] = x[n - delay[n]]
 
-If interval arithmetic bounds the delay, each frame reads from a window of that many, and so the gather streams.
+If interval arithmetic bounds the delay, each frame reads from a window that spans those bounds, and so it streams.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,10 @@ class _Term(NamedTuple):
 
 
 def read_delay_line(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None:
-    """The rewrite."""
+    """For `index = n + offset + shift`, with `shift` from `least` to `most`: element `shift - least` of window n.
+
+    The index must stay inside `x`, or be clamped to it, which is the same as padding `x` with its edges.
+    """
     axis, extent, count = op.axis, x.shape[op.axis], index.shape[op.axis]
     if graph.schedule or index in graph.data_free() or not (dims.grows(extent) and dims.grows(count)):
         return None
@@ -59,7 +62,7 @@ def _is_rounded(wire: Wire) -> bool:
 
 
 def _without_clamps(graph: Graph, index: Wire, extent: Dim) -> tuple[Wire, set[str]]:
-    """The index before it is kept to the signal's first frame by "max", and to its last by "min"; and which it is."""
+    """The index without its clamps, and which it had: "max" to the signal's first frame, "min" to its last."""
     ends, clamps = {"max": 0, "min": dims.dim(extent - 1)}, set()
     while isinstance(op := (index := index.behind(Broadcast)).op, Map) and op.function in ends:
         inner, bound = sorted(index.node.inputs, key=graph.data_free().__contains__)
