@@ -36,7 +36,8 @@ from pulsejit.graph import Graph, Wire, dims, dsp
 Overruled = Set[Site | Leak | None]
 _MOST_TRACES = 64  # for each of the three searches
 _MOST_DOUBLINGS = 5
-_ENOUGH_ITERATIONS, _MOST_ITERATIONS = 24, 64
+_MOST_ITERATIONS = 64  # an example that gives a loop more is cut
+_ENOUGH_ITERATIONS = 24  # to about this many
 
 _LEAKS = {
     "data": (
@@ -114,6 +115,7 @@ class Capture:
         try:
             with shadows.shadowing(self._shadowed, tracer.length_of), tracer:
                 returned = call()
+                shadows.require_len(loops.frames)  # now with the functions that were given the results
             loops.require_none_running()
             tracer.require_no_later_cuts()
             return returned
