@@ -75,8 +75,7 @@ def _translate_node(
         remedy = "use a convolution, pool or slice instead"
         if isinstance(op, Take):
             remedy += (
-                ". For a delay that the signal or a knob moves, clamp it, pad by as much, and use a gather "
-                "whose index is integer positions minus a delay with as many axes as the signal"
+                ". If it is a moving delay, clamp it, pad by as much, and subtract it from integer positions"
             )
         refuse(node, reason, remedy)
     return as_tuple(_RULES[type(op)](clock, node, *operands))

@@ -5,19 +5,21 @@
 If interval arithmetic bounds the delay, each frame reads from a window that spans those bounds, and so it streams.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.compute import Cast, Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.elements import Elements
-from pulsejit.graph.movement import Broadcast, Take
+from pulsejit.graph.movement import Broadcast, Reshape, Take
 from pulsejit.graph.op import INT
 from pulsejit.graph.ranges import value_range
 from pulsejit.passes.simplify.strides import positions
 
 _LONGEST_LINE = 1 << 20
 _MOST_TERMS = 16
+_CLAMPS = (Map("min"), Map("max"))
 _SIGNS = {Map("add"): (1, 1), Map("sub"): (1, -1), Map("neg"): (-1,)}
 
 
@@ -32,9 +34,11 @@ def read_delay_line(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None
     The index must stay inside `x`, or be clamped to it, which is the same as padding `x` with its edges.
     """
     axis, extent, count = op.axis, x.shape[op.axis], index.shape[op.axis]
-    if graph.schedule or index in graph.data_free() or not (dims.grows(extent) and dims.grows(count)):
+    if graph.schedule or not (dims.grows(extent) and dims.grows(count)):
         return None
-    unclamped, clamps = _without_clamps(graph, index, extent)
+    if index in graph.data_free() and not _is_rounded(index):  # it is a formula, for `gathers` to read
+        return None
+    unclamped, clamps = _without_clamps(graph, _with_axes_first(graph, index), extent)
     terms, places = _terms(unclamped), positions(index.shape)
     formulas = {term: None if _is_rounded(term.wire) else Elements().at(term.wire, places) for term in terms}
     moving = [term for term in terms if formulas[term] is None]
@@ -53,6 +57,19 @@ def read_delay_line(graph: Graph, op: Take, x: Wire, index: Wire) -> Wire | None
     return graph.broadcast(picked, op.infer(x.fact, index.fact).shape)
 
 
+def _with_axes_first(graph: Graph, index: Wire, depth: int = 0) -> Wire:
+    """`x[:, n - delay]` gives its index more axes last of all. This gives them to `n` and `delay` instead."""
+    moves, source = list[Reshape](), index.behind(Broadcast)
+    while isinstance(source.op, Reshape) and source.op.count == 0:
+        moves.insert(0, source.op)
+        source = source.node.inputs[0]
+    is_sum = source.op in _SIGNS or source.op in _CLAMPS
+    if not (moves and is_sum) or depth > _MOST_TERMS:
+        return index
+    operands = [reduce(lambda wire, move: graph.add(move, wire), moves, x) for x in source.node.inputs]
+    return graph.add(source.op, *(_with_axes_first(graph, x, depth + 1) for x in operands))
+
+
 def _is_rounded(wire: Wire) -> bool:
     """Whether floats are computed on the way. `floor(n / 49 * 49)` has the formula n, but is n - 1 for some n."""
     return any(
@@ -65,7 +82,7 @@ def _without_clamps(graph: Graph, index: Wire, extent: Dim) -> tuple[Wire, set[s
     """The index without its clamps, and which it had: "max" to the signal's first frame, "min" to its last."""
     ends, clamps = {"max": 0, "min": dims.dim(extent - 1)}, set()
     while isinstance(op := (index := index.behind(Broadcast)).op, Map) and op.function in ends:
-        inner, bound = sorted(index.node.inputs, key=graph.data_free().__contains__)
+        inner, bound = sorted(index.node.inputs, key=lambda x: x.behind(Broadcast).fact.concrete)
         if Elements().at(bound, positions(bound.shape)) != ends[op.function]:
             break
         index = inner
@@ -74,13 +91,13 @@ def _without_clamps(graph: Graph, index: Wire, extent: Dim) -> tuple[Wire, set[s
 
 
 def _terms(index: Wire) -> list[_Term]:
-    """The integers that an index is the sum of. A part that no data goes into is left whole."""
+    """The integers that an index is the sum of. A part that is a formula of positions is left whole."""
     pending, terms = [_Term(1, index)], list[_Term]()
     while pending and len(terms) + len(pending) < _MOST_TERMS:
         sign, wire = pending.pop()
         op, inputs = wire.op, wire.node.inputs
         is_widened = isinstance(op, Cast) and inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4
-        if wire in wire.graph.data_free() or wire.dtype.itemsize < 4:
+        if (wire in wire.graph.data_free() and not _is_rounded(wire)) or wire.dtype.itemsize < 4:
             terms.append(_Term(sign, wire))
         elif isinstance(op, Broadcast) or is_widened:
             pending.append(_Term(sign, inputs[0]))

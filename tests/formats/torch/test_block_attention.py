@@ -223,3 +223,20 @@ def test_a_signal_of_ones_that_is_named_like_lengths_stays_an_input():
             return lengths * lengths.shape[0]
 
     assert pulsejit.load_torch(Durations(), torch.ones(18)).run(torch.ones(2).numpy())[0].tolist() == [2, 2]
+
+
+def biased_by_steps(steps_of):
+    def attention(x):
+        frames = torch.arange(x.shape[1])
+        ago = frames[:, None] - frames
+        return (x @ x.mT + steps_of(frames)).masked_fill((ago < 0) | (ago > 20), -1e8).softmax(-1) @ x
+
+    return Function(attention)
+
+
+def test_a_bias_that_steps_streams_unless_it_does_so_at_a_tie():
+    module = biased_by_steps(lambda frames: (0.2 * (frames[:, None] - frames)).floor())
+    assert_streams_like(module, pulsejit.from_torch(module, noise(1, 18, 4), time_axis=1), noise(1, 500, 4))
+    in_seconds = biased_by_steps(lambda frames: (10 * (0.02 * frames[:, None] - 0.02 * frames)).floor())
+    with pytest.raises(pulsejit.StreamError, match="tie between rounded numbers"):
+        pulsejit.from_torch(in_seconds, noise(1, 18, 4), time_axis=1)

@@ -371,3 +371,21 @@ def test_a_filter_for_each_frame_streams(inputs, outputs):
 
     module = Function(filtered)
     assert_streams_like(module, pulsejit.from_torch(module, noise(2, 7, 20), time_axis=1), noise(2, 31, 20))
+
+
+@pytest.mark.parametrize("swing", [lambda x, n: x[0].tanh(), lambda x, n: torch.sin(0.01 * n)])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x, index: F.pad(x, (16, 0))[:, index + 16],
+        lambda x, index: x.index_select(1, index.clamp(min=0)),
+        lambda x, index: x.gather(1, index.clamp(0, x.shape[1] - 1).expand_as(x)),
+    ],
+)
+def test_a_moving_delay_streams(swing, read):
+    def vibrato(x):
+        n = torch.arange(x.shape[1])
+        return read(x, n - (8 + 7.3 * swing(x, n)).long())
+
+    module = Function(vibrato)
+    assert_streams_like(module, pulsejit.from_torch(module, noise(2, 50), time_axis=1), noise(2, 700))

@@ -19,6 +19,7 @@ patterns     finds where a formula of i and j can change
 forms        gives each data-free wire such a pattern
 coordinates  picks the finitely many (i, j) that stand for all under a pattern, and evaluates wires there
 estimates    says which scores are masked, and which weights are zero, whatever the data
+ties         refuses a pattern that only exact arithmetic keeps to
 band         turns that into a band around the diagonal, or refuses
 relative     finds shifts by relative position, and the part of their table that a band reads
 chunks       rebuilds wires as stacks of chunks that cover the band

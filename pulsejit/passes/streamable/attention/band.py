@@ -20,15 +20,13 @@ from pulsejit.passes.streamable.attention.estimates import (
 )
 from pulsejit.passes.streamable.attention.forms import Forms
 from pulsejit.passes.streamable.attention.patterns import Pattern
+from pulsejit.passes.streamable.attention.ties import require_steady_edges, require_steady_steps
 from pulsejit.passes.streamable.attention.views import Tracer, View, refusal
-from pulsejit.passes.streamable.precision import is_discontinuous
 
 _COORDINATES_AT_ONCE = 1 << 18
 _MOST_COORDINATES = 1 << 29
 _WIDEST = 1 << 20
 _MOST_PHASES = 1 << 10
-_ROWS_FOR_ROUNDING = 1 << 12  # in which a tie is looked for
-_MASKS_APART = 0.5  # more than a bias moves by rounding, and less than a mask does
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
     """The band that serves all of `contractions`, with each chunk's first diagonal element in it; or a refusal."""
     estimator = Estimator(forms, [view for contraction in contractions for view in contraction.factors])
     for view in estimator.views:
-        _require_steady_rounding(forms, view)
+        require_steady_edges(forms, view)
     # If there are always this many more columns than rows, row i is sure to have those up to i + surplus.
     surplus = min(forms.bounds(forms.columns - forms.rows)[0], _WIDEST)
     lag = max(-surplus, 0)  # with fewer columns than rows, each arrives that much after the row of its number
@@ -88,36 +86,9 @@ def find_band(forms: Forms, contractions: Sequence[Contraction]) -> Band:
     starts, ends = np.concatenate(first), np.concatenate(last)
     if (widest := int((ends - starts).max())) > _WIDEST:
         raise refusal(contractions[0].node, f"its window of {widest:,} frames is past the limit", "narrow it")
+    offsets = np.arange((starts - rows).min(), (ends - rows).max() + 1)
+    require_steady_steps(forms, estimator.views, offsets)
     return _in_chunks(pattern, rows, starts, ends, lag)
-
-
-def _require_steady_rounding(forms: Forms, view: View) -> None:
-    """Refuse a mask or a bias that repeats along the diagonal in exact arithmetic, but not as the model rounds it.
-
-    With `t = 0.02 * arange(T)`, `t[i] - t[j] <= 0.5` is a tie 25 frames from the diagonal, which float32 decides
-    anew in each row.
-    """
-    form = forms.of(view) if view.is_matrix else None
-    if not (form and form.is_decided and form.pattern.offsets) or form.pattern.limit < np.inf:
-        return
-    tracer = forms.tracer
-    sources = tracer.upstream([view], lambda x: found.sources if (found := tracer.derivation(x)) else ())
-    of_floats = [x for x in sources if any(wire.dtype.kind == "f" for wire in x.wire.node.inputs)]
-    if not of_floats:
-        return
-    offsets = np.unique([end + step for ends in form.pattern.offsets for end in ends for step in (-1, 0, 1)])
-    i = Representatives.of(form.pattern).rows[-1] + np.arange(_ROWS_FOR_ROUNDING)[:, None]
-    now, later = (Values(forms, rows, rows + offsets) for rows in (i, i + form.pattern.period))
-
-    def moves(x: View, by: float = 0) -> np.ndarray:
-        return in_any_channel(x, ~np.isclose(now.of(x), later.of(x), atol=by, equal_nan=True))
-
-    steps = [x for x in of_floats if x.is_matrix and is_discontinuous(x.wire.node)]
-    if moves(view, _MASKS_APART).any() or any((moves(step) & moves(view)).any() for step in steps):
-        reason = (
-            "an edge of its mask is a tie between rounded numbers, which falls differently from row to row"
-        )
-        raise refusal(view.wire.node, reason, "compare whole numbers of frames")
 
 
 def _surplus_by_phase(forms: Forms, surplus: int, period: int) -> np.ndarray:
