@@ -1,7 +1,7 @@
 """What has been worked out about the cost of layouts, for one machine."""
 
 from pulsejit.artifact.machine import Machine
-from pulsejit.graph.op import FLOAT
+from pulsejit.graph.op import FLOAT, Const
 from pulsejit.lower.expressions import Apply, Expression, Fold, Load, Lookup, parts
 from pulsejit.lower.storage import storage_of
 from pulsejit.lower.tensors import Tensor
@@ -13,6 +13,7 @@ class Estimates:
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+        self.constants: dict[Const, Tensor] = {}  # one buffer each, whose narrowest form is then found once
         self._known: dict[object, dict[int, float]] = {}
 
     def of(self, tensor: Tensor) -> dict[int, float]:

@@ -35,7 +35,10 @@ from pulsejit.passes.narrow.packed import WORD, Pack, PackedProduct
 def lowered(emitter: Emitter, op: Op, inputs: Sequence[Lazy]) -> Lazy | None:
     """The op's value, or None if it is not one of these primitives."""
     match op:
-        case Const() | Range():
+        case Const():
+            known = emitter.estimates.constants
+            return known.get(op) or known.setdefault(op, constant(op.value))
+        case Range():
             return constant(np.asarray(op.evaluate()))
         case Map() | Cast() | Pack():
             return pointwise(emitter, op, *inputs)

@@ -10,6 +10,7 @@ from pulsejit.artifact.machine import Machine
 from pulsejit.lower.expressions import Buffer
 
 _FIRST_CHECK, _CHECK = 64, 1 << 20  # elements at a time; most constants fail at once
+_INT24_IN_INT32 = np.dtype([("low", "u1"), ("high", "V3")])
 
 
 class Storage(StrEnum):
@@ -37,8 +38,7 @@ class Storage(StrEnum):
                 return np.ascontiguousarray(values).view(np.int16).astype(np.int8).view(self.dtype)
         with np.errstate(all="ignore"):
             if self == Storage.INT24:
-                all_bytes = values.astype("<i4")[..., None].view(np.uint8)
-                return np.ascontiguousarray(all_bytes[..., 1:]).view(self.dtype)[..., 0]
+                return np.ascontiguousarray(values.astype("<i4").view(_INT24_IN_INT32)["high"])
             return values.astype(self.dtype)
 
     def widened(self, stored: np.ndarray) -> np.ndarray:
@@ -49,11 +49,9 @@ class Storage(StrEnum):
             case Storage.BYTE_PAIRS:
                 return stored.view(np.int8).astype(np.int16).view(np.int32)
             case Storage.INT24:
-                return (
-                    np.insert(stored[..., None].view(np.uint8), 0, 0, -1)
-                    .view("<i4")[..., 0]
-                    .astype(np.float32)
-                )
+                words = np.zeros(stored.shape, _INT24_IN_INT32)
+                words["high"] = stored
+                return words.view("<i4").astype(np.float32)
         return stored.astype(np.float32)
 
     def holds(self, values: np.ndarray) -> bool:

@@ -14,6 +14,7 @@ from pulsejit.system import extras
 
 _ONE_AT_A_TIME = threading.RLock()  # a trace borrows the module, and shadows builtins in its source files
 _OBJECTS_PER_COLLECTION = 50_000
+_NEVER = 1 << 30
 
 
 @contextmanager
@@ -22,15 +23,15 @@ def collecting_seldom() -> Iterator[None]:
 
     At Python's usual pace they grow old enough to set off full collections, which walk all of PyTorch's objects.
     """
-    youngest, *older = gc.get_threshold()
+    youngest, middle, oldest = gc.get_threshold()
     if not 0 < youngest < _OBJECTS_PER_COLLECTION:
         yield
         return
-    gc.set_threshold(_OBJECTS_PER_COLLECTION, *older)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, middle, _NEVER)
     try:
         yield
     finally:
-        gc.set_threshold(youngest, *older)
+        gc.set_threshold(youngest, middle, oldest)
 
 
 @collecting_seldom()
