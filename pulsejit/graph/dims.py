@@ -111,7 +111,11 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def floordiv(a: Dim, b: Dim) -> Dim:
-    a, b = dim(a), dim(b)
+    return _floordiv(dim(a), dim(b))
+
+
+@lru_cache(maxsize=4096)
+def _floordiv(a: Dim, b: Dim) -> Dim:
     if b == 0:
         raise ModelError("a dimension is divided by zero")
     if not isinstance(b, int):
@@ -187,7 +191,12 @@ def to_formula(value: Dim) -> Formula:
 def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
     if isinstance(value, int):
         return value
-    return _rebuilt(value, values, minimum, maximum)
+    return _substituted(value, tuple((name, values[name]) for name in _names_in(value) if name in values))
+
+
+@lru_cache(maxsize=4096)
+def _substituted(value: Dim, values: tuple[tuple[str, Dim], ...]) -> Dim:
+    return _rebuilt(value, dict(values), minimum, maximum)
 
 
 def _rebuilt(
@@ -239,6 +248,7 @@ def bindings(declared: Iterable[Dim], actual: Iterable[Dim]) -> dict[str, Dim]:
     }
 
 
+@lru_cache(maxsize=4096)
 def period(value: Dim) -> int:
     """A shift of the symbols after which every rounding in `value` repeats."""
     if isinstance(value, int):
@@ -306,6 +316,7 @@ def _is_choice(term: Dim) -> bool:
     return isinstance(term, Least | Most)
 
 
+@lru_cache(maxsize=4096)
 def grows(value: Dim) -> bool:
     """Whether a dim keeps growing with its symbols, in either direction, as far as can be told."""
     nearer = {name: (first, ENDLESS >> 8) for name, (first, _) in _ranges(value, False, None)}
@@ -318,6 +329,7 @@ def last_not_negative(value: Dim) -> int | None:
     return max(stretch.last_not_negative() or 0 for stretch in found) if found else None
 
 
+@lru_cache(maxsize=4096)
 def first_above_zero(value: Dim) -> int:
     """A value of its one symbol below which a dim is sure to be zero or less; 1 if none is known."""
     last = last_not_negative(dim(-value)) or 0

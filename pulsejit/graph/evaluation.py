@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -58,8 +57,9 @@ def _references(
     """
     if not values:  # as in the body of a loop
         return {node: node.op.evaluate for node in nodes}
-    bound = cache(lambda extent: dims.substitute(extent, values))
-    shapes = {wire: [*map(bound, wire.shape)] for node in nodes for wire in node.outputs}
+    shapes = {
+        wire: [dims.substitute(d, values) for d in wire.shape] for node in nodes for wire in node.outputs
+    }
 
     def least_extent(wire: Wire) -> int:
         return min((d for d in shapes.get(wire, ()) if isinstance(d, int)), default=1)

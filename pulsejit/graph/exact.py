@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import islice
 from typing import TypeAlias
 
@@ -66,6 +66,7 @@ def ratio(a: Ratio, b: Ratio) -> Ratio:
     return tidy(quotient if sympy.S(b).is_Rational else sympy.cancel(quotient))
 
 
+@lru_cache(maxsize=4096)
 def fraction(value: Ratio) -> tuple[Dim, Dim]:
     """Numerator and denominator."""
     if isinstance(value, int):

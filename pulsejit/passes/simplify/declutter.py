@@ -86,6 +86,8 @@ def join_slices(graph: Graph, op: Slice, x: Wire) -> Wire | None:
     # A fixed number of frames must be seen to lie within the inner slice, which a short signal may not allow.
     unchecked = isinstance(op.count, int) and dims.symbols(x.shape[op.axis])
     inner, extent = x.op, x.shape[op.axis]
+    if not isinstance(inner, Slice | Range):
+        return None
     reason = f"{graph.blamed} takes {op.count} frames from {op.start} on, of {extent}"
     if isinstance(inner, Slice) and inner.axis == op.axis and not unchecked:
         # Joined, neither would notice an index that the other lacks.

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pulsejit.errors import StreamError
+from pulsejit.graph.compute import Cast
 from pulsejit.passes.streamable.attention.coordinates import Representatives, Values
 from pulsejit.passes.streamable.attention.estimates import in_any_channel
 from pulsejit.passes.streamable.attention.forms import Forms
@@ -60,10 +61,12 @@ def require_steady_steps(forms: Forms, views: Iterable[View], offsets: np.ndarra
 
 
 def _computed_from_floats(forms: Forms, views: Iterable[View]) -> list[View]:
-    """Among these views and all that they come from, but for the data."""
+    """Among these views and all that they come from, but for the data. Empty unless positions are cast."""
     tracer = forms.tracer
     free = [view for view in views if view.wire in tracer.data_free]
     sources = tracer.upstream(free, lambda x: found.sources if (found := tracer.derivation(x)) else ())
+    if not any(isinstance(x.wire.op, Cast) and x.wire.node.inputs[0].dtype.kind in "iu" for x in sources):
+        return []
     return [x for x in sources if any(wire.dtype.kind == "f" for wire in x.wire.node.inputs)]
 
 
