@@ -62,7 +62,7 @@ def convolutions(node: Node, readers: Readers) -> Iterator[Convolution]:
 
 def is_quantised(weights: Wire) -> bool:
     """Sums of small whole numbers are exact, and their weights narrow. Transforming them would lose both."""
-    return weights.value is not None and bool((weights.value % 1 == 0).all())
+    return weights.value is not None and bool((np.rint(weights.value) == weights.value).all())
 
 
 def _keeps_zeros(op: Op) -> bool:
