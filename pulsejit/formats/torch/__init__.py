@@ -14,7 +14,6 @@ from pulsejit.system import extras
 
 _ONE_AT_A_TIME = threading.RLock()  # a trace borrows the module, and shadows builtins in its source files
 _OBJECTS_PER_COLLECTION = 50_000
-_NEVER = 1 << 30
 
 
 @contextmanager
@@ -23,15 +22,15 @@ def collecting_seldom() -> Iterator[None]:
 
     At Python's usual pace they grow old enough to set off full collections, which walk all of PyTorch's objects.
     """
-    youngest, middle, oldest = gc.get_threshold()
+    youngest, *older = gc.get_threshold()
     if not 0 < youngest < _OBJECTS_PER_COLLECTION:
         yield
         return
-    gc.set_threshold(_OBJECTS_PER_COLLECTION, middle, _NEVER)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, *older)
     try:
         yield
     finally:
-        gc.set_threshold(youngest, middle, oldest)
+        gc.set_threshold(youngest, *older)
 
 
 @collecting_seldom()
