@@ -35,10 +35,10 @@ def cut(
     # A requirement's reason names its node, and it is dropped only if the cut removes that node. A node that no
     # output needed in the first place, such as the test of an If that the reader decided, may bear on any part.
     gone = {node.origin for node in graph.live_nodes()} - {node.origin for node in needed}
+    symbols = part.symbols()
     part.adopt_requirements(
         each
         for each in graph.requirements
-        if dims.symbols(each.slack) <= part.symbols()
-        and not any(repr(origin) in each.reason for origin in gone)
+        if dims.symbols(each.slack) <= symbols and not any(repr(origin) in each.reason for origin in gone)
     )
     return part

@@ -49,6 +49,12 @@ class Elements:
         except (_NoFormula, _TooFar):
             return None
 
+    def lead(self, left: Wire, right: Wire, index: Sequence[Dim]) -> Dim | None:
+        """A dim with the sign of `right - left` at `index`, if both are formulas."""
+        a = self.at(left, index)
+        b = None if a is None else self.at(right, index)
+        return None if a is None or b is None else exact.signed_like(b - a)
+
     def _element(self, wire: Wire, index: Sequence[Dim]) -> Ratio:
         key = (
             wire,

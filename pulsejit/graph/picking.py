@@ -13,7 +13,7 @@ import sympy
 
 from pulsejit.artifact.formula import ENDLESS
 from pulsejit.errors import ModelError
-from pulsejit.graph import dims, exact
+from pulsejit.graph import dims
 from pulsejit.graph.compute import Cast, DimValue, Map, Range
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.elements import Elements, Index, replaced, source_index
@@ -23,7 +23,10 @@ from pulsejit.graph.wires import Node, Wire
 
 
 class Position(NamedTuple):
-    """What a symbol of the places stands for: `formula`, of the result's `coordinates`, from 0 to below `extent`."""
+    """What a symbol in an index stands for: a `formula` of the result's `coordinates`, which lies below `extent`.
+
+    In a table of pieces with 4 rows each, the number of the piece is `row // 4`, and lies below the count of pieces.
+    """
 
     formula: Dim
     extent: Dim
@@ -54,7 +57,10 @@ class Picker:
         return self._picked[key]
 
     def is_positive(self, value: Dim) -> Wire:
-        """A constant, if `value` keeps its sign. Clamps to the length are taken apart, since most never act."""
+        """`value > 0` as a wire, which is a constant if the answer never changes.
+
+        `min(end, T) - j > 0` is split into `end - j > 0` and `T - j > 0`. The second always holds, so T drops out.
+        """
         value = dims.dim(value)
         low, high = self._bounds(value)
         if low > 0 or high <= 0:
@@ -120,8 +126,7 @@ class Picker:
             isinstance(node.op, Concat | Pad) or node.outputs[0].dtype.kind not in "iu" for node in sources
         ):
             return None
-        a, b = self._elements.at(left, index), self._elements.at(right, index)
-        return None if a is None or b is None else exact.signed_like(b - a)
+        return self._elements.lead(left, right, index)
 
     def _chosen(self, condition: Wire, chosen: Wire, otherwise: Wire) -> Wire:
         if condition.value is not None and condition.value.size == 1:

@@ -30,7 +30,6 @@ from pulsejit.lower.expressions import (
     Literal,
     Load,
     Shift,
-    arithmetic,
     fold_in,
     rewritten,
     tables,
@@ -342,7 +341,7 @@ class _Region:
         can_ask = self.choice.kind == Kind.CONTRACT and not (self.shared or self.machine.wasm)
         if not can_ask or weights.buffer.nbytes <= costs.NEAR_WEIGHTS_BYTES:
             return 0
-        uses = math.prod(extent for extent, stride in zip(self.nest.extents, weights.strides) if not stride)
+        uses = self.nest.uses_of(weights)
         if self.weights.are_cached:
             return costs.FETCH_AHEAD_BYTES if uses <= costs.FETCH_AHEAD_USES else 0
         return costs.FETCH_FROM_MEMORY_BYTES if uses <= costs.FETCH_FROM_MEMORY_USES else 0
@@ -381,7 +380,7 @@ class _Region:
 
     def _rows_per_finish(self) -> int:
         """A long epilogue is looped over a few vectors at a time: enough to overlap, few enough for registers."""
-        if self.shared or arithmetic(self.nest.values) <= costs.LIGHT_EPILOGUE_INSTRUCTIONS:
+        if self.shared or self.nest.arithmetic <= costs.LIGHT_EPILOGUE_INSTRUCTIONS:
             return self.rows
         divisors = (n for n in range(1, self.rows) if self.rows % n == 0)
         return next((n for n in divisors if n * self.vectors >= costs.EPILOGUE_VECTORS), self.rows)

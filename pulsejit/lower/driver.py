@@ -12,7 +12,6 @@ from pulsejit.lower import costs, tiling
 from pulsejit.lower.calls import TiledNest, Weights, tiled
 from pulsejit.lower.emitter import Emitter
 from pulsejit.lower.estimates import Estimates
-from pulsejit.lower.expressions import arithmetic
 from pulsejit.lower.fusion import fuse
 from pulsejit.lower.memory_plan import OVERREACH, lay_out, place_scratch
 from pulsejit.lower.plan import Plan
@@ -91,7 +90,7 @@ class _Tiler:
 
     def _waits_on_itself(self, loop: Loop[Nest]) -> bool:
         """Whether a loop's time goes to the latency of its arithmetic, which other lanes' work could fill."""
-        chain = sum(arithmetic(statement.values) for statement in loop.body if isinstance(statement, Nest))
+        chain = sum(statement.arithmetic for statement in loop.body if isinstance(statement, Nest))
         if not loop.iterations or chain < costs.WAITING_LOOP_INSTRUCTIONS:
             return False
         return _cycles(loop.body, self.machine) <= costs.LOOK_AHEAD_CYCLES

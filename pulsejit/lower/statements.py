@@ -35,6 +35,10 @@ class Nest:
     def extent(self, axis: int | None) -> int:
         return 1 if axis is None else self.extents[axis]
 
+    def uses_of(self, load: Load) -> int:
+        """How many of the nest's results read each element of `load`."""
+        return math.prod(extent for extent, stride in zip(self.extents, load.strides) if not stride)
+
     @cached_property
     def outer_parts(self) -> list[Expression[Load]]:
         """Those outside the Fold, with the Fold itself."""

@@ -213,7 +213,7 @@ def _narrow_storage(nest: Nest, fold: Fold[Load], axis: int, machine: Machine) -
     weights = [side for side in nest.sides if side.packable]
     if len(weights) != 1 or not weights[0].stride(axis) or fold.packing not in (None, Packing.INT16):
         return None
-    uses = math.prod(extent for extent, stride in zip(nest.extents, weights[0].strides) if not stride)
+    uses = nest.uses_of(weights[0])
     buffer = weights[0].buffer
     return storage_of(buffer, machine) if costs.narrow_weights_pay(buffer.nbytes, uses) else None
 

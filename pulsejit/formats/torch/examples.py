@@ -137,6 +137,10 @@ class Subject:
             if value.ndim <= 1 and any(bool((value == extent).all()) for extent in self.tensors[0].shape)
         }
 
+    def lengths_along(self, axis: int) -> dict[str, Tensor]:
+        """Those of `lengths` that equal the first tensor's extent on this axis."""
+        return {name: x for name, x in self.lengths().items() if (x == self.tensors[0].shape[axis]).all()}
+
     def relative_lengths(self) -> list[int]:
         """The places in `tensors` of the floats that are named like lengths and are 1, as SpeechBrain's `wav_lens`."""
         named = {id(value) for name, value in self.arguments_by_name().items() if _LENGTHS.search(name)}
@@ -177,7 +181,7 @@ class Subject:
         pairs = zip(self.tensors, axes)
         tensors = [x if axis is None else _repeated(x, axis, resize(x.shape[axis])) for x, axis in pairs]
         if (axis := axes[0]) is not None:
-            lengths = {id(x) for x in self.lengths().values() if (x == self.tensors[0].shape[axis]).all()}
+            lengths = {*map(id, self.lengths_along(axis).values())}
             for place, x in enumerate(tensors_in(self.example)):
                 if id(x) in lengths:
                     tensors[place] = torch.full(x.shape, tensors[0].shape[axis]).to(x.dtype)

@@ -5,6 +5,8 @@ Two habits of theirs have no place in a graph, so the module is put inside a fun
     lengths       Every chunk of a stream is full, so this is a constant.
     state=None    One call shows what the state looks like. Its tensors become ports, which start as zeros. Unless
                   zeros are proved to act as None does, each call runs both ways and keeps the one that applies.
+
+A module of whole signals that computes sizes from its lengths is wrapped likewise, and is given the signal's own.
 """
 
 import inspect
@@ -80,9 +82,9 @@ class Step:
         return subject, [*kept_names, *states], [f"next_{name}" for name in states]
 
     def lengths_are_the_signals(self) -> bool:
-        signal, axis = self.subject.tensors[0], self.subject.axes[0]
-        lengths = tensors_in([self.arguments[name] for name in self.lengths])
-        return axis is not None and bool(lengths) and all((x == signal.shape[axis]).all() for x in lengths)
+        """Whether there are lengths, and each is the length of the example's time axis."""
+        axis = self.subject.axes[0]
+        return axis is not None and 0 < len(self.lengths) == len(self.subject.lengths_along(axis))
 
     def with_signal_lengths(self, input_names: Sequence[str]) -> tuple[Subject, list[str]]:
         """For a module of whole signals: its lengths become the signal's own. With the names of the other inputs."""

@@ -6,7 +6,7 @@ Exported masks are full of them, and a stream could not wait for the length.
 from collections.abc import Sequence
 from itertools import product
 
-from pulsejit.graph import Graph, Wire, dims, exact
+from pulsejit.graph import Graph, Wire, dims
 from pulsejit.graph.compute import Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.elements import Elements
@@ -15,19 +15,12 @@ from pulsejit.passes.simplify.strides import positions
 COMPARISONS = ("less", "less_equal", "equal")
 
 
-def lead(elements: Elements, left: Wire, right: Wire, place: Sequence[Dim]) -> Dim | None:
-    """A dim with the sign of `right - left` at `place`, if both are formulas."""
-    a = elements.at(left, place)
-    b = None if a is None else elements.at(right, place)
-    return None if a is None or b is None else exact.signed_like(b - a)
-
-
 def decided_comparison(graph: Graph, op: Map, *inputs: Wire) -> Wire | None:
     """The rewrite."""
     if op.function not in COMPARISONS or graph.schedule or not set(inputs) <= graph.data_free():
         return None
     result = op.infer(*(wire.fact for wire in inputs))
-    gap = None if result.concrete else lead(Elements(), inputs[0], inputs[1], positions(result.shape))
+    gap = None if result.concrete else Elements().lead(inputs[0], inputs[1], positions(result.shape))
     if gap is None:
         return None
     low, high = _bounds_inside(gap, result.shape)

@@ -10,7 +10,7 @@ from pulsejit.graph import Graph, Node, Wire, dims
 from pulsejit.graph.compute import Map
 from pulsejit.graph.dims import Dim
 from pulsejit.graph.elements import Elements
-from pulsejit.passes.simplify.comparisons import COMPARISONS, lead
+from pulsejit.passes.simplify.comparisons import COMPARISONS
 from pulsejit.passes.simplify.gathers import read_by_formula
 
 _LONGEST_MARGIN = 1 << 16
@@ -44,7 +44,7 @@ def _compares_with_length(node: Node, symbol: str, elements: Elements) -> bool:
     if mask not in mask.graph.data_free() or sum(bool(dims.symbols(extent)) for extent in mask.shape) != 1:
         return False
     place = [dims.position("frame") if dims.symbols(extent) else 0 for extent in mask.shape]
-    gap = lead(elements, node.inputs[0], node.inputs[1], place)
+    gap = elements.lead(node.inputs[0], node.inputs[1], place)
     return gap is not None and symbol in dims.symbols(gap)
 
 
@@ -52,7 +52,7 @@ def _is_less(graph: Graph, node: Node, left: Wire, right: Wire, elements: Elemen
     """`left < right` wired into `graph`, if that is `index < length` or its opposite."""
     shape = node.outputs[0].shape
     (symbol,) = dims.symbols(*shape)
-    first = lead(elements, left, right, [0] * len(shape))
+    first = elements.lead(left, right, [0] * len(shape))
     if first is None or not (rate := dims.slope(first, symbol)):
         return None
 
@@ -68,7 +68,7 @@ def _is_less(graph: Graph, node: Node, left: Wire, right: Wire, elements: Elemen
         return None
 
     def index_at(place: Sequence[Dim]) -> Dim | None:
-        gap = lead(elements, left, right, place)
+        gap = elements.lead(left, right, place)
         if gap is None or symbol in dims.symbols(index := dims.dim(length - oriented(gap))):
             return None
         return dims.minimum(dims.maximum(index, 0), length)

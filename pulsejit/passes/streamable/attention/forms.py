@@ -21,7 +21,7 @@ from pulsejit.graph.elements import Elements
 from pulsejit.graph.envelopes import Interval
 from pulsejit.graph.exact import Ratio
 from pulsejit.graph.movement import Broadcast, Reshape
-from pulsejit.passes.simplify.comparisons import COMPARISONS, lead
+from pulsejit.passes.simplify.comparisons import COMPARISONS
 from pulsejit.passes.streamable.attention.patterns import (
     COLUMN,
     LONGEST_PERIOD,
@@ -135,7 +135,7 @@ class Forms:
 
         def formula(place: Sequence[Dim]) -> Ratio | None:
             if is_comparison:
-                return lead(self._elements, wire.node.inputs[0], wire.node.inputs[1], place)
+                return self._elements.lead(wire.node.inputs[0], wire.node.inputs[1], place)
             return self._elements.at(wire, place)
 
         formulas = self._in_each_channel(view, formula)

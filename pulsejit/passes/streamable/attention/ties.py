@@ -43,10 +43,8 @@ def require_steady_edges(forms: Forms, view: View) -> None:
         return
     offsets = np.unique([end + step for ends in form.pattern.offsets for end in ends for step in (-1, 0, 1)])
     rows = _Rows(forms, form.pattern, offsets)
-    steps = filter(_is_step, of_floats)
-    if rows.differ(view, _MASKS_APART).any() or any(
-        (rows.differ(x) & rows.differ(view)).any() for x in steps
-    ):
+    differs, steps = rows.differ(view), filter(_is_step, of_floats)
+    if rows.differ(view, _MASKS_APART).any() or any((rows.differ(step) & differs).any() for step in steps):
         raise _tie(view)
 
 
